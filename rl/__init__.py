@@ -1,0 +1,1 @@
+"""kernelsmith: reinforcement learning that teaches a language model to write GPU kernels."""

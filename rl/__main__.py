@@ -1,0 +1,47 @@
+"""`python -m rl <command>`, also installed as `kernelsmith`."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from rl.errors import KernelsmithError, UsageError, did_you_mean
+from rl.terminal import printable
+
+# Each is a module of rl.commands with `main(arguments) -> int`, imported only when it is called.
+COMMANDS = {
+    "train": "train a model (the same as python -m rl.main)",
+    "score": "judge one kernel",
+    "tasks": "list problems, or check that they are fit to train on",
+}
+INTERRUPTED = 130
+
+
+def usage() -> str:
+    rows = "".join(f"  {name:<9}{summary}\n" for name, summary in COMMANDS.items())
+    return f"usage: kernelsmith <command> [--help]\n\ncommands:\n{rows}"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if not arguments:
+        print(usage(), end="", file=sys.stderr)
+        return UsageError.exit_status
+    command, *rest = arguments
+    if command in ("-h", "--help"):
+        print(usage(), end="")
+        return 0
+    try:
+        if command not in COMMANDS:
+            hint = did_you_mean(command, COMMANDS) or f" Use one of: {', '.join(COMMANDS)}."
+            raise UsageError(f'unknown command "{command}".{hint}')
+        return importlib.import_module(f"rl.commands.{command}").main(rest)
+    except KernelsmithError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Typed, documented settings. Importing this loads no heavy package."""

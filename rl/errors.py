@@ -1,0 +1,34 @@
+"""Errors that are told to the user in a line or two, and the exit status of each."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class KernelsmithError(Exception):
+    """A failure whose message says all that the user needs, so no traceback is shown."""
+
+    exit_status = 1
+
+
+class UsageError(KernelsmithError):
+    """Bad flags, config, model or data. Raised before any work starts."""
+
+    exit_status = 2
+
+
+class ProblemError(UsageError):
+    """A problem is missing or broken. Never the candidate's fault."""
+
+
+class RunError(KernelsmithError):
+    """A run that had started cannot go on."""
+
+
+class ScorerFault(KernelsmithError):
+    """The Scorer itself failed, after its retries. Never a verdict on the candidate."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that names the nearest known word; or nothing."""
+    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.6)
+    return f' Did you mean "{nearest[0]}"?' if nearest else ""

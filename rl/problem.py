@@ -1,0 +1,34 @@
+"""A kernel problem, as plain data: what `rl.tasks` loads and `rl.scoring` judges against."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+# The line of a scaffold that the reply's code replaces.
+SCAFFOLD_SLOT = "# your code here"
+
+# New values for a problem's module-level constants, such as {"rows": 64, "columns": 1000}.
+Sizes = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Problem:
+    id: str
+    source: str
+    """A Python file with `Model`, `get_inputs()` and, optionally, `get_init_inputs()`."""
+    origin: str = "<problem>"
+    """Where the source came from, for error messages."""
+    suite: str = "custom"
+    level: int = 1
+    shapes: tuple[Sizes, ...] = ({},)
+    """The sizes to judge at. A kernel must be right on all of them."""
+    cpu_shapes: tuple[Sizes, ...] | None = None
+    """Smaller sizes for Triton's interpreter. None: `shapes` are scaled down as needed."""
+    allow_tf32: bool = True
+    """Whether fp32 matrix products and convolutions may use TF32, the baseline's too."""
+    library_ops: tuple[str, ...] = ()
+    """ATen operators, such as "convolution", that a solution may leave to PyTorch."""
+    reward_preset: str | None = None
+    """The preset that suits this problem, used unless the config names one."""
+    scaffold: str | None = None
+    """A complete solution but for its `SCAFFOLD_SLOT` line; a reply need only fill that in."""

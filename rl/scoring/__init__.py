@@ -1,0 +1,1 @@
+"""Judges a kernel: extract, compile, verify, time and reward."""

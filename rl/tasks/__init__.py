@@ -1,0 +1,1 @@
+"""What the model is asked to do: the task protocol, kernel problems and their prompts."""
