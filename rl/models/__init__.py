@@ -1,0 +1,1 @@
+"""Each model family's settings, weight names, shard layouts and ties."""
