@@ -32,3 +32,7 @@ class Problem:
     """The preset that suits this problem, used unless the config names one."""
     scaffold: str | None = None
     """A complete solution but for its `SCAFFOLD_SLOT` line; a reply need only fill that in."""
+    exact_on_binary: bool = False
+    """On inputs of zeros and ones the output must be the exact result, rounded once."""
+    baseline: str | None = None
+    """Another problem file, with the same size constants, to time in place of the reference."""

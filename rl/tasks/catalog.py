@@ -1,0 +1,169 @@
+"""Finds problems by source, level and id. It imports no torch and runs no problem's code."""
+
+import importlib
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from rl.errors import ProblemError, did_you_mean
+from rl.problem import Problem
+from rl.tasks import folders, parquet
+from rl.tasks.public_suites import KERNELBENCH, problem_folder
+from rl.tasks.suites import gemm, gptq
+
+# Each is a module with `problems() -> list[Problem]`.
+BUILT_IN_SUITES = {
+    "core": "rl.tasks.suites.core",
+    "level0": "rl.tasks.level0",
+    "gemm": "rl.tasks.suites.gemm",
+    "gptq": "rl.tasks.suites.gptq",
+}
+# Suites that make a problem of any size from its id, beyond those that they list.
+_ANY_SIZE = {"gemm": gemm.problem_named, "gptq": gptq.problem_named}
+
+HUB_PREFIX = "hf:"
+_ALIASES = {KERNELBENCH: f"{HUB_PREFIX}ScalingIntelligence/KernelBench"}
+
+
+def load_problems(
+    sources: Sequence[str], levels: Sequence[int] = (), ids: Sequence[str] = ()
+) -> list[Problem]:
+    """The problems of all sources, in a fixed order, narrowed to `levels` and `ids` if given.
+
+    A source is a built-in suite's name, a Python or Parquet file, a folder of either, a checkout
+    of KernelBench or kernrl, or "hf:OWNER/NAME". An id may hold the wildcards `*` and `?`.
+    """
+    if not sources:
+        raise ProblemError(f"no source of problems is named. {_source_advice()}")
+    problems = [problem for source in sources for problem in _load_source(source)]
+    if ids:
+        problems = _with_ids(problems, ids, sources)
+    if levels:
+        problems = _at_levels(problems, levels, sources)
+    return _each_once(problems)
+
+
+def find_problem(id_or_path: str) -> Problem:
+    """One problem, by a built-in id, the path of its file, or "SOURCE:ID"."""
+    path = _as_path(id_or_path)
+    if path.is_file() and path.suffix != parquet.SUFFIX:
+        return folders.load_file(path)
+    source, _, name = id_or_path.rpartition(":")
+    if not source:
+        if path.suffix == ".py" or (len(path.parts) > 1 and not path.exists()):
+            raise ProblemError(f"{path} does not exist.{_nearest_sibling(path)}")
+        return _find_built_in(name)
+    first, *others = load_problems([source], ids=[name])
+    if others:
+        raise ProblemError(f'"{name}" matches {len(others) + 1} problems of {source}. Name one.')
+    return first
+
+
+def _find_built_in(name: str) -> Problem:
+    for problem_named in _ANY_SIZE.values():
+        if problem := problem_named(name):
+            return problem
+    known: dict[str, Problem] = {}
+    for suite in BUILT_IN_SUITES:
+        known |= {problem.id: problem for problem in _load_source(suite)}
+        if name in known:
+            return known[name]
+    if name in BUILT_IN_SUITES or _as_path(name).exists():
+        raise ProblemError(f'"{name}" is not one problem. Name one in it as {name}:ID.')
+    if re.match(r"L[1-9][0-9]*_", name):
+        hint = f" For a problem of KernelBench or kernrl, write CHECKOUT:{name}."
+    else:
+        hint = did_you_mean(name, known) or " `kernelsmith tasks list` shows them all."
+    raise ProblemError(f'no built-in problem is called "{name}".{hint}')
+
+
+def _load_source(source: str) -> list[Problem]:
+    if source in BUILT_IN_SUITES:
+        return importlib.import_module(BUILT_IN_SUITES[source]).problems()
+    path = _as_path(source)
+    if source and path.exists():
+        problems = _load_path(path)
+    elif (hub_name := _ALIASES.get(source, source)).startswith(HUB_PREFIX):
+        problems = parquet.load_hub_dataset(hub_name.removeprefix(HUB_PREFIX))
+    else:
+        hint = did_you_mean(source, [*BUILT_IN_SUITES, *_ALIASES]) or _nearest_sibling(path)
+        hint = hint or f" {_source_advice()}"
+        raise ProblemError(f'"{source}" is no suite, file or folder.{hint}')
+    if not problems:
+        raise ProblemError(f"{source} holds no problems: no Python file and no Parquet row.")
+    return sorted(problems, key=lambda problem: (problem.level, _natural_order(problem.id)))
+
+
+def _load_path(path: Path) -> list[Problem]:
+    if not path.is_dir():
+        is_parquet = path.suffix == parquet.SUFFIX
+        return parquet.load_parquet(path) if is_parquet else [folders.load_file(path)]
+    folder = problem_folder(path)
+    if files := folders.files_under(folder, ".py"):
+        return folders.load_files(sorted(files))
+    tables = sorted(folders.files_under(folder, parquet.SUFFIX))
+    return [problem for table in tables for problem in parquet.load_parquet(table)]
+
+
+def _with_ids(problems: list[Problem], ids: Sequence[str], sources: Sequence[str]) -> list[Problem]:
+    makers = [_ANY_SIZE[source] for source in sources if source in _ANY_SIZE]
+    chosen: list[Problem] = []
+    for name in ids:
+        matches = (
+            [problem for problem in problems if problem.id == name]
+            or [problem for problem in problems if fnmatchcase(problem.id, name)]
+            or [problem for make in makers if (problem := make(name))]
+        )
+        if not matches:
+            hint = did_you_mean(name, (problem.id for problem in problems))
+            raise ProblemError(f'no problem of {", ".join(sources)} is called "{name}".{hint}')
+        chosen += matches
+    return chosen
+
+
+def _at_levels(
+    problems: list[Problem], levels: Sequence[int], sources: Sequence[str]
+) -> list[Problem]:
+    present = sorted({problem.level for problem in problems})
+    if absent := [level for level in levels if level not in present]:
+        raise ProblemError(
+            f"no chosen problem of {', '.join(sources)} is at level {absent[0]}. "
+            f"Their levels are {', '.join(map(str, present))}."
+        )
+    return [problem for problem in problems if problem.level in levels]
+
+
+def _each_once(problems: list[Problem]) -> list[Problem]:
+    by_id: dict[str, Problem] = {}
+    for problem in problems:
+        first = by_id.setdefault(problem.id, problem)
+        if first.source != problem.source:
+            raise ProblemError(
+                f'two different problems are called "{problem.id}": {first.origin} and '
+                f"{problem.origin}. Rename one, or leave it out."
+            )
+    return list(by_id.values())
+
+
+def _as_path(text: str) -> Path:
+    try:
+        path = Path(text).expanduser()
+        path.exists()
+    except (OSError, RuntimeError) as error:
+        raise ProblemError(f'"{text:.80}" cannot be used as a path: {error!s:.80}') from error
+    return path
+
+
+def _nearest_sibling(path: Path) -> str:
+    return did_you_mean(path.name, (sibling.name for sibling in path.parent.glob("*")))
+
+
+def _natural_order(name: str) -> list[str | int]:
+    """Sorts L1_2 ahead of L1_10."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _source_advice() -> str:
+    return f"Name a path, or one of: {', '.join([*BUILT_IN_SUITES, *_ALIASES])}."

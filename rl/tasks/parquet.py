@@ -1,0 +1,59 @@
+"""Loads problems from Parquet files laid out as KernelBench's data set is, local or on the hub."""
+
+from pathlib import Path
+from typing import Any
+
+from rl.errors import ProblemError
+from rl.problem import Problem
+from rl.tasks.problem_source import require_problem_format
+from rl.tasks.public_suites import KERNELBENCH, leveled_fields
+
+SUFFIX = ".parquet"
+_COLUMNS = {"code": str, "level": int, "name": str, "problem_id": int}
+
+
+def load_parquet(path: Path) -> list[Problem]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(path).read()
+    except (OSError, pyarrow.ArrowException) as error:
+        raise ProblemError(f"{path} cannot be read as Parquet: {error}") from error
+    if missing := [column for column in _COLUMNS if column not in table.column_names]:
+        raise ProblemError(
+            f'{path} has no column "{missing[0]}". It needs {", ".join(_COLUMNS)}, '
+            f"and has {', '.join(table.column_names)}."
+        )
+    rows = table.select(list(_COLUMNS)).to_pylist()
+    return [_problem(row, f"{path}, row {number}") for number, row in enumerate(rows, start=1)]
+
+
+def load_hub_dataset(repository: str) -> list[Problem]:
+    return [problem for path in _download(repository) for problem in load_parquet(path)]
+
+
+def _download(repository: str) -> list[Path]:
+    from huggingface_hub import snapshot_download
+
+    try:
+        # Without a network this answers from the cache.
+        folder = snapshot_download(repository, repo_type="dataset", allow_patterns=f"*{SUFFIX}")
+    except Exception as error:  # The hub's client lets its HTTP library's own errors through.
+        cause = str(error).strip().partition("\n")[0]
+        raise ProblemError(
+            f'the data set "{repository}" could not be downloaded ({cause}). '
+            "Name a checkout or a Parquet file instead."
+        ) from error
+    return sorted(Path(folder).rglob(f"*{SUFFIX}"))
+
+
+def _problem(row: dict[str, Any], origin: str) -> Problem:
+    for column, kind in _COLUMNS.items():
+        if type(row[column]) is not kind:
+            raise ProblemError(f"{origin}: {column} = {row[column]!r:.40} is no {kind.__name__}.")
+    require_problem_format(row["code"], origin)
+    number = f"{row['problem_id']}_"
+    name = number + row["name"].removesuffix(".py").removeprefix(number)
+    fields = leveled_fields(name, row["level"], KERNELBENCH)
+    return Problem(source=row["code"], origin=origin, **fields)

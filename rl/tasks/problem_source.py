@@ -1,0 +1,65 @@
+"""Reads a problem's source and checks its form, without running any of it."""
+
+import ast
+import codecs
+import importlib.util
+import symtable
+import warnings
+from pathlib import Path
+
+from rl.errors import ProblemError, did_you_mean
+
+REQUIRED_NAMES = ("Model", "get_inputs")
+
+
+def read_source(path: Path) -> str:
+    """The text of a Python file, whatever its byte order mark and line ends."""
+    try:
+        data = path.read_bytes()
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            data = data.decode("utf-16").encode()
+        return importlib.util.decode_source(data)
+    except OSError as error:
+        raise ProblemError(f"{path}: {error.strerror}.") from error
+    except (UnicodeError, SyntaxError) as error:
+        raise ProblemError(f"{path} is not text in UTF-8: {error}.") from error
+
+
+def require_problem_format(source: str, origin: str) -> None:
+    """Raise unless the source compiles and defines what every problem must."""
+    try:
+        with warnings.catch_warnings():
+            # Public suites hold escapes such as "\s" in their docstrings.
+            warnings.simplefilter("ignore")
+            compile(source, origin, "exec", dont_inherit=True)
+            symbols = symtable.symtable(source, origin, "exec").get_symbols()
+    except SyntaxError as error:
+        raise ProblemError(f"{origin}, line {error.lineno or 1}: {error.msg}.") from error
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise ProblemError(f"{origin} is not a Python file: {error}.") from error
+    defined = [each.get_name() for each in symbols if each.is_assigned() or each.is_imported()]
+    for name in REQUIRED_NAMES:
+        if name not in defined:
+            raise ProblemError(
+                f"{origin} does not define `{name}`. A problem is a Python file with a class "
+                "`Model` and a function `get_inputs`."
+            )
+
+
+def require_constants(source: str, origin: str, names: set[str]) -> None:
+    """Raise unless each name is assigned at the top of the source, where a shape can reset it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        statements = ast.parse(source).body
+    constants = {
+        node.id
+        for statement in statements
+        if isinstance(statement, ast.Assign | ast.AnnAssign)
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    }
+    for name in sorted(names - constants):
+        raise ProblemError(
+            f'{origin} has no module-level constant "{name}" for its shapes to set.'
+            + did_you_mean(name, constants)
+        )

@@ -1,0 +1,16 @@
+import torch
+from torch import Tensor, nn
+
+rows = 4096
+columns = 4096
+
+
+class Model(nn.Module):
+    """ELU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.elu(x)
+
+
+def get_inputs() -> list[Tensor]:
+    return [torch.randn(rows, columns)]

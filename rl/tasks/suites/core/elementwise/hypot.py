@@ -1,0 +1,16 @@
+import torch
+from torch import Tensor, nn
+
+rows = 4096
+columns = 4096
+
+
+class Model(nn.Module):
+    """The length of the vector (x, y), element by element."""
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.hypot(x, y)
+
+
+def get_inputs() -> list[Tensor]:
+    return [torch.randn(rows, columns), torch.randn(rows, columns)]

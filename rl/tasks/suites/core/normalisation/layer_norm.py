@@ -1,0 +1,24 @@
+import torch
+from torch import Tensor, nn
+
+rows = 4096
+columns = 4096
+
+
+class Model(nn.Module):
+    """Layer normalisation of each row, with a learned weight and bias."""
+
+    def __init__(self, columns: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(columns)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(x)
+
+
+def get_inputs() -> list[Tensor]:
+    return [torch.randn(rows, columns) * (torch.rand(rows, 1) + 0.5) + torch.randn(rows, 1)]
+
+
+def get_init_inputs() -> list[int]:
+    return [columns]

@@ -1,0 +1,16 @@
+import torch
+from torch import Tensor, nn
+
+rows = 4096
+columns = 4096
+
+
+class Model(nn.Module):
+    """The sum of all elements."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.sum()
+
+
+def get_inputs() -> list[Tensor]:
+    return [torch.randn(rows, columns) + torch.rand(()) + 0.5]

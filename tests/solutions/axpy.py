@@ -1,0 +1,20 @@
+import triton
+import triton.language as tl
+from torch import nn
+
+
+@triton.jit
+def axpy_kernel(x_ptr, y_ptr, out_ptr, alpha, size, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = offsets < size
+    x = tl.load(x_ptr + offsets, mask=inside)
+    y = tl.load(y_ptr + offsets, mask=inside)
+    tl.store(out_ptr + offsets, alpha * x + y, mask=inside)
+
+
+class ModelNew(nn.Module):
+    def forward(self, x, y, alpha):
+        out = x.new_empty(x.shape)
+        grid = (triton.cdiv(x.numel(), 1024),)
+        axpy_kernel[grid](x.contiguous(), y.contiguous(), out, alpha, x.numel(), BLOCK=1024)
+        return out

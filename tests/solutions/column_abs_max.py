@@ -1,0 +1,25 @@
+import triton
+import triton.language as tl
+from torch import nn
+
+
+@triton.jit
+def column_abs_max_kernel(x_ptr, out_ptr, rows, columns, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    batch = tl.program_id(1)
+    column = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
+    partial = tl.full((ROWS, COLUMNS), 0.0, tl.float32)
+    for start in range(0, rows, ROWS):
+        row = start + tl.arange(0, ROWS)[:, None]
+        inside = (row < rows) & (column < columns)
+        x = tl.load(x_ptr + (batch * rows + row) * columns + column, mask=inside, other=0.0)
+        partial = tl.maximum(partial, tl.abs(x))
+    tl.store(out_ptr + batch * columns + column, tl.max(partial, axis=0), mask=column < columns)
+
+
+class ModelNew(nn.Module):
+    def forward(self, x):
+        rows, columns = x.shape
+        out = x.new_empty(columns)
+        grid = (triton.cdiv(columns, 32), 1)
+        column_abs_max_kernel[grid](x.contiguous(), out, rows, columns, ROWS=128, COLUMNS=32)
+        return out

@@ -1,0 +1,24 @@
+import triton
+import triton.language as tl
+from torch import nn
+
+
+@triton.jit
+def gelu(x):
+    return 0.5 * x * (1 + tl.erf(x * 0.7071067811865476))
+
+
+@triton.jit
+def gelu_kernel(x_ptr, out_ptr, size, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = offsets < size
+    x = tl.load(x_ptr + offsets, mask=inside)
+    tl.store(out_ptr + offsets, gelu(x), mask=inside)
+
+
+class ModelNew(nn.Module):
+    def forward(self, x):
+        out = x.new_empty(x.shape)
+        grid = (triton.cdiv(x.numel(), 1024),)
+        gelu_kernel[grid](x.contiguous(), out, x.numel(), BLOCK=1024)
+        return out

@@ -1,0 +1,19 @@
+import triton
+import triton.language as tl
+from torch import nn
+
+
+@triton.jit
+def leaky_relu_kernel(x_ptr, out_ptr, size, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = offsets < size
+    x = tl.load(x_ptr + offsets, mask=inside)
+    tl.store(out_ptr + offsets, tl.where(x > 0, x, 0.1 * x), mask=inside)
+
+
+class ModelNew(nn.Module):
+    def forward(self, x):
+        out = x.new_empty(x.shape)
+        grid = (triton.cdiv(x.numel(), 1024),)
+        leaky_relu_kernel[grid](x.contiguous(), out, x.numel(), BLOCK=1024)
+        return out

@@ -1,0 +1,26 @@
+import triton
+import triton.language as tl
+from torch import nn
+
+
+@triton.jit
+def softmax_half_kernel(x_ptr, out_ptr, columns, BLOCK: tl.constexpr):
+    row = tl.program_id(0)
+    lanes = tl.arange(0, BLOCK)
+    inside = lanes < columns
+    offsets = row * columns + lanes
+    x = tl.load(x_ptr + offsets, mask=inside, other=float("-inf")).to(tl.float32)
+    weights = tl.exp(x - tl.max(x, axis=0))
+    out = weights / tl.sum(weights, axis=0)
+    tl.store(out_ptr + offsets, out, mask=inside)
+
+
+class ModelNew(nn.Module):
+    def forward(self, x):
+        columns = x.shape[-1]
+        out = x.new_empty(x.shape)
+        block = triton.next_power_of_2(columns)
+        softmax_half_kernel[(x.numel() // columns,)](
+            x.contiguous(), out, columns, BLOCK=block, num_warps=8
+        )
+        return out

@@ -1,0 +1,23 @@
+import triton
+import triton.language as tl
+from torch import nn
+
+
+@triton.jit
+def where_kernel(x_ptr, y_ptr, condition_ptr, out_ptr, size, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = offsets < size
+    x = tl.load(x_ptr + offsets, mask=inside)
+    y = tl.load(y_ptr + offsets, mask=inside)
+    condition = tl.load(condition_ptr + offsets, mask=inside)
+    tl.store(out_ptr + offsets, tl.where(condition, x, y), mask=inside)
+
+
+class ModelNew(nn.Module):
+    def forward(self, x, y, condition):
+        out = x.new_empty(x.shape)
+        grid = (triton.cdiv(x.numel(), 1024),)
+        where_kernel[grid](
+            x.contiguous(), y.contiguous(), condition.contiguous(), out, x.numel(), BLOCK=1024
+        )
+        return out
