@@ -1,0 +1,1 @@
+"""Moves the Trainer's weights into the Generator as a transaction. See docs/weight-sync.md."""
