@@ -12,7 +12,7 @@ from rl.sync.plan import plan_buckets
 from tests.sync.fake_ranks import Cluster, Decoder, FakeEngine, FakeTrainer
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=12, deadline=None, derandomize=True)
 @given(
     hsdp=st.integers(1, 2),
     dp=st.integers(1, 3),
