@@ -28,8 +28,8 @@ def _tile(owners: tl.tensor, shapes: tl.tensor, VECTOR: tl.constexpr) -> tuple[t
     height = tl.load(shapes + 3 * matrix + 1)
     width = tl.load(shapes + 3 * matrix + 2) * VECTOR
     across = tl.cdiv(width, _TILE_COLUMNS)
-    rows = tile // across * _TILE_ROWS + tl.arange(0, _TILE_ROWS)[:, None]
-    columns = tile % across * _TILE_COLUMNS + tl.arange(0, _TILE_COLUMNS)[None, :]
+    rows = tile // across * _TILE_ROWS + tl.arange(0, _TILE_ROWS)
+    columns = tile % across * _TILE_COLUMNS + tl.arange(0, _TILE_COLUMNS)
     return matrix, rows, columns, height, width
 
 
@@ -38,7 +38,7 @@ def _offsets(
     place: tl.tensor, rows: tl.tensor, columns: tl.tensor, VECTOR: tl.constexpr
 ) -> tl.tensor:
     # The tables count in vectors, so that the compiler can see the alignment.
-    return (tl.load(place) + rows * tl.load(place + 1)) * VECTOR + columns
+    return (tl.load(place) + rows[:, None] * tl.load(place + 1)) * VECTOR + columns[None, :]
 
 
 @triton.jit
@@ -52,7 +52,7 @@ def _copy(
     VECTOR: tl.constexpr,
 ) -> None:
     matrix, rows, columns, height, width = _tile(owners, shapes, VECTOR)
-    inside = (rows < height) & (columns < width)
+    inside = (rows < height)[:, None] & (columns < width)[None, :]
     values = tl.load(source + _offsets(source_places + 2 * matrix, rows, columns, VECTOR), inside)
     tl.store(target + _offsets(target_places + 2 * matrix, rows, columns, VECTOR), values, inside)
 
@@ -72,14 +72,14 @@ def _checksum(
     VECTOR: tl.constexpr,
 ) -> None:
     matrix, rows, columns, height, width = _tile(owners, shapes, VECTOR)
-    inside = (rows < height) & (columns < width)
+    inside = (rows < height)[:, None] & (columns < width)[None, :]
     values = tl.load(source + _offsets(places + 2 * matrix, rows, columns, VECTOR), inside, 0.0)
     bits = values.to(FLOAT).to(INTEGER, bitcast=True).to(tl.int64)
     row_key = tl.load(row_keys + tl.load(corners + 2 * matrix) + rows, rows < height, 0)
     first_column = tl.load(corners + 2 * matrix + 1)
     column_key = tl.load(column_keys + first_column + columns, columns < width, 0)
-    by_row = tl.sum(bits * column_key, axis=1, keep_dims=True)
-    tl.atomic_add(sums + matrix, tl.sum(by_row * row_key), sem="relaxed")
+    by_column = tl.sum(bits * row_key[:, None], axis=0)
+    tl.atomic_add(sums + matrix, tl.sum(by_column * column_key), sem="relaxed")
 
 
 class _Tiling:

@@ -55,7 +55,7 @@ class ProcessRank:
 def test_weights_arrive_and_a_failed_transfer_is_undone(transport, layout):
     trainers = [ProcessRank("trainer", rank, layout) for rank in range(2)]
     engines = [ProcessRank("engine", rank, {"tp": 2}) for rank in range(2)]
-    settings = SyncConfig(transport=transport, bucket_mib=0.5, deadline=15)
+    settings = SyncConfig(transport=transport, bucket_mib=0.5, deadline=12)
     sync = WeightSync(trainers, engines, settings)
 
     def publish(version):
