@@ -1,0 +1,1 @@
+"""The Scorer as a server that speaks the protocol of OpenEnv's kernrl client."""

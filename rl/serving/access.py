@@ -1,0 +1,46 @@
+"""Who may use the server. It runs the code that it is sent, so this is as good as a login."""
+
+import base64
+import hmac
+import ipaddress
+import re
+
+from rl.errors import UsageError
+
+TOKEN_VARIABLE = "KERNELSMITH_TOKEN"
+# OpenEnv's client can carry a token only in its URL, so it must need no escaping there.
+_TOKEN = re.compile(r"[A-Za-z0-9._~-]{16,}")
+_HOW_TO_MAKE_ONE = 'python -c "import secrets; print(secrets.token_urlsafe())" makes one.'
+
+
+def require_safe_binding(host: str, token: str | None) -> None:
+    if token is None and not _is_loopback(host):
+        raise UsageError(
+            f'other machines can reach "{host}", so set {TOKEN_VARIABLE}. {_HOW_TO_MAKE_ONE}'
+        )
+    if token is not None and not _TOKEN.fullmatch(token):
+        raise UsageError(
+            f"{TOKEN_VARIABLE} needs 16 or more characters, each a letter, a digit or one of "
+            f'"._~-". {_HOW_TO_MAKE_ONE}'
+        )
+
+
+def carries_token(authorization: str, token: str) -> bool:
+    """Whether an Authorization header has the token, as a bearer token or a Basic password."""
+    scheme, _, credentials = authorization.partition(" ")
+    offered = credentials.encode(errors="replace")
+    if scheme.lower() == "basic":
+        try:
+            offered = base64.b64decode(offered, validate=True).partition(b":")[2]
+        except ValueError:
+            return False
+    elif scheme.lower() != "bearer":
+        return False
+    return hmac.compare_digest(offered, token.encode())
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,104 @@
+"""The JSON messages of OpenEnv's WebSocket protocol."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+ErrorCode = Literal[
+    "INVALID_JSON",
+    "UNKNOWN_TYPE",
+    "VALIDATION_ERROR",
+    "EXECUTION_ERROR",
+    "CAPACITY_REACHED",
+    "SESSION_ERROR",
+]
+
+MAX_CODE_BYTES = 256 * 1024
+# JSON may spell one byte with six, and code at the limit must still get through.
+MAX_MESSAGE_BYTES = 8 * MAX_CODE_BYTES
+_MAX_NAME_LENGTH = 255
+
+
+class Refusal(Exception):
+    """A request that is answered with an error. The session goes on as it was."""
+
+    def __init__(self, code: ErrorCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Reset:
+    problem_id: str | None = None
+    seed: int | None = None
+    """Decides which problem is drawn when none is named."""
+    episode_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    code: str
+
+
+@dataclass(frozen=True)
+class State:
+    pass
+
+
+@dataclass(frozen=True)
+class Close:
+    pass
+
+
+Request = Reset | Step | State | Close
+
+
+def parse_request(message: str | bytes) -> Request:
+    try:
+        document = json.loads(message)
+    except (ValueError, RecursionError) as error:
+        raise Refusal("INVALID_JSON", f"the message is not JSON: {error}") from error
+    if not isinstance(document, dict) or not isinstance(data := document.get("data", {}), dict):
+        raise Refusal("VALIDATION_ERROR", 'a message is {"type": "...", "data": {...}}')
+    match document.get("type"):
+        case "reset":
+            return _parse_reset(data)
+        case "step":
+            return _parse_step(data)
+        case "state":
+            return State()
+        case "close":
+            return Close()
+        case _:
+            raise Refusal("UNKNOWN_TYPE", "type must be reset, step, state or close")
+
+
+def response(kind: Literal["observation", "state", "error"], data: dict[str, Any]) -> str:
+    return json.dumps({"type": kind, "data": data})
+
+
+def error_response(refusal: Refusal) -> str:
+    return response("error", {"message": str(refusal), "code": refusal.code})
+
+
+def _parse_reset(data: dict[str, Any]) -> Reset:
+    kinds = {"problem_id": str, "seed": int, "episode_id": str}
+    for key, value in data.items():
+        if key not in kinds:
+            raise Refusal("VALIDATION_ERROR", f'reset takes {", ".join(kinds)}, not "{key:.40}"')
+        if value is not None and type(value) is not kinds[key]:
+            raise Refusal("VALIDATION_ERROR", f"{key} must be of type {kinds[key].__name__}")
+        if isinstance(value, str) and len(value) > _MAX_NAME_LENGTH:
+            raise Refusal("VALIDATION_ERROR", f"{key} is over {_MAX_NAME_LENGTH} characters long")
+    return Reset(**data)
+
+
+def _parse_step(data: dict[str, Any]) -> Step:
+    code = data.get("code")
+    if not isinstance(code, str):
+        raise Refusal("VALIDATION_ERROR", 'step needs "code", a string')
+    if (size := len(code.encode(errors="surrogatepass"))) > MAX_CODE_BYTES:
+        raise Refusal(
+            "VALIDATION_ERROR", f"the code has {size} bytes; the limit is {MAX_CODE_BYTES}"
+        )
+    return Step(code)
