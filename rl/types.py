@@ -1,7 +1,10 @@
 """What crosses between actors. Importing this loads neither torch nor Monarch."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Status = Literal[
     "correct",
@@ -49,3 +52,93 @@ class Verdict:
     """The complete file that was judged, where there is one."""
     details: dict[str, Any] = field(default_factory=dict)
     """Anything else worth keeping, as JSON values."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One reply that the Generator is asked for."""
+
+    id: str
+    prompt: list[int]
+    seed: int
+    max_new_tokens: int
+    temperature: float
+
+
+@dataclass(frozen=True)
+class Completion:
+    """The Generator's answer to a Request."""
+
+    id: str
+    tokens: list[int]
+    """The stop token too, where one ended the reply."""
+    logprobs: list[float]
+    """Of each token, in the distribution that it was drawn from."""
+    finish_reason: FinishReason
+    policy_version: int
+
+
+@dataclass(frozen=True)
+class Turn:
+    prompt: list[int]
+    """Every token that the model saw before it replied."""
+    completion: Completion
+    reply: Reply
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Episode:
+    task: str
+    sample: int
+    turns: list[Turn]
+
+    @property
+    def reward(self) -> float:
+        return self.turns[-1].verdict.reward
+
+    @property
+    def judged(self) -> bool:
+        """Only a judged episode is trained on."""
+        return all(turn.verdict.status != "not_judged" for turn in self.turns)
+
+
+@dataclass(frozen=True)
+class Group:
+    """The episodes of one prompt, whose rewards are compared with one another."""
+
+    task: str
+    episodes: list[Episode]
+    faults: list[str] = field(default_factory=list)
+    """For each episode that is missing because the Scorer itself failed, the reason."""
+
+    @property
+    def judged(self) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.judged]
+
+    @property
+    def flat(self) -> bool:
+        """No reply did better than another, so the group teaches nothing."""
+        return len({episode.reward for episode in self.judged}) < 2
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Sequences laid end to end. Logprobs are those of each token, and 0 outside the mask."""
+
+    tokens: "Tensor"  # [tokens]
+    sequence_ids: "Tensor"  # [tokens], rising from 0
+    loss_mask: "Tensor"  # [tokens], true where the policy wrote the token
+    sampler_logprobs: "Tensor"  # [tokens]
+    advantages: "Tensor"  # [sequences]
+    old_logprobs: "Tensor | None" = None  # [tokens], the Trainer's before its first update
+    reference_logprobs: "Tensor | None" = None  # [tokens]
+
+
+@dataclass(frozen=True)
+class StepStats:
+    """What the Trainer reports of a batch."""
+
+    policy_version: int
+    """The version of the weights after the step."""
+    metrics: dict[str, float]

@@ -1,6 +1,6 @@
 """How a rank describes the weights that it holds, whatever its layout."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -34,3 +34,17 @@ class Weights:
     """Names that have no shard, because they are another weight: alias -> name."""
     dtype: torch.dtype
     """The precision that the model computes in. A Trainer's shards are fp32 whatever this is."""
+
+
+class WeightsMemo:
+    """Describing a model takes milliseconds, so it is redone only when a tensor has moved."""
+
+    def __init__(self, describe: Callable[[], Weights]) -> None:
+        self._describe = describe
+        self._known: tuple[list[int], Weights] | None = None
+
+    def of(self, live: Iterable[torch.Tensor]) -> Weights:
+        addresses = [tensor.data_ptr() for tensor in live]
+        if self._known is None or self._known[0] != addresses:
+            self._known = addresses, self._describe()
+        return self._known[1]

@@ -1,0 +1,46 @@
+"""The Generator as an actor."""
+
+from typing import Any
+
+from monarch.actor import endpoint
+
+from rl.actors.process import RoleActor
+from rl.actors.rank import RankContext
+from rl.config.root import Config
+from rl.generation.engine import Engine
+from rl.generation.generator import Generator
+from rl.models.setup import ModelSetup
+from rl.types import Completion, Request
+
+
+class GeneratorActor(RoleActor):
+    @endpoint
+    async def start(self, context: RankContext, config: Config, setup: ModelSetup) -> None:
+        from rl.sync.receiver import Receiver
+
+        self.context = context
+        self.generator = Generator(self.build_engine(context, config, setup))
+        self.receiver = Receiver(self.generator, context.index)
+
+    def build_engine(self, context: RankContext, config: Config, setup: ModelSetup) -> Engine:
+        if setup.device == "cpu":
+            from rl.generation.transformers_engine import TransformersEngine
+
+            return TransformersEngine(config.generator, setup)
+        from rl.generation.vllm_engine import VllmEngine
+
+        context.join()
+        return VllmEngine(config, setup, context.shares_gpu)
+
+    @endpoint
+    async def advance(self, requests: list[Request], aborts: list[str]) -> list[Completion]:
+        finished = self.generator.advance(requests, aborts)
+        return finished if self.context.rank == 0 else []
+
+    @endpoint
+    async def sync(self, call: Any) -> Any:
+        return self.receiver.handle(call)
+
+    @endpoint
+    async def close(self) -> None:
+        self.receiver.close()

@@ -1,0 +1,81 @@
+"""Which role gets which GPU."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import Literal
+
+from rl.config.root import Config
+from rl.errors import UsageError
+
+Role = Literal["generator", "trainer", "reference", "scorer"]
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: Literal["cpu", "cuda"]
+    ranks: Mapping[Role, int]
+    """Of each role that is started."""
+    gpus: Mapping[Role, tuple[int, ...]]
+    """One for each rank; for the Scorer, all that its one process drives. Empty on a CPU."""
+
+    @property
+    def gpus_needed(self) -> int:
+        return 1 + max((gpu for gpus in self.gpus.values() for gpu in gpus), default=-1)
+
+    def shares_gpu(self, role: Role) -> bool:
+        """Whether any rank of the role has company, of its own role or another."""
+        tenants = Counter(gpu for gpus in self.gpus.values() for gpu in gpus)
+        return any(tenants[gpu] > 1 for gpu in self.gpus[role])
+
+    def meets_scorer(self, role: Role) -> bool:
+        return role != "scorer" and bool(set(self.gpus[role]) & set(self.gpus["scorer"]))
+
+    def describe(self) -> str:
+        lines = []
+        for role, ranks in self.ranks.items():
+            gpus = self.gpus[role]
+            where = f"GPU {', '.join(map(str, gpus))}" if gpus else "CPU"
+            notes = " (shared)" if self.shares_gpu(role) else ""
+            lines.append(f"{role:<10} {ranks} process{'es' if ranks > 1 else '  '}  {where}{notes}")
+        if "reference" not in self.ranks:
+            lines.append("reference  not started, as the KL weight is 0")
+        return "\n".join(lines)
+
+
+def place(config: Config, device: Literal["cpu", "cuda"]) -> Placement:
+    ranks: dict[Role, int] = {"generator": config.generator.ranks, "trainer": config.trainer.ranks}
+    if config.needs_reference:
+        ranks["reference"] = config.reference.ranks
+    ranks["scorer"] = 1
+    if device == "cpu":
+        if config.generator.tp > 1:
+            raise UsageError(
+                f"generator.tp = {config.generator.tp} needs vLLM on GPUs, and this run is on the "
+                "CPU. Use 1, and generator.replicas for more processes."
+            )
+        return Placement(device, ranks, dict.fromkeys(ranks, ()))
+
+    listed: dict[Role, tuple[int, ...]] = {role: getattr(config, role).gpus for role in ranks}
+    taken = {gpu for gpus in listed.values() for gpu in gpus}
+    free = (gpu for gpu in count() if gpu not in taken)
+    for role, gpus in listed.items():
+        if gpus:
+            _check_listed(role, gpus, ranks[role])
+        elif config.run.placement == "dedicated":
+            listed[role] = tuple(islice(free, ranks[role]))
+        else:
+            listed[role] = tuple(range(ranks[role]))
+    return Placement(device, ranks, listed)
+
+
+def _check_listed(role: Role, gpus: tuple[int, ...], ranks: int) -> None:
+    setting = f"{role}.gpus = {list(gpus)}"
+    if min(gpus) < 0:
+        raise UsageError(f"{setting} has a negative index.")
+    if role == "scorer":
+        if len(set(gpus)) < len(gpus):
+            raise UsageError(f"{setting} names a GPU twice.")
+    elif len(gpus) != ranks:
+        raise UsageError(f"{setting} must name one GPU for each rank, and the layout has {ranks}.")

@@ -1,0 +1,25 @@
+"""What every actor offers, whatever its role."""
+
+import faulthandler
+import os
+import sys
+from pathlib import Path
+
+from monarch.actor import Actor, endpoint
+
+
+class RoleActor(Actor):
+    @endpoint
+    async def attach(self, log: Path | None) -> int:
+        """Send this process's output to `log`, clear of the progress line. Returns the pid."""
+        if log is not None:
+            with log.open("a") as file:
+                for stream in (sys.__stdout__, sys.__stderr__):
+                    assert stream is not None
+                    os.dup2(file.fileno(), stream.fileno())
+        faulthandler.enable(2)
+        return os.getpid()
+
+    @endpoint
+    async def close(self) -> None:
+        """Give back whatever would outlive the process."""

@@ -1,0 +1,94 @@
+"""The command line of every command that takes a config: the file, then dotted overrides."""
+
+import argparse
+import contextlib
+import dataclasses
+import io
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+import tyro
+
+from rl.config.files import load_config, shipped_configs
+from rl.config.root import Config
+from rl.config.schema import KEYS, describe, from_tables, required_type, to_tables, unknown_key
+from rl.errors import UsageError
+
+_MARKERS = (tyro.conf.FlagConversionOff, tyro.conf.AvoidSubcommands)
+_LENGTHS = {"run.steps", "run.epochs"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See --help.")
+
+
+def parse_command_line(
+    arguments: Sequence[str], program: str, summary: str, switches: Mapping[str, str]
+) -> tuple[Config, argparse.Namespace]:
+    """`switches` are the command's own flags, each with its line of help."""
+    parser = _Parser(
+        prog=program,
+        usage=f"{program} --config FILE [--section.key VALUE ...] [{'] ['.join(switches)}]",
+        description=summary,
+        add_help=False,
+        allow_abbrev=False,
+    )
+    names = ", ".join(shipped_configs())
+    parser.add_argument("--config", metavar="FILE", help=f"a TOML file, or one of: {names}")
+    for switch, line in switches.items():
+        parser.add_argument(switch, action="store_true", help=line)
+    if {"-h", "--help"} & set(arguments):
+        parser.print_help()
+        print("\nEvery key of the file is also a flag:\n", flush=True)
+        tyro.cli(Config, prog=program, args=["--help"], config=(*_MARKERS,), description="")
+    options, overrides = parser.parse_known_args(arguments)
+    if options.config is None:
+        raise UsageError(f"--config is missing. Give a TOML file, or one of: {names}.")
+    return apply_overrides(load_config(options.config), overrides), options
+
+
+def apply_overrides(config: Config, arguments: Sequence[str]) -> Config:
+    flags = _split(arguments)
+    tables = to_tables(config)
+    if _LENGTHS & set(flags):
+        # A length on the command line replaces the file's, in whichever unit that was.
+        tables["run"].pop("steps", None)
+        tables["run"].pop("epochs", None)
+    for key, words in flags.items():
+        section, name = key.split(".")
+        tables[section][name] = _parse_value(key, words)
+        if tables[section][name] is None:
+            del tables[section][name]
+    return from_tables(tables)
+
+
+def _split(arguments: Sequence[str]) -> dict[str, list[str]]:
+    flags: dict[str, list[str]] = {}
+    words: list[str] | None = None
+    for argument in arguments:
+        if argument.startswith("--"):
+            spelling, equals, value = argument[2:].partition("=")
+            key = spelling.replace("-", "_")
+            if key not in KEYS:
+                raise unknown_key(key)
+            words = flags[key] = [value] if equals else []
+        elif words is None:
+            raise UsageError(f'unexpected argument "{argument}". Flags look like --run.steps 3.')
+        else:
+            words.append(argument)
+    return flags
+
+
+def _parse_value(key: str, words: list[str]) -> object:
+    """One key at a time, so that keys which must agree are only checked once all are set."""
+    kind = required_type(KEYS[key])
+    spelled = [word.capitalize() for word in words or ["true"]] if kind is bool else words
+    holder = dataclasses.make_dataclass("Flag", [("value", KEYS[key])])
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):
+            parsed: object = tyro.cli(holder, args=["--value", *spelled], config=_MARKERS)
+    except SystemExit:
+        wanted = describe(kind).replace("a quoted string", "one string")
+        raise UsageError(f"--{key} takes {wanted}, not {' '.join(words) or 'nothing'}.") from None
+    return vars(parsed)["value"]

@@ -1,0 +1,47 @@
+"""Which settings may differ between a run and its resumption."""
+
+import dataclasses
+import json
+from fnmatch import fnmatch
+
+from rl.config.root import Config
+
+# These say where and how fast a run goes, not what it computes.
+_INCIDENTAL = (
+    "run.output_dir",
+    "run.device",
+    "run.placement",
+    "run.call_timeout",
+    "run.max_logprob_gap",
+    "run.verify_logprob_identity",
+    "*.gpus",
+    "*.tp",
+    "*.dp_shard",
+    "*.dp_replicate",
+    "*.microbatch_tokens",
+    "trainer.activation_checkpointing",
+    "generator.replicas",
+    "generator.max_sequences",
+    "generator.kv_cache_gib",
+    "generator.cuda_graphs",
+    "scorer.workers",
+    "sync.*",
+    "checkpoint.*",
+    "logging.*",
+)
+
+
+def changes_of_meaning(stored: Config, given: Config) -> list[str]:
+    before, after = dataclasses.asdict(stored), dataclasses.asdict(given)
+    return [
+        f"{section}.{key} was {_shown(value)}, not {_shown(after[section][key])}"
+        for section, table in before.items()
+        for key, value in table.items()
+        if value != after[section][key]
+        and not any(fnmatch(f"{section}.{key}", pattern) for pattern in _INCIDENTAL)
+    ]
+
+
+def _shown(value: object) -> str:
+    text = "unset" if value is None else json.dumps(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."

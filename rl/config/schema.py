@@ -1,0 +1,106 @@
+"""Turns TOML tables into the typed sections, and refuses what does not fit."""
+
+import dataclasses
+import json
+import math
+import types
+from collections.abc import Mapping
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from rl.config.root import Config
+from rl.errors import UsageError, did_you_mean
+
+SECTIONS: dict[str, Any] = get_type_hints(Config)
+# Every dotted key, and its type.
+KEYS: dict[str, Any] = {
+    f"{name}.{entry.name}": get_type_hints(section)[entry.name]
+    for name, section in SECTIONS.items()
+    for entry in dataclasses.fields(section)
+}
+_NOUNS = {bool: "true or false", int: "a whole number", float: "a number", str: "a quoted string"}
+
+
+def from_tables(tables: Mapping[str, Any]) -> Config:
+    sections = {}
+    for name, table in tables.items():
+        if name not in SECTIONS:
+            if isinstance(table, dict):
+                raise UsageError(f'unknown section "{name}".{did_you_mean(name, SECTIONS)}')
+            raise unknown_key(name)
+        if not isinstance(table, dict):
+            raise UsageError(f'"{name}" must be a section. Write [{name}] above its keys.')
+        values = {key: _checked(f"{name}.{key}", value) for key, value in table.items()}
+        sections[name] = SECTIONS[name](**values)
+    return Config(**sections)
+
+
+def to_tables(config: Config) -> dict[str, dict[str, Any]]:
+    """TOML has no null, so a key that is unset is left out."""
+    return {
+        name: {key: value for key, value in table.items() if value is not None}
+        for name, table in dataclasses.asdict(config).items()
+    }
+
+
+def unknown_key(key: str) -> UsageError:
+    section, _, leaf = key.rpartition(".")
+    same_leaf = [known for known in KEYS if known.partition(".")[2] == leaf]
+    if same_leaf:
+        nearest = did_you_mean(key, same_leaf) or f' Did you mean "{same_leaf[0]}"?'
+    elif _ABBREVIATIONS.get(leaf) in KEYS:
+        nearest = f' Did you mean "{_ABBREVIATIONS[leaf]}"?'
+    else:
+        nearest = did_you_mean(key, KEYS) if section else ""
+    return UsageError(f'unknown key "{key}".{nearest}')
+
+
+# What other trainers call these, where spelling alone would suggest the wrong key.
+_ABBREVIATIONS = {
+    "lr": "trainer.learning_rate",
+    "beta": "loss.kl_weight",
+    "max_steps": "run.steps",
+    "num_generations": "run.samples_per_prompt",
+}
+
+
+def required_type(kind: Any) -> Any:
+    """`int` for `int | None`."""
+    if get_origin(kind) in (Union, types.UnionType):
+        return next(option for option in get_args(kind) if option is not type(None))
+    return kind
+
+
+def _checked(key: str, value: Any) -> Any:
+    if key not in KEYS:
+        raise unknown_key(key)
+    kind = required_type(KEYS[key])
+    try:
+        return _converted(value, kind)
+    except (TypeError, OverflowError):
+        shown = json.dumps(value, default=str, ensure_ascii=False)
+        raise UsageError(f"{key} = {shown} must be {describe(kind)}.") from None
+
+
+def _converted(value: Any, kind: Any) -> Any:
+    options = get_args(kind)
+    if get_origin(kind) is Literal and value in options:
+        return value
+    if get_origin(kind) is tuple and isinstance(value, list | tuple):
+        if options[-1] is Ellipsis or len(options) == len(value):
+            return tuple(_converted(item, options[0]) for item in value)
+    elif kind is float:
+        if type(value) in (int, float) and math.isfinite(value):
+            return float(value)
+    elif type(value) is kind:
+        return value
+    raise TypeError
+
+
+def describe(kind: Any) -> str:
+    options = get_args(kind)
+    if get_origin(kind) is Literal:
+        return "one of " + ", ".join(f'"{option}"' for option in options)
+    if get_origin(kind) is tuple:
+        length = "" if options[-1] is Ellipsis else f" of {len(options)}"
+        return f"a list{length}, each {describe(options[0])}"
+    return _NOUNS[kind]

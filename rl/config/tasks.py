@@ -1,0 +1,31 @@
+"""The `[tasks]` section."""
+
+from dataclasses import dataclass
+
+from rl.errors import UsageError
+
+PROBLEM_SLOT = "{problem}"
+
+
+@dataclass(frozen=True)
+class TasksConfig:
+    """What the model is asked to do."""
+
+    sources: tuple[str, ...] = ("level0",)
+    """Built-in suites, problem files or folders of them."""
+    levels: tuple[int, ...] = ()
+    """Keep only these levels. Empty keeps all."""
+    ids: tuple[str, ...] = ()
+    """Keep only these problems. Empty keeps all."""
+    system_prompt: str | None = None
+    """Replaces the built-in system prompt. An empty one leaves it to the chat template."""
+    template: str | None = None
+    """Replaces the built-in request. {problem} stands for the problem, {rules} for its rules."""
+    factory: str | None = None
+    """Your own tasks instead of kernels: "module:function" or "file.py:function"."""
+
+    def __post_init__(self) -> None:
+        if self.template is not None and PROBLEM_SLOT not in self.template:
+            raise UsageError(f"tasks.template has no {PROBLEM_SLOT}, so no problem would be shown.")
+        if not self.sources and self.factory is None:
+            raise UsageError("tasks.sources is empty. Name a suite, a file or a folder.")

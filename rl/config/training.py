@@ -1,0 +1,112 @@
+"""The `[trainer]`, `[reference]` and `[loss]` sections."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from rl.config.limits import above, at_least, between
+from rl.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a model is spread over ranks."""
+
+    section: ClassVar[str]
+
+    dp_shard: int = 1
+    """Ranks that FSDP shards the weights over."""
+    dp_replicate: int = 1
+    """Copies of those shards (HSDP)."""
+    tp: int = 1
+    """Tensor-parallel ranks."""
+    gpus: tuple[int, ...] = ()
+    """One GPU for each rank. Empty: `run.placement` decides."""
+    microbatch_tokens: int = 8192
+    """Tokens in one forward pass. It sets memory and speed, and never changes the result."""
+
+    def __post_init__(self) -> None:
+        for key in ("dp_shard", "dp_replicate", "tp", "microbatch_tokens"):
+            at_least(f"{self.section}.{key}", getattr(self, key), 1)
+
+    @property
+    def ranks(self) -> int:
+        return self.dp_replicate * self.dp_shard * self.tp
+
+
+@dataclass(frozen=True)
+class ReferenceConfig(Layout):
+    """The frozen starting model. It is not started when the KL weight is 0."""
+
+    section = "reference"
+
+
+@dataclass(frozen=True)
+class TrainerConfig(Layout):
+    """The model that learns, and its optimiser (AdamW)."""
+
+    section = "trainer"
+
+    learning_rate: float = 1e-6
+    """The peak learning rate."""
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How the rate falls after the warm-up."""
+    warmup_steps: int = 0
+    """Steps over which the rate rises to its peak."""
+    final_rate_fraction: float = 0.1
+    """The last step's share of the peak rate, under a falling schedule."""
+    betas: tuple[float, float] = (0.9, 0.99)
+    """AdamW's decay rates."""
+    weight_decay: float = 0.0
+    """AdamW's weight decay."""
+    max_grad_norm: float = 1.0
+    """Gradients are clipped to this norm."""
+    updates_per_batch: int = 1
+    """Optimiser updates on each batch. The ratio's clip acts from the second on."""
+    activation_checkpointing: bool = False
+    """Recompute each block in the backward pass: less memory, a third more work."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        above("trainer.learning_rate", self.learning_rate, 0)
+        at_least("trainer.warmup_steps", self.warmup_steps, 0)
+        between("trainer.final_rate_fraction", self.final_rate_fraction, 0, 1)
+        if not all(0 <= beta < 1 for beta in self.betas):
+            raise UsageError(f"trainer.betas = {list(self.betas)} must be 0 or more and below 1.")
+        at_least("trainer.weight_decay", self.weight_decay, 0)
+        above("trainer.max_grad_norm", self.max_grad_norm, 0)
+        at_least("trainer.updates_per_batch", self.updates_per_batch, 1)
+
+
+@dataclass(frozen=True)
+class LossConfig:
+    """The objective."""
+
+    name: Literal["grpo", "dapo", "dr_grpo"] = "grpo"
+    """Which loss."""
+    kl_weight: float | None = None
+    """The weight of the KL term. By default the paper's: 0.04 for grpo, else 0."""
+    clip_low: float = 0.2
+    """The ratio is clipped at 1 minus this."""
+    clip_high: float | None = None
+    """The ratio is clipped at 1 plus this. By default the paper's: 0.28 for dapo, else 0.2."""
+    importance_cap: float = 2.0
+    """The cap on the weights that correct for the Generator's arithmetic. 0 turns them off."""
+
+    def __post_init__(self) -> None:
+        at_least("loss.kl_weight", self.kl, 0)
+        between("loss.clip_low", self.clip_low, 0, 1)
+        at_least("loss.clip_high", self.upper_clip, 0)
+        if self.importance_cap != 0:
+            at_least("loss.importance_cap", self.importance_cap, 1)
+
+    @property
+    def kl(self) -> float:
+        if self.kl_weight is not None:
+            return self.kl_weight
+        return 0.04 if self.name == "grpo" else 0.0
+
+    @property
+    def upper_clip(self) -> float:
+        if self.clip_high is not None:
+            return self.clip_high
+        return 0.28 if self.name == "dapo" else 0.2

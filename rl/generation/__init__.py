@@ -1,0 +1,1 @@
+"""Sampling: vLLM on a GPU and transformers on a CPU, behind one protocol."""

@@ -1,0 +1,39 @@
+"""What the Generator needs of an inference engine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from rl.models.weights import Weights
+from rl.types import FinishReason, Request
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A request that has finished."""
+
+    id: str
+    tokens: list[int]
+    logprobs: list[float]
+    finish_reason: FinishReason
+
+
+class Engine(Protocol):
+    """One rank. All ranks of a replica must get the same calls in the same order."""
+
+    def submit(self, request: Request) -> None: ...
+
+    def step(self) -> list[Sampled]:
+        """One more token for each running request."""
+
+    def abort(self, ids: Sequence[str]) -> None: ...
+
+    def settle(self) -> None:
+        """Return once the device has done all the work that was queued on it."""
+
+    def weights(self) -> Weights:
+        """Views of the parameters that the engine computes with."""
+
+    def drop_prefix_cache(self) -> None: ...
+
+    def has_cached_prefixes(self) -> bool: ...

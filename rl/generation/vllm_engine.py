@@ -1,0 +1,119 @@
+"""The engine for a GPU: one rank of vLLM, in this process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from vllm import EngineArgs, LLMEngine, SamplingParams
+from vllm.sampling_params import RequestOutputKind
+
+from rl.config.root import Config
+from rl.errors import RunError
+from rl.generation.engine import Sampled
+from rl.models.architecture import OUTPUT
+from rl.models.fused_layout import fused_shards
+from rl.models.setup import ModelSetup
+from rl.models.weights import Weights, WeightsMemo
+from rl.types import Request
+
+# Of a GPU's memory: for the KV cache where the GPU is shared, for everything where it is not.
+SHARED_CACHE_FRACTION = 0.1
+DEDICATED_FRACTION = 0.8
+
+
+class VllmEngine:
+    """Needs the replica's default process group, and `VLLM_ENABLE_V1_MULTIPROCESSING=0`."""
+
+    def __init__(self, config: Config, setup: ModelSetup, shares_gpu: bool) -> None:
+        settings = config.generator
+        self._setup, self._tp = setup, settings.tp
+        self._engine = LLMEngine.from_engine_args(
+            EngineArgs(
+                model=str(setup.architecture.folder),
+                skip_tokenizer_init=True,
+                dtype="bfloat16",
+                seed=config.run.seed,
+                max_model_len=setup.context_length,
+                max_num_seqs=settings.max_sequences,
+                tensor_parallel_size=settings.tp,
+                distributed_executor_backend="external_launcher",
+                # vLLM's own all-reduce needs a GPU for each rank.
+                disable_custom_all_reduce=torch.cuda.device_count() < settings.tp,
+                enable_prefix_caching=True,
+                # The logprobs after the temperature, and none of the model's sampling defaults.
+                logprobs_mode="processed_logprobs",
+                generation_config="vllm",
+                enforce_eager=not settings.cuda_graphs,
+                compilation_config={"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"},
+                disable_log_stats=True,
+                **_memory_arguments(settings.kv_cache_gib, shares_gpu),
+            )
+        )
+        self.model: Any = self._engine.apply_model(lambda model: model)[0]
+        self._holders = [module for module in self.model.modules() if module._parameters]
+        self._memo = WeightsMemo(self._describe_weights)
+
+    def submit(self, request: Request) -> None:
+        sampling = SamplingParams(
+            temperature=request.temperature,
+            max_tokens=request.max_new_tokens,
+            seed=request.seed,
+            stop_token_ids=list(self._setup.stop_tokens),
+            logprobs=0,
+            flat_logprobs=True,
+            detokenize=False,
+            output_kind=RequestOutputKind.FINAL_ONLY,
+        )
+        prompt = {"type": "token", "prompt_token_ids": request.prompt}
+        self._engine.add_request(request.id, prompt, sampling)
+
+    def step(self) -> list[Sampled]:
+        return [_sampled(output) for output in self._engine.step() if output.finished]
+
+    def abort(self, ids: Sequence[str]) -> None:
+        self._engine.abort_request(list(ids))
+
+    def settle(self) -> None:
+        torch.cuda.synchronize()
+
+    def weights(self) -> Weights:
+        live = (weight for module in self._holders for weight in module._parameters.values())
+        return self._memo.of(weight for weight in live if weight is not None)
+
+    def _describe_weights(self) -> Weights:
+        parameters = dict(self.model.named_parameters())
+        architecture = self._setup.architecture
+        shards = fused_shards(parameters, architecture, dist.get_rank(), self._tp)
+        return Weights(shards, {} if OUTPUT in parameters else architecture.ties, self._setup.dtype)
+
+    def drop_prefix_cache(self) -> None:
+        # vLLM schedules a step ahead, and frees a finished request's blocks a step later.
+        for _ in range(4):
+            if self._engine.reset_prefix_cache():
+                return
+            self._engine.step()
+        raise RunError("vLLM would not drop its prefix cache, as requests still hold parts of it.")
+
+    def has_cached_prefixes(self) -> bool:
+        scheduler = self._engine.engine_core.engine_core.scheduler
+        return len(scheduler.kv_cache_manager.block_pool.cached_block_hash_to_block) > 0
+
+
+def _memory_arguments(kv_cache_gib: float | None, shares_gpu: bool) -> dict[str, Any]:
+    if kv_cache_gib is None and not shares_gpu:
+        return {"gpu_memory_utilization": DEDICATED_FRACTION}
+    total = torch.cuda.mem_get_info()[1]
+    size = int(kv_cache_gib * 2**30 if kv_cache_gib else total * SHARED_CACHE_FRACTION)
+    # A given size skips the memory profile, which other processes would upset. vLLM still wants
+    # its fraction of the GPU to be free at the start.
+    return {"kv_cache_memory_bytes": size, "gpu_memory_utilization": min(size / total, 1.0)}
+
+
+def _sampled(output: Any) -> Sampled:
+    reply = output.outputs[0]
+    if reply.finish_reason not in ("stop", "length"):
+        raise RunError(f'vLLM ended a reply with the reason "{reply.finish_reason}".')
+    # The sampled token comes first among each position's logprobs.
+    logprobs = [reply.logprobs.logprobs[start] for start in reply.logprobs.start_indices]
+    return Sampled(output.request_id, list(reply.token_ids), logprobs, reply.finish_reason)

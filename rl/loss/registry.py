@@ -1,0 +1,13 @@
+"""The losses by their names in the config."""
+
+from rl.config.root import Config
+from rl.loss.dapo import DAPO
+from rl.loss.dr_grpo import DrGRPO
+from rl.loss.grpo import GRPO
+from rl.loss.policy_loss import PolicyLoss
+
+LOSSES: dict[str, type[PolicyLoss]] = {"grpo": GRPO, "dapo": DAPO, "dr_grpo": DrGRPO}
+
+
+def build_loss(config: Config) -> PolicyLoss:
+    return LOSSES[config.loss.name](config.loss, config.generator.max_new_tokens)

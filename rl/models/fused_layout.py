@@ -1,0 +1,56 @@
+"""Where each weight lies in vLLM's parameters: Q, K and V fused, gate and up fused, KV heads
+copied where there are more ranks than heads, and the vocabulary padded."""
+
+from collections.abc import Iterator, Mapping
+
+from torch import Tensor
+
+from rl.errors import RunError
+from rl.models.architecture import EMBEDDING, OUTPUT, Architecture
+from rl.models.weights import Shard
+
+_FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
+_SPLIT_BY_COLUMN = ("o_proj", "down_proj")
+
+
+def fused_shards(
+    parameters: Mapping[str, Tensor], architecture: Architecture, rank: int, tp: int
+) -> list[Shard]:
+    shapes = architecture.weight_shapes()
+    shards = []
+    for name, parameter in parameters.items():
+        module = name.split(".")[-2]
+        if module in _FUSED:
+            names = [name.replace(module, part) for part in _FUSED[module]]
+            shards += _unfused(parameter.data, names, shapes, architecture, rank, tp)
+            continue
+        # An output layer that should be tied and is not must show up in the manifest.
+        shape = shapes.get(EMBEDDING if name == OUTPUT else name, tuple(parameter.shape))
+        tensor, offset = parameter.data, (0,) * parameter.ndim
+        if name in (EMBEDDING, OUTPUT):
+            first = min(rank * len(tensor), architecture.vocabulary)
+            tensor, offset = tensor[: architecture.vocabulary - first], (first, 0)
+        elif module in _SPLIT_BY_COLUMN:
+            offset = (0, rank * tensor.shape[1])
+        shards.append(Shard(name, tensor, offset, shape))
+    return shards
+
+
+def _unfused(
+    fused: Tensor,
+    names: list[str],
+    shapes: Mapping[str, tuple[int, ...]],
+    architecture: Architecture,
+    rank: int,
+    tp: int,
+) -> Iterator[Shard]:
+    used = 0
+    for name in names:
+        is_kv = name.split(".")[-2] in ("k_proj", "v_proj")
+        pieces = min(tp, architecture.kv_heads) if is_kv else tp
+        rows = shapes[name][0] // pieces
+        offset = (rank * pieces // tp * rows, *[0] * (fused.ndim - 1))
+        yield Shard(name, fused[used : used + rows], offset, shapes[name])
+        used += rows
+    if used != len(fused):
+        raise RunError(f"the engine's fused {names[0]} has {len(fused)} rows, not {used}.")

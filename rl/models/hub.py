@@ -1,0 +1,99 @@
+"""Finds a model's files, in a folder or on the hub."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from rl.errors import UsageError
+
+WEIGHTS_FILE = "model.safetensors"
+WEIGHTS_INDEX = "model.safetensors.index.json"
+# All that a model needs beside config.json and its weights. Each model has only some of them.
+COMPANION_FILES = (
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "vocab.json",
+    "merges.txt",
+    "tokenizer.model",
+)
+
+
+class HubUnavailable(UsageError):
+    """The hub did not say whether the model exists."""
+
+
+def fetch_description(name: str) -> Path:
+    """The model's folder, with its config and tokenizer but perhaps no weights yet."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        if not (folder / "config.json").is_file():
+            raise UsageError(f'model.name = "{name}" is a folder without a config.json.')
+        return folder.resolve()
+    if folder.exists() or name.startswith(("/", ".", "~")) or name.count("/") > 1:
+        raise UsageError(f'model.name = "{name}" is not a folder.')
+    config = _download(name, "config.json")
+    if config is None:
+        raise UsageError(
+            f'model.name = "{name}" is neither a folder nor a model on the hub. '
+            "Check its spelling; a private or gated model needs `hf auth login`."
+        )
+    for file in COMPANION_FILES:
+        _download(name, file, beside=config.parent)
+    return config.parent
+
+
+def fetch_weights(name: str, folder: Path) -> None:
+    """Complete a folder from `fetch_description`."""
+    if Path(name).expanduser().is_dir():
+        return
+    whole = _download(name, WEIGHTS_FILE, beside=folder)
+    if whole is None and _download(name, WEIGHTS_INDEX, beside=folder):
+        for file in weight_files(folder):
+            _download(name, file.name, beside=folder)
+
+
+def weight_files(folder: Path) -> list[Path]:
+    if (folder / WEIGHTS_FILE).is_file():
+        return [folder / WEIGHTS_FILE]
+    if not (folder / WEIGHTS_INDEX).is_file():
+        raise UsageError(f"{folder} has no {WEIGHTS_FILE}. Only safetensors weights are read.")
+    names = read_json(folder / WEIGHTS_INDEX).get("weight_map", {}).values()
+    return [folder / name for name in sorted(set(names))]
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{path} cannot be read: {error}.") from None
+    if not isinstance(content, dict):
+        raise UsageError(f"{path} must hold a JSON object.")
+    return content
+
+
+def _download(name: str, file: str, beside: Path | None = None) -> Path | None:
+    """None if there is no such file. File by file, as mirrors often cannot list a repository."""
+    from huggingface_hub import constants, errors, hf_hub_download
+
+    try:
+        # A cached snapshot's folder is named after its commit, which keeps the files together.
+        return Path(hf_hub_download(name, file, revision=beside.name if beside else None))
+    except (errors.HFValidationError, errors.RepositoryNotFoundError):
+        return None
+    except errors.LocalEntryNotFoundError as error:
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        # Without an answer, a file that is not cached beside the others is taken not to exist.
+        if status == 404 or (beside and (status is None or constants.HF_HUB_OFFLINE)):
+            return None
+        answer = f"answered {status}" if status else "cannot be reached"
+        raise HubUnavailable(
+            f'model.name = "{name}" is not a folder, is not cached, and the hub {answer}.'
+        ) from None
+    except errors.EntryNotFoundError:
+        return None
+    except (OSError, errors.HfHubHTTPError) as error:
+        raise HubUnavailable(f'{file} of "{name}" did not download: {error}') from None

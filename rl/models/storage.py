@@ -1,0 +1,95 @@
+"""Reads and writes weights in the folder format of transformers."""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from rl.errors import UsageError
+from rl.models.architecture import Architecture
+from rl.models.hub import COMPANION_FILES, WEIGHTS_FILE, WEIGHTS_INDEX, read_json, weight_files
+from rl.models.weights import Shard
+
+FILE_BYTES = 4 << 30
+
+
+def check_weights(architecture: Architecture) -> None:
+    """Compare the files' headers with the config, without reading a weight."""
+    stored: dict[str, tuple[int, ...]] = {}
+    for file in weight_files(architecture.folder):
+        try:
+            with safe_open(file, "pt") as content:
+                names = content.keys()
+                stored |= {name: tuple(content.get_slice(name).get_shape()) for name in names}
+        except (OSError, SafetensorError) as error:
+            raise UsageError(f"{file} cannot be read: {error}.") from None
+    for name, shape in architecture.weight_shapes().items():
+        if stored.get(name) != shape:
+            found = f"has the shape {list(stored[name])}" if name in stored else "is missing"
+            raise UsageError(
+                f"{architecture.folder}: {name} {found}, but config.json implies {list(shape)}."
+            )
+
+
+@torch.no_grad()
+def load_shards(folder: Path, shards: Iterable[Shard]) -> None:
+    """Each rank reads only its own pieces."""
+    waiting = {shard.name: shard for shard in shards if shard.tensor.numel()}
+    for file in weight_files(folder):
+        with safe_open(file, "pt") as content:
+            for name in waiting.keys() & set(content.keys()):
+                shard = waiting.pop(name)
+                shard.tensor.copy_(content.get_slice(name)[shard.region])
+    if waiting:
+        raise UsageError(f"{folder} lacks the weight {min(waiting)}.")
+
+
+def save_model(
+    source: Path,
+    target: Path,
+    weights: Iterable[tuple[str, torch.Tensor]],
+    dtype: torch.dtype,
+    file_bytes: int = FILE_BYTES,
+) -> None:
+    """Write `weights` with the config and tokenizer of `source`. `target` appears only whole."""
+    partial = target.with_name(f"{target.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    files: dict[str, str] = {}
+    total = 0
+    for number, tensors in enumerate(_in_files(weights, dtype, file_bytes), start=1):
+        file = f"model-{number:05d}.safetensors"
+        save_file(tensors, partial / file, metadata={"format": "pt"})
+        files |= dict.fromkeys(tensors, file)
+        total += sum(tensor.nbytes for tensor in tensors.values())
+        tensors.clear()
+    if number == 1:
+        (partial / file).rename(partial / WEIGHTS_FILE)
+    else:
+        index = {"metadata": {"total_size": total}, "weight_map": files}
+        (partial / WEIGHTS_INDEX).write_text(json.dumps(index, indent=2))
+    config = read_json(source / "config.json")
+    config["dtype"] = config["torch_dtype"] = str(dtype).removeprefix("torch.")
+    (partial / "config.json").write_text(json.dumps(config, indent=2))
+    for name in COMPANION_FILES:
+        if (source / name).is_file():
+            shutil.copyfile(source / name, partial / name)
+    partial.rename(target)
+
+
+def _in_files(
+    weights: Iterable[tuple[str, torch.Tensor]], dtype: torch.dtype, file_bytes: int
+) -> Iterator[dict[str, torch.Tensor]]:
+    tensors: dict[str, torch.Tensor] = {}
+    size = 0
+    for name, weight in weights:
+        if tensors and size + weight.numel() * dtype.itemsize > file_bytes:
+            yield tensors
+            tensors, size = {}, 0
+        tensors[name] = weight.to("cpu", dtype).contiguous()
+        size += tensors[name].nbytes
+    yield tensors

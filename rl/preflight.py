@@ -1,0 +1,118 @@
+"""Everything that can be checked before an actor starts."""
+
+import importlib.util
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from rl.actors.placement import Placement, place
+from rl.config.root import Config
+from rl.errors import UsageError
+from rl.models.architecture import read_architecture
+from rl.models.chat import ChatFormat
+from rl.models.hub import fetch_description, fetch_weights
+from rl.models.setup import ModelSetup
+from rl.models.storage import check_weights
+from rl.tasks.loading import load_reward_function, load_tasks
+from rl.tasks.plugins import explain
+from rl.tasks.protocol import Task
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    placement: Placement
+    setup: ModelSetup
+    chat: ChatFormat
+    prompts: dict[str, list[int]]
+    """By task id."""
+
+
+def prepare(config: Config) -> Plan:
+    """Check the config against this machine, the tasks and the model, and fetch the weights."""
+    placement = choose_placement(config)
+    check_machine(placement)
+    plan = check_model(config, placement, check_tasks(config))
+    fetch_weights(config.model.name, plan.setup.architecture.folder)
+    check_weights(plan.setup.architecture)
+    return plan
+
+
+def choose_placement(config: Config, *, hypothetical: bool = False) -> Placement:
+    """`hypothetical` takes a config that only makes sense on GPUs to mean GPUs."""
+    device = config.run.device
+    if device == "auto":
+        meant_for_gpus = config.run.placement == "dedicated" or config.generator.tp > 1
+        device = "cuda" if torch.cuda.device_count() or (hypothetical and meant_for_gpus) else "cpu"
+    if device == "cpu" and config.run.bitwise:
+        raise UsageError("run.bitwise matches vLLM's kernels, so it needs a GPU.")
+    if device == "cpu" and config.sync.transport in ("cuda_ipc", "nccl"):
+        raise UsageError(f'sync.transport = "{config.sync.transport}" needs GPUs. Use "auto".')
+    return place(config, device)
+
+
+def check_machine(placement: Placement) -> None:
+    if placement.device == "cpu":
+        return
+    if (found := torch.cuda.device_count()) < placement.gpus_needed:
+        remedy = (
+            'Use fewer ranks, or run.placement = "shared".' if found else 'Try run.device = "cpu".'
+        )
+        raise UsageError(
+            f"the placement needs {placement.gpus_needed} GPU{'s' * (placement.gpus_needed > 1)}, "
+            f"and this machine shows {found}. {remedy}"
+        )
+    if importlib.util.find_spec("vllm") is None:
+        raise UsageError(
+            "this machine has a GPU, but vLLM is not installed. Install it with "
+            "`pip install vllm==0.26.0` (the project's extra `vllm`), or pass --run.device cpu."
+        )
+
+
+def check_tasks(config: Config) -> dict[str, Task]:
+    load_reward_function(config)
+    return load_tasks(config)
+
+
+def check_model(config: Config, placement: Placement, tasks: dict[str, Task]) -> Plan:
+    """Reads the model's config and tokenizer, and none of its weights."""
+    folder = fetch_description(config.model.name)
+    architecture = read_architecture(folder)
+    architecture.check_tp("generator.tp", config.generator.tp, replicates_kv=True)
+    architecture.check_tp("trainer.tp", config.trainer.tp, replicates_kv=False)
+    if config.needs_reference:
+        architecture.check_tp("reference.tp", config.reference.tp, replicates_kv=False)
+    limit = config.model.context_length or architecture.max_positions
+    if limit > architecture.max_positions:
+        raise UsageError(
+            f"model.context_length = {limit} is more than the model's {architecture.max_positions}."
+        )
+    chat = ChatFormat(folder, config.model.thinking)
+    prompts = {id: chat.encode(_messages(task)) for id, task in tasks.items()}
+    longest = max(prompts, key=lambda id: len(prompts[id]))
+    length, reply = len(prompts[longest]), config.generator.max_new_tokens
+    if length + reply > limit:
+        remedy = f"Use {limit - length} or fewer" if length < limit else "Shorten the prompt"
+        raise UsageError(
+            f'the prompt of "{longest}" has {length} tokens; with generator.max_new_tokens = '
+            f"{reply} that exceeds the context of {limit}. {remedy}, or leave the task out."
+        )
+    # No sequence can be longer than this, and the engine need not make room for more.
+    setup = ModelSetup(architecture, placement.device, length + reply, chat.stop_tokens)
+    return Plan(config, placement, setup, chat, prompts)
+
+
+def _messages(task: Task) -> Any:
+    try:
+        messages = task.prompt()
+    except Exception as error:  # A user's task may raise anything.
+        raise UsageError(f'the prompt of "{task.id}" failed: {explain(error)}') from None
+    well_formed = isinstance(messages, list) and all(
+        isinstance(message, dict) and {"role", "content"} <= message.keys() for message in messages
+    )
+    if not messages or not well_formed:
+        raise UsageError(
+            f'the prompt of "{task.id}" must be a list of {{"role": ..., "content": ...}} messages.'
+        )
+    return messages

@@ -1,0 +1,37 @@
+"""Keeps the best verified kernel of each problem as a file that can be imported."""
+
+import hashlib
+import keyword
+import re
+from pathlib import Path
+from typing import Any
+
+from rl.reporting.durable import write_whole
+
+
+class BestKernels:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._speedups: dict[str, float] = {}
+
+    def consider(self, record: dict[str, Any]) -> None:
+        """`record` is a line of episodes.jsonl. Where nothing is timed, the first correct wins."""
+        task = record["task"]
+        for verdict in (turn["verdict"] for turn in record["turns"]):
+            speedup = verdict["speedup"] or 0.0
+            if verdict["status"] != "correct" or not verdict["code"]:
+                continue
+            if speedup > self._speedups.get(task, -1.0):
+                self._speedups[task] = speedup
+                timing = f"speedup {speedup:.2f}" if speedup else "not timed"
+                header = f"# {task!a}: verified at step {record['step']}, {timing}.\n"
+                self._folder.mkdir(exist_ok=True)
+                write_whole(self._folder / f"{module_name(task)}.py", header + verdict["code"])
+
+
+def module_name(task: str) -> str:
+    """The id itself where Python can import that; otherwise a name that no other id gets."""
+    if task.isascii() and task.isidentifier() and not keyword.iskeyword(task) and len(task) < 200:
+        return task
+    digest = hashlib.sha256(task.encode(errors="replace")).hexdigest()[:8]
+    return f"kernel_{re.sub(r'[^0-9A-Za-z]+', '_', task)[:100]}_{digest}"

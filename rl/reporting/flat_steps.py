@@ -1,0 +1,43 @@
+"""Notices a run that looks alive and learns nothing."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rl.types import Group
+
+
+class FlatStepWatch:
+    def __init__(self, patience: int) -> None:
+        self._patience = patience
+        self._steps = self._cut_off = 0
+        self._statuses: Counter[str] = Counter()
+
+    def observe(self, groups: Sequence[Group]) -> str | None:
+        """A warning each time that `patience` more steps in a row have taught nothing."""
+        if not all(group.flat for group in groups):
+            self._steps = self._cut_off = 0
+            self._statuses.clear()
+            return None
+        turns = [episode.turns[-1] for group in groups for episode in group.episodes]
+        self._steps += 1
+        self._cut_off += sum(turn.reply.cut_off for turn in turns)
+        self._statuses.update(turn.verdict.status for turn in turns)
+        if self._steps % self._patience:
+            return None
+        return (
+            f"in each of the last {self._steps} steps, all replies to a prompt earned the same "
+            f"reward, so nothing was learnt. {self._advice()}"
+        )
+
+    def _advice(self) -> str:
+        [(status, _)] = self._statuses.most_common(1) or [("not_judged", 0)]
+        if status == "correct":
+            return "They are solved: try harder tasks (tasks.sources, tasks.levels)."
+        if status == "not_judged":
+            return "The replies could not be judged: see their feedback in episodes.jsonl."
+        if 2 * self._cut_off > self._statuses.total():
+            return "Most replies were cut off: try a higher generator.max_new_tokens."
+        return (
+            f'Most verdicts were "{status}": try easier tasks (tasks.sources = ["level0"]), a '
+            "higher run.samples_per_prompt or generator.temperature, or a stronger model."
+        )

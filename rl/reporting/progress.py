@@ -1,0 +1,57 @@
+"""What the person running a job sees: a line for each step, and below them a live one."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from rl.reporting.stopwatch import PHASES
+from rl.terminal import printable
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+        self._activity, self._since = "", time.monotonic()
+
+    @contextmanager
+    def live(self) -> Iterator[None]:
+        """Into a file or a pipe, only the lasting lines are written."""
+        if not self._console.is_terminal:
+            yield
+            return
+        with Live(console=self._console, get_renderable=self._status, transient=True):
+            yield
+
+    def doing(self, activity: str) -> None:
+        self._activity, self._since = activity, time.monotonic()
+
+    def say(self, line: str) -> None:
+        self._console.print(printable(line))
+
+    def warn(self, line: str) -> None:
+        self._console.print(f"warning: {printable(line)}", style="yellow")
+
+    def step(self, metrics: Mapping[str, Any], total_steps: int) -> None:
+        def show(key: str, form: str) -> str:
+            return "-" if metrics[key] is None else format(metrics[key], form)
+
+        phases = " ".join(f"{phase} {metrics[f'time/{phase}']:.1f}" for phase in PHASES)
+        timed = metrics["kernels/speedup_geomean"] is not None
+        columns = [
+            f"step {metrics['step']:>{len(str(total_steps))}}/{total_steps}",
+            f"reward {show('reward/mean', '.3f')}",
+            f"correct {show('kernels/correct_rate', '.0%'):>4}",
+            *([f"speedup {show('kernels/speedup_geomean', '.2f')}x"] if timed else []),
+            f"grad {show('grad_norm', '.2g')}",
+            f"{metrics['time/step']:.1f} s ({phases})",
+            *(["all rewards equal"] if metrics["reward/all_equal"] else []),
+        ]
+        self.say("  ".join(columns))
+
+    def _status(self) -> Text:
+        return Text(f"{self._activity} ... {time.monotonic() - self._since:.0f} s", style="dim")

@@ -1,0 +1,135 @@
+"""A run's folder: claiming it, and the logs that grow in it."""
+
+import fcntl
+import json
+import math
+import os
+import platform
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import metadata
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from rl.config.files import dump_config, load_config
+from rl.config.resuming import changes_of_meaning
+from rl.config.root import Config
+from rl.errors import UsageError
+from rl.reporting.best_kernels import BestKernels
+from rl.reporting.checkpoints import Checkpoints
+from rl.reporting.durable import write_whole
+
+FORMAT_VERSION = 1
+METRICS, EPISODES = "metrics.jsonl", "episodes.jsonl"
+_PACKAGES = ("kernelsmith", "torch", "triton", "vllm", "torchmonarch", "torchtitan", "transformers")
+
+
+class RunFolder:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.path = Path(config.run.output_dir).expanduser().absolute()
+        self.logs, self.model = self.path / "logs", self.path / "model"
+        self.checkpoints = Checkpoints(self.path / "checkpoints", config.checkpoint.keep)
+        self._kernels = BestKernels(self.path / "kernels")
+
+    @property
+    def finished(self) -> bool:
+        return self.model.is_dir()
+
+    def check(self) -> None:
+        """Refuse a folder that holds anything but this same run. Nothing is written."""
+        shown = self._config.run.output_dir
+        nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
+        if not nearest.is_dir():
+            raise UsageError(f'run.output_dir = "{shown}", but {nearest} is a file.')
+        if nearest != self.path or not any(self.path.glob("[!.]*")):
+            return
+        try:
+            version = json.loads((self.path / "run.json").read_text())["format_version"]
+        except (OSError, ValueError, KeyError, TypeError):
+            raise UsageError(
+                f"{shown} already holds files that are not a run. Choose another run.output_dir."
+            ) from None
+        if version != FORMAT_VERSION:
+            raise UsageError(f"{shown} has format {version}, which needs a newer kernelsmith.")
+        if self._has_results() and (
+            changed := changes_of_meaning(load_config(self.path / "config.toml"), self._config)
+        ):
+            raise UsageError(
+                f"{shown} holds a run with other settings: {'; '.join(changed)}. "
+                "Choose another run.output_dir."
+            )
+
+    @contextmanager
+    def claim(self, gpu_names: Sequence[str]) -> Iterator[None]:
+        """Create the folder, and keep every other run out of it."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / ".lock").open("a")
+        except OSError as error:
+            raise UsageError(f"{self.path} cannot be written: {error.strerror}.") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(f"another run is using {self.path}.") from None
+            self.check()
+            if not self._has_results():
+                write_whole(self.path / "run.json", json.dumps(_provenance(gpu_names), indent=2))
+                write_whole(self.path / "config.toml", dump_config(self._config))
+            self.logs.mkdir(exist_ok=True)
+            yield
+
+    def append(self, metrics: dict[str, Any], episodes: Sequence[dict[str, Any]]) -> None:
+        for name, records in ((EPISODES, episodes), (METRICS, [metrics])):
+            with (self.path / name).open("a", encoding="ascii") as file:
+                file.writelines(json.dumps(_strict(record)) + "\n" for record in records)
+                file.flush()
+                os.fsync(file.fileno())
+        for record in episodes:
+            self._kernels.consider(record)
+
+    def log_sizes(self) -> dict[str, int]:
+        paths = (self.path / name for name in (METRICS, EPISODES))
+        return {path.name: path.stat().st_size if path.exists() else 0 for path in paths}
+
+    def rewind(self, sizes: dict[str, int]) -> None:
+        """Take the logs back to a checkpoint. What came after it is moved to logs/."""
+        for name, size in self.log_sizes().items():
+            wanted = sizes.get(name, 0)
+            if size < wanted:
+                raise UsageError(f"{self.path / name} is shorter than at the last checkpoint.")
+            if size > wanted:
+                places = (self.logs / f"undone-{number}-{name}" for number in count(1))
+                with (self.path / name).open("r+b") as file:
+                    file.seek(wanted)
+                    next(place for place in places if not place.exists()).write_bytes(file.read())
+                    file.truncate(wanted)
+        if sizes.get(EPISODES):
+            with (self.path / EPISODES).open() as file:
+                for line in file:
+                    self._kernels.consider(json.loads(line))
+
+    def _has_results(self) -> bool:
+        return self.finished or any(self.log_sizes().values())
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity, and a user's verdict may hold anything."""
+    if isinstance(value, dict):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def _provenance(gpu_names: Sequence[str]) -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        if found := next(iter(metadata.distributions(name=package)), None):
+            versions[package] = found.version
+    hardware = {"gpus": list(gpu_names), "cpu_cores": os.cpu_count(), "system": platform.platform()}
+    return {"format_version": FORMAT_VERSION, "versions": versions, "hardware": hardware}

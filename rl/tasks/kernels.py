@@ -1,0 +1,29 @@
+"""The main task: write a kernel for a problem."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rl.config.tasks import TasksConfig
+from rl.problem import Problem
+from rl.tasks.prompts import kernel_prompt
+from rl.types import Message, Reply, Verdict
+
+
+@dataclass(frozen=True)
+class KernelTask:
+    problem: Problem
+    settings: TasksConfig
+    judge: Callable[[Problem, Reply], Verdict] | None = None
+    """Only the Scorer's copy of a task has one."""
+
+    @property
+    def id(self) -> str:
+        return self.problem.id
+
+    def prompt(self) -> list[Message]:
+        return kernel_prompt(self.problem, self.settings)
+
+    def score(self, reply: Reply) -> Verdict:
+        if self.judge is None:
+            raise TypeError(f"{self.id} was loaded for its prompt alone, without a judge")
+        return self.judge(self.problem, reply)

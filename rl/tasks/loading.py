@@ -1,0 +1,48 @@
+"""Builds a run's tasks and its reward function from the config."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from rl.config.root import Config
+from rl.errors import UsageError
+from rl.problem import Problem
+from rl.tasks.catalog import load_problems
+from rl.tasks.kernels import KernelTask
+from rl.tasks.plugins import explain, import_function
+from rl.tasks.protocol import Task
+from rl.types import Reply, Verdict
+
+
+def load_tasks(
+    config: Config, judge: Callable[[Problem, Reply], Verdict] | None = None
+) -> dict[str, Task]:
+    settings = config.tasks
+    if settings.factory is None:
+        problems = load_problems(settings.sources, settings.levels, settings.ids)
+        return {problem.id: KernelTask(problem, settings, judge) for problem in problems}
+    factory = import_function("tasks.factory", settings.factory, ("config",))
+    try:
+        tasks = list(factory(config))
+    except UsageError:
+        raise
+    except Exception as error:  # The user's function may raise anything.
+        raise UsageError(f"tasks.factory failed: {explain(error)}") from None
+    if not tasks:
+        raise UsageError("tasks.factory returned no tasks.")
+    for task in tasks:
+        if not isinstance(task, Task) or not isinstance(task.id, str):
+            raise UsageError(
+                f"tasks.factory returned a {type(task).__name__}, "
+                "but a task has a string `id`, `prompt()` and `score(reply)`."
+            )
+    [(commonest, count)] = Counter(task.id for task in tasks).most_common(1)
+    if count > 1:
+        raise UsageError(f'tasks.factory returned {count} tasks with the id "{commonest}".')
+    return {task.id: task for task in tasks}
+
+
+def load_reward_function(config: Config) -> Callable[[Task, Reply, Verdict], Any] | None:
+    if config.reward.function is None:
+        return None
+    return import_function("reward.function", config.reward.function, ("task", "reply", "verdict"))

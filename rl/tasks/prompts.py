@@ -1,0 +1,72 @@
+"""The chat that asks for a kernel."""
+
+import re
+
+from rl.config.tasks import TasksConfig
+from rl.problem import Problem
+from rl.tasks import level0
+from rl.types import Message
+
+SYSTEM_PROMPT = "You write GPU kernels in Triton that are correct and fast."
+TEMPLATE = """\
+Rewrite this PyTorch module with Triton kernels of your own.
+
+```python
+{problem}
+```
+
+{rules}
+
+Reply with one Python code block that defines `ModelNew`, with the same constructor arguments, \
+parameters and results as `Model`."""
+
+LEVEL0_SYSTEM_PROMPT = f"""\
+You write the body of this Triton kernel, in three lines.
+
+```python
+{level0.SCAFFOLD[level0.SCAFFOLD.index("@triton.jit") :]}```"""
+LEVEL0_TEMPLATE = "Write the kernel body for: y = {problem}"
+
+
+def kernel_prompt(problem: Problem, settings: TasksConfig) -> list[Message]:
+    if problem.suite == level0.SUITE:
+        system, template = LEVEL0_SYSTEM_PROMPT, LEVEL0_TEMPLATE
+        examples, shown = level0.WORKED_EXAMPLES, level0.expression_of(problem)
+    else:
+        system, template, examples, shown = SYSTEM_PROMPT, TEMPLATE, {}, problem.source.strip()
+    if settings.system_prompt is not None:
+        system = settings.system_prompt
+
+    def request(text: str) -> Message:
+        # Not str.format: a template may well hold code, with braces of its own.
+        slots = {"{problem}": text, "{rules}": rules(problem)}
+        filled = re.sub(
+            r"\{problem\}|\{rules\}", lambda slot: slots[slot[0]], settings.template or template
+        )
+        return {"role": "user", "content": filled}
+
+    messages: list[Message] = [{"role": "system", "content": system}] if system else []
+    for in_pytorch, in_triton in examples.items():
+        answer = level0.kernel_body(in_triton)
+        messages += [request(in_pytorch), {"role": "assistant", "content": answer}]
+    return [*messages, request(shown)]
+
+
+def rules(problem: Problem) -> str:
+    """What the Scorer will hold a reply to."""
+    lines = ["Your kernels do all the arithmetic. PyTorch may allocate, reshape and copy."]
+    if problem.library_ops:
+        lines.append(f"You may also leave these to PyTorch: {', '.join(problem.library_ops)}.")
+    lines.append("Do not change the inputs. Their values may be of any sign and size.")
+    if problem.allow_tf32:
+        lines.append("Keep the precision of the inputs; fp32 matrix products may use TF32.")
+    else:
+        lines.append('Keep the precision of the inputs; `tl.dot` needs `input_precision="ieee"`.')
+    if problem.scaffold:
+        lines.append(f"You may reply with only the missing lines of:\n{problem.scaffold}")
+    if sizes := [shape for shape in problem.shapes if shape]:
+        listed = "; ".join(
+            ", ".join(f"{key}={value}" for key, value in shape.items()) for shape in sizes
+        )
+        lines.append(f"It is judged at these sizes: {listed}.")
+    return "\n".join(f"- {line}" for line in lines)

@@ -1,0 +1,70 @@
+"""The Scorer's work: a verdict for any task's reply, with the user's own reward if there is one."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any, SupportsFloat
+
+from rl.config.root import Config
+from rl.errors import RunError
+from rl.tasks.kernels import KernelTask
+from rl.tasks.loading import load_reward_function, load_tasks
+from rl.types import Reply, Verdict
+
+
+class Scorer:
+    def __init__(
+        self,
+        config: Config,
+        gpus: Sequence[int] = (),
+        gpu_turn: Callable[[], AbstractContextManager[Any]] | None = None,
+    ) -> None:
+        self._judge = None
+        if config.tasks.factory is None:
+            from rl.scoring.judge import Judge
+
+            self._judge = Judge(config.scorer, config.reward, gpus, gpu_turn)
+        self._tasks = load_tasks(config, self._judge.judge if self._judge else None)
+        self._reward_function = load_reward_function(config)
+        self.workers = (
+            self._judge.workers if self._judge else config.scorer.workers or os.cpu_count() or 1
+        )
+        """How many calls of `score` are worth having in flight."""
+
+    def unfit_tasks(self) -> dict[str, list[str]]:
+        """The problems that would pay for a wrong kernel, each with the reasons."""
+        if self._judge is None:
+            return {}
+        problems = [task.problem for task in self._tasks.values() if isinstance(task, KernelTask)]
+        with ThreadPoolExecutor(self.workers) as pool:
+            reasons = zip(problems, pool.map(self._judge.check, problems), strict=True)
+            return {problem.id: found for problem, found in reasons if found}
+
+    def score(self, task_id: str, reply: Reply) -> Verdict:
+        task = self._tasks[task_id]
+        result = task.score(reply)
+        source = f'the task "{task_id}"'
+        if isinstance(result, Verdict):
+            verdict = replace(result, reward=_finite(result.reward, source))
+        else:
+            reward = _finite(result, source)
+            verdict = Verdict("correct" if reward >= 1 else "incorrect", reward)
+        if self._reward_function is None or verdict.status == "not_judged":
+            return verdict
+        answer = self._reward_function(task, reply, verdict)
+        named = answer if isinstance(answer, Mapping) else {"custom": answer}
+        parts = {str(name): _finite(value, "reward.function") for name, value in named.items()}
+        return replace(verdict, reward=sum(parts.values()), parts=parts)
+
+    def close(self) -> None:
+        if self._judge:
+            self._judge.close()
+
+
+def _finite(reward: object, source: str) -> float:
+    if not isinstance(reward, SupportsFloat) or not math.isfinite(reward):
+        raise RunError(f"{source} gave the reward {reward!r}, which is not a finite number.")
+    return float(reward)

@@ -1,0 +1,1 @@
+"""The Trainer and the ReferenceModel: torchtitan's model, parallelism, packing, optimiser."""

@@ -1,0 +1,153 @@
+"""torchtitan's decoder, run on packed rows.
+
+All three families are its Qwen3 model: Llama is that without the Q and K norms, and Qwen2 adds
+biases on Q, K and V. It rotates as transformers does, so no weight needs to be permuted.
+"""
+
+import re
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from torchtitan.models.qwen3.model.args import Qwen3ModelArgs
+from torchtitan.models.qwen3.model.model import Qwen3Model, TransformerBlock
+
+from rl.models.architecture import Architecture
+from rl.training.operations import Operations
+from rl.training.packing import Microbatch
+from rl.training.tensor_parallel import TensorGroup, local
+
+# Logits exist for this many tokens × vocabulary at a time, and are recomputed for the gradient.
+LOGITS_PER_CHUNK = {"cpu": 1 << 24, "cuda": 1 << 28}
+
+_TRANSFORMERS_NAMES = {
+    "tok_embeddings": "model.embed_tokens",
+    "norm": "model.norm",
+    "output": "lm_head",
+    "attention_norm": "input_layernorm",
+    "ffn_norm": "post_attention_layernorm",
+    "attention.wq": "self_attn.q_proj",
+    "attention.wk": "self_attn.k_proj",
+    "attention.wv": "self_attn.v_proj",
+    "attention.wo": "self_attn.o_proj",
+    "attention.q_norm": "self_attn.q_norm",
+    "attention.k_norm": "self_attn.k_norm",
+    "feed_forward.w1": "mlp.gate_proj",
+    "feed_forward.w2": "mlp.down_proj",
+    "feed_forward.w3": "mlp.up_proj",
+}
+
+
+def transformers_name(parameter_name: str) -> str:
+    match = re.fullmatch(r"(layers\.\d+\.)?(.+)\.(weight|bias)", parameter_name)
+    assert match, parameter_name
+    layer, module, leaf = match.groups()
+    return f"{f'model.{layer}' if layer else ''}{_TRANSFORMERS_NAMES[module]}.{leaf}"
+
+
+class PackedBlock(TransformerBlock):
+    """Takes and returns the last layer's output and the residual apart, as vLLM does."""
+
+    def __init__(self, index: int, args: Qwen3ModelArgs, ops: Operations, tp: TensorGroup) -> None:
+        super().__init__(index, args)
+        self.ops, self.tp, self.epsilon = ops, tp, args.norm_eps
+
+    def forward(
+        self, x: Tensor, residual: Tensor | None, rope: Tensor, rows: Microbatch
+    ) -> tuple[Tensor, Tensor]:
+        ops, weight = self.ops, local(self.attention_norm.weight)
+        if residual is None:
+            x, residual = ops.norm(x, weight, self.epsilon), x
+        else:
+            x, residual = ops.add_norm(x, residual, weight, self.epsilon)
+        x = self.tp.sum(self._attend(self.tp.enter(x), rope, rows))
+        x, residual = ops.add_norm(x, residual, local(self.ffn_norm.weight), self.epsilon)
+        return self.tp.sum(self._feed_forward(self.tp.enter(x))), residual
+
+    def _attend(self, x: Tensor, rope: Tensor, rows: Microbatch) -> Tensor:
+        ops, layer = self.ops, self.attention
+        queries, keys, values = (
+            self._project(projection, x).unflatten(-1, (-1, layer.head_dim))
+            for projection in (layer.wq, layer.wk, layer.wv)
+        )
+        if layer.q_norm is not None:
+            queries = ops.norm(
+                queries, local(layer.q_norm.weight, sees_own_heads=True), self.epsilon
+            )
+            keys = ops.norm(keys, local(layer.k_norm.weight, sees_own_heads=True), self.epsilon)
+        queries, keys = ops.rotary(queries, keys, rope, rows.positions)
+        return self._project(
+            layer.wo, ops.attention(queries, keys, values, rows.segments).flatten(1)
+        )
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        layer = self.feed_forward
+        inner = self.ops.gated(self._project(layer.w1, x), self._project(layer.w3, x))
+        return self._project(layer.w2, inner)
+
+    def _project(self, layer: nn.Linear, x: Tensor) -> Tensor:
+        bias = None if layer.bias is None else local(layer.bias)
+        return self.ops.linear(x, local(layer.weight), bias)
+
+
+class PolicyModel(Qwen3Model):
+    def __init__(self, architecture: Architecture, ops: Operations, tp: TensorGroup) -> None:
+        args = Qwen3ModelArgs(
+            dim=architecture.width,
+            n_layers=architecture.layers,
+            n_heads=architecture.heads,
+            n_kv_heads=architecture.kv_heads,
+            vocab_size=architecture.vocabulary,
+            head_dim=architecture.head_size,
+            hidden_dim=architecture.ffn_width,
+            norm_eps=architecture.norm_epsilon,
+            qk_norm=architecture.qk_norm,
+        )
+        super().__init__(args)
+        self.ops, self.tp = ops, tp
+        self.recompute_blocks = False
+        for index in range(architecture.layers):
+            block = self.layers[str(index)] = PackedBlock(index, args, ops, tp)
+            if architecture.qkv_bias:
+                for projection in (block.attention.wq, block.attention.wk, block.attention.wv):
+                    projection.bias = nn.Parameter(torch.empty(projection.out_features))
+        if architecture.tied:
+            # With no second name for the weight, no sharding or loading can undo the tie.
+            self.output: Any = None
+
+    def forward(self, rows: Microbatch, temperature: float) -> Tensor:  # [targets]
+        """The logprob of each target token."""
+        x, residual = self._embed(rows.tokens), None
+        for block in self.layers.values():
+            if self.recompute_blocks and torch.is_grad_enabled():
+                x, residual = checkpoint(
+                    block, x, residual, self.rope_cache, rows, use_reentrant=False
+                )
+            else:
+                x, residual = block(x, residual, self.rope_cache, rows)
+        assert residual is not None
+        x, _ = self.ops.add_norm(x, residual, local(self.norm.weight), self.model_args.norm_eps)
+        x = self.tp.enter(x).index_select(0, rows.target_rows)
+        weight = local((self.tok_embeddings if self.output is None else self.output).weight)
+        size = max(1, LOGITS_PER_CHUNK[x.device.type] // self.vocab_size)
+        chunks = zip(x.split(size), rows.target_tokens.split(size), strict=True)
+        return torch.cat(
+            [
+                checkpoint(self._logprobs, chunk, weight, tokens, temperature, use_reentrant=False)
+                for chunk, tokens in chunks
+            ]
+        )
+
+    def _embed(self, tokens: Tensor) -> Tensor:
+        table = local(self.tok_embeddings.weight)
+        if self.tp.size == 1:
+            return F.embedding(tokens, table)
+        index = tokens - self.tp.rank * len(table)
+        here = (index >= 0) & (index < len(table))
+        return self.tp.sum(F.embedding(index * here, table) * here[:, None])
+
+    def _logprobs(self, x: Tensor, weight: Tensor, tokens: Tensor, temperature: float) -> Tensor:
+        logits = self.tp.join_columns(self.ops.linear(x, weight))
+        return self.ops.token_logprobs(logits, tokens, temperature)

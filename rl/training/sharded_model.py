@@ -1,0 +1,111 @@
+"""One rank's share of a model under FSDP, HSDP and TP in any mix."""
+
+from collections.abc import Iterator
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor
+
+from rl.config.training import Layout
+from rl.models.rope import rope_table
+from rl.models.setup import ModelSetup
+from rl.models.storage import load_shards
+from rl.models.weights import Shard, Weights, WeightsMemo
+from rl.training.model import PolicyModel, transformers_name
+from rl.training.operations import Operations
+from rl.training.packing import Microbatch, pack
+from rl.training.tensor_parallel import TensorGroup, distribute_parameters, split_dimension
+from rl.types import Batch
+
+
+class ShardedModel:
+    """Every method is collective: all ranks of the default process group must call it."""
+
+    def __init__(
+        self, setup: ModelSetup, layout: Layout, operations: Operations, *, trainable: bool
+    ) -> None:
+        self.setup, self.layout = setup, layout
+        self.device = torch.empty(0, device=setup.device).device
+        self._mesh = init_device_mesh(
+            setup.device,
+            (layout.dp_replicate, layout.dp_shard, layout.tp),
+            mesh_dim_names=("replicate", "shard", "tp"),
+        )
+        tp_mesh = self._mesh["tp"] if layout.tp > 1 else None
+        with torch.device("meta"):
+            self.module = PolicyModel(setup.architecture, operations, TensorGroup(tp_mesh))
+        if not trainable:
+            self.module.to(setup.dtype)
+        if tp_mesh:
+            distribute_parameters(self.module, tp_mesh)
+        self.module.requires_grad_(trainable)
+        self._apply_fsdp()
+        self.module.to_empty(device=self.device)
+        table = rope_table(setup.architecture, setup.context_length)
+        self.module.rope_cache = table.to(self.device, setup.dtype)
+        # Between passes FSDP may put gathered copies in the modules; these stay the real ones.
+        self.parameters: dict[str, DTensor] = dict(self.module.named_parameters())
+        self._places = {name: self._place(name, weight) for name, weight in self.parameters.items()}
+        self._memo = WeightsMemo(self._describe_weights)
+        load_shards(setup.architecture.folder, self.weights().shards)
+
+    def weights(self) -> Weights:
+        return self._memo.of(parameter._local_tensor for parameter in self.parameters.values())
+
+    def _describe_weights(self) -> Weights:
+        shards = []
+        for name, parameter in self.parameters.items():
+            public_name, offset, shape = self._places[name]
+            shards.append(Shard(public_name, parameter._local_tensor.detach(), offset, shape))
+        return Weights(shards, self.setup.architecture.ties, self.setup.dtype)
+
+    def whole_weights(self) -> Iterator[tuple[str, Tensor]]:
+        """Gathers one weight at a time."""
+        for name, parameter in self.parameters.items():
+            yield transformers_name(name), parameter.detach().full_tensor()
+
+    def microbatches(self, batch: Batch) -> list[Microbatch]:
+        """This rank's. Ranks that differ only in TP get the same ones."""
+        layout = self.layout
+        shares = pack(batch, layout.microbatch_tokens, layout.dp_replicate * layout.dp_shard)
+        return [rows.to(self.device) for rows in shares[dist.get_rank() // layout.tp]]
+
+    def sum_over_shares(self, values: Tensor) -> Tensor:
+        """Adds what each data-parallel share found, counting TP ranks once."""
+        total = (
+            values.clone() if dist.get_rank() % self.layout.tp == 0 else torch.zeros_like(values)
+        )
+        dist.all_reduce(total)
+        return total
+
+    @torch.no_grad()
+    def logprobs(self, batch: Batch, temperature: float) -> Tensor:  # [tokens]
+        found = torch.zeros(len(batch.tokens), device=self.device)
+        for rows in self.microbatches(batch):
+            found[rows.target_index] = self.module(rows, temperature)
+        return self.sum_over_shares(found).cpu()
+
+    def _apply_fsdp(self) -> None:
+        layout = self.layout
+        mesh = self._mesh["replicate", "shard"] if layout.dp_replicate > 1 else self._mesh["shard"]
+        precision = MixedPrecisionPolicy(self.setup.dtype, torch.float32, cast_forward_inputs=False)
+        # The root's own group holds the embedding and the output layer, which may be one weight.
+        for module in (*self.module.layers.values(), self.module):
+            fully_shard(module, mesh=mesh, mp_policy=precision, reshard_after_forward=True)
+            assert isinstance(module, FSDPModule)
+            # The loss has its own denominator, so ranks add their gradients; gloo can only add.
+            module.set_gradient_divide_factor(1.0)
+            module.set_force_sum_reduction_for_comms(True)
+
+    def _place(self, name: str, parameter: DTensor) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
+        """TP splits a weight evenly; FSDP then cuts that part's rows as `torch.chunk` does."""
+        offset, part = [0] * parameter.ndim, list(parameter.shape)
+        if (dimension := split_dimension(name)) is not None:
+            part[dimension] //= self.layout.tp
+            offset[dimension] = self._mesh.get_local_rank("tp") * part[dimension]
+        rows = -(-part[0] // self.layout.dp_shard)
+        offset[0] += min(self._mesh.get_local_rank("shard") * rows, part[0])
+        return transformers_name(name), tuple(offset), tuple(parameter.shape)

@@ -1,0 +1,133 @@
+"""One rank of the Trainer."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from rl.config.root import Config
+from rl.errors import RunError
+from rl.loss.policy_loss import PolicyTokens
+from rl.loss.registry import build_loss
+from rl.models.setup import ModelSetup
+from rl.models.storage import save_model
+from rl.models.weights import Weights
+from rl.training.checkpoint import load_state, save_state
+from rl.training.logprob_gap import enforce_gap, measure_gap
+from rl.training.operations import Operations
+from rl.training.sharded_model import ShardedModel
+from rl.types import Batch, StepStats
+
+
+class Trainer:
+    """Every method is collective, and every rank is given the whole batch."""
+
+    def __init__(self, config: Config, setup: ModelSetup, operations: Operations) -> None:
+        self._config = config
+        self._loss = build_loss(config)
+        self.model = ShardedModel(setup, config.trainer, operations, trainable=True)
+        self.model.module.recompute_blocks = config.trainer.activation_checkpointing
+        self.optimizer = torch.optim.AdamW(
+            self.model.parameters.values(),
+            lr=config.trainer.learning_rate,
+            betas=config.trainer.betas,
+            weight_decay=config.trainer.weight_decay,
+            fused=True,
+        )
+        self.policy_version = 0
+
+    def step(self, batch: Batch, rate: float) -> StepStats:
+        """Learn from a batch at a learning rate. The metrics are those of the weights that
+        sampled it, but for `loss/clip_share`, which is the last update's."""
+        settings = self._config.trainer
+        if not batch.loss_mask.any():
+            self.policy_version += 1
+            return StepStats(self.policy_version, {})
+        metrics, logprobs = self.accumulate_gradients(batch)
+        gap = measure_gap(batch.sampler_logprobs[batch.loss_mask], logprobs[batch.loss_mask])
+        enforce_gap(gap, self._config.run)
+        metrics |= gap | {"grad_norm": self._update(rate), "learning_rate": rate}
+        for _ in range(settings.updates_per_batch - 1):
+            later, _ = self.accumulate_gradients(replace(batch, old_logprobs=logprobs))
+            metrics["loss/clip_share"] = later["loss/clip_share"]
+            self._update(rate)
+        self.policy_version += 1
+        return StepStats(self.policy_version, metrics)
+
+    def accumulate_gradients(self, batch: Batch) -> tuple[dict[str, float], Tensor]:
+        """Add the whole batch's gradient to the parameters'. Returns the loss and logprobs."""
+        model, device = self.model, self.model.device
+        lengths = torch.bincount(
+            batch.sequence_ids[batch.loss_mask], minlength=len(batch.advantages)
+        )
+        denominators = self._loss.denominators(lengths.float())[batch.sequence_ids].to(device)
+        advantages = batch.advantages[batch.sequence_ids].to(device)
+        sampler, old, reference = (
+            None if values is None else values.to(device)
+            for values in (batch.sampler_logprobs, batch.old_logprobs, batch.reference_logprobs)
+        )
+        assert sampler is not None
+        sums, found = torch.zeros(4, device=device), torch.zeros_like(sampler)
+        for rows in model.microbatches(batch):
+            index = rows.target_index
+            logprobs = model.module(rows, self._config.generator.temperature)
+            share = self._loss(
+                PolicyTokens(
+                    logprobs=logprobs,
+                    old_logprobs=logprobs.detach() if old is None else old[index],
+                    sampler_logprobs=sampler[index],
+                    reference_logprobs=None if reference is None else reference[index],
+                    advantages=advantages[index],
+                    denominators=denominators[index],
+                )
+            )
+            share.total.backward()
+            found[index] = logprobs.detach()
+            sums += torch.stack(
+                [share.total, share.policy, share.kl, share.clipped_tokens]
+            ).detach()
+        total, policy, kl, clipped = model.sum_over_shares(sums).tolist()
+        metrics = {
+            "loss/total": total,
+            "loss/policy": policy,
+            "loss/kl": kl,
+            "loss/clip_share": clipped / max(int(lengths.sum()), 1),
+        }
+        return metrics, model.sum_over_shares(found).cpu()
+
+    def weights(self) -> Weights:
+        return self.model.weights()
+
+    def save_model(self, target: Path) -> None:
+        """In the precision that the Generator sampled with."""
+        setup, weights = self.model.setup, self.model.whole_weights()
+        if dist.get_rank() == 0:
+            save_model(setup.architecture.folder, target, weights, setup.dtype)
+        else:
+            for _ in weights:  # The other ranks take part in each gather.
+                pass
+
+    def save_checkpoint(self, folder: Path) -> None:
+        save_state(self.model, self.optimizer, folder)
+
+    def load_checkpoint(self, folder: Path, policy_version: int) -> None:
+        load_state(self.model, self.optimizer, folder)
+        self.policy_version = policy_version
+
+    def _update(self, rate: float) -> float:
+        parameters = list(self.model.parameters.values())
+        norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in parameters])
+        norm = norm.full_tensor()
+        if not math.isfinite(norm.item()):
+            raise RunError(
+                "the gradient is not finite, so the update was not applied. "
+                "Lower trainer.learning_rate."
+            )
+        torch.nn.utils.clip_grads_with_norm_(parameters, self._config.trainer.max_grad_norm, norm)
+        self.optimizer.param_groups[0]["lr"] = rate
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return norm.item()

@@ -1,0 +1,123 @@
+"""Random checkpoints made by transformers, with a tokenizer of single bytes. No download."""
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from rl.config.schema import from_tables
+from rl.models.architecture import read_architecture
+from rl.models.setup import ModelSetup
+from rl.types import Batch
+
+VOCABULARY, STOP = 262, 257
+CHAT_TEMPLATE = (
+    "{% for message in messages %}<|turn|>{{ message.role[0] }}{{ message.content }}<|end|>"
+    "{% endfor %}{% if add_generation_prompt %}<|turn|>a{% endif %}"
+)
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+YARN_ROPE = {
+    "rope_type": "yarn",
+    "rope_theta": 500.0,
+    "factor": 4.0,
+    "original_max_position_embeddings": 512,
+}
+VARIANTS = {
+    "llama": ("llama", {"tie_word_embeddings": True}),
+    "llama3": ("llama", {"tie_word_embeddings": False, "rope_parameters": LLAMA3_ROPE}),
+    "qwen2": ("qwen2", {"tie_word_embeddings": True}),
+    "qwen2_yarn": ("qwen2", {"tie_word_embeddings": False, "rope_parameters": YARN_ROPE}),
+    "qwen3": ("qwen3", {"tie_word_embeddings": False, "head_dim": 16}),
+    "qwen3_tied": ("qwen3", {"tie_word_embeddings": True, "head_dim": 16}),
+}
+
+
+def write_tiny_model(folder, variant, spread=0.1, **changes):
+    family, settings = VARIANTS[variant]
+    sizes = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 32,
+        "intermediate_size": 54,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 2048,
+        "bos_token_id": None,
+        "eos_token_id": STOP,
+    }
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(family, **sizes | settings | changes)
+    model = AutoModelForCausalLM.from_config(config)
+    # Biases start at 0 and norms at 1, which would hide a mistake in either.
+    for name, weight in model.named_parameters():
+        weight.data.normal_(1.0 if "norm" in name else 0.0, spread)
+    model.save_pretrained(
+        folder, max_shard_size="40KB" if not config.tie_word_embeddings and not changes else "5GB"
+    )
+
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|turn|>", "<|end|>"])
+    PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, eos_token="<|end|>", chat_template=CHAT_TEMPLATE
+    ).save_pretrained(folder)
+    return folder
+
+
+def setup_of(folder, device="cpu", context_length=256):
+    return ModelSetup(read_architecture(folder), device, context_length, (STOP,))
+
+
+def config_of(**sections):
+    return from_tables(sections)
+
+
+def batch_of(pairs, advantages=None):
+    """From (prompt, reply) pairs of tokens. The sampler's logprobs are left at 0."""
+    tokens = torch.tensor([token for prompt, reply in pairs for token in prompt + reply]).long()
+    mask = [flag for prompt, reply in pairs for flag in [False] * len(prompt) + [True] * len(reply)]
+    lengths = torch.tensor([len(prompt + reply) for prompt, reply in pairs], dtype=torch.long)
+    return Batch(
+        tokens=tokens,
+        sequence_ids=torch.repeat_interleave(lengths),
+        loss_mask=torch.tensor(mask, dtype=torch.bool),
+        sampler_logprobs=torch.zeros(len(tokens)),
+        advantages=torch.linspace(-1, 2, len(pairs)) if advantages is None else advantages,
+    )
+
+
+def random_pairs(groups=3, samples=3, seed=0, vocabulary=VOCABULARY, scale=1):
+    """Prompts with a common start, and replies of uneven length, two of them identical."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def tokens(shortest, longest):
+        length = int(torch.randint(shortest * scale, longest * scale, (), generator=generator))
+        return torch.randint(vocabulary, (length,), generator=generator).tolist()
+
+    start = tokens(5, 10)
+    prompts = [start + tokens(1, 30) for _ in range(groups)]
+    pairs = [(prompt, tokens(1, 20)) for prompt in prompts for _ in range(samples)]
+    return [*pairs, pairs[0]]
+
+
+def plain_logprobs(model, pairs, temperature):
+    """What a transformers model says, one sequence at a time, laid out as in a Batch."""
+    pieces = []
+    for prompt, reply in pairs:
+        tokens = torch.tensor(prompt + reply, device=model.device)
+        logits = model(tokens[None]).logits[0, len(prompt) - 1 : -1].float()
+        chosen = (logits / temperature).log_softmax(-1).gather(1, tokens[len(prompt) :, None])
+        pieces += [chosen.new_zeros(len(prompt)), chosen[:, 0]]
+    return torch.cat(pieces)
+
+
+def load_plain(folder):
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
