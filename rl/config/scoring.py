@@ -1,8 +1,12 @@
 """The `[scorer]` and `[reward]` sections."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, fields
+from typing import Literal
 
-from rl.errors import UsageError
+from rl.errors import UsageError, did_you_mean
+
+REWARD_PRESETS = ("default", "smooth", "no_compile_credit")
 
 
 @dataclass(frozen=True)
@@ -12,15 +16,31 @@ class ScorerConfig:
     gpus: tuple[int, ...] = ()
     """The GPUs that verify and time kernels. Empty: `run.placement` decides."""
     timeout: float = 60.0
-    """Seconds that one submission may take."""
+    """Seconds that one submission may take. Waiting for a GPU does not count."""
+    kernel_timeout: float = 10.0
+    """Seconds that one call of a compiled submission may hold a GPU."""
+    build_timeout: float = 300.0
+    """Seconds added for a submission that builds C++ with `load_inline`."""
     workers: int = 0
-    """Submissions judged at once. 0: one for each CPU core."""
+    """Submissions judged at once. 0: one for each CPU core, and more for each GPU."""
+    spares: int = 0
+    """Clean processes kept on each GPU, 1.2 GB each. 0: eight, or two on a shared GPU."""
+    memory_gib: float = 8.0
+    """Host memory that one submission may use."""
+    time_compiled: bool = True
+    """Also time `torch.compile`, once for each problem, to report the speedup over it."""
+    checks: Literal["strict", "kernelbench"] = "strict"
+    """ "kernelbench" judges by that suite's own inputs and tolerances, to compare with papers."""
 
     def __post_init__(self) -> None:
-        if self.timeout <= 0:
-            raise UsageError(f"scorer.timeout = {self.timeout} must be above 0.")
-        if self.workers < 0:
-            raise UsageError(f"scorer.workers = {self.workers} must be 0 or more.")
+        for name in ("timeout", "kernel_timeout", "build_timeout", "memory_gib"):
+            value = getattr(self, name)
+            if not 0 < value < 1e6:
+                raise UsageError(f"scorer.{name} = {value} must be above 0 and below a million.")
+        for name in ("workers", "spares"):
+            if getattr(self, name) < 0:
+                raise UsageError(f"scorer.{name} = {getattr(self, name)} must be 0 or more.")
+        _require_one_of("scorer.checks", self.checks, ("strict", "kernelbench"))
 
 
 @dataclass(frozen=True)
@@ -29,6 +49,10 @@ class RewardConfig:
 
     function: str | None = None
     """Your own reward, as "module:function" or "file.py:function". It replaces the task's."""
+    preset: str | None = None
+    """ "default", "smooth" or "no_compile_credit". Unset: the problem's own, else "default"."""
+    baseline: Literal["eager", "compiled"] = "eager"
+    """What a speedup is measured against: eager PyTorch, or `torch.compile`."""
     compiles: float = 0.1
     """Earned when a kernel of the reply's own was compiled and launched."""
     correct: float = 0.3
@@ -41,3 +65,20 @@ class RewardConfig:
     """Added for each doubling of a speedup above 1."""
     doubling_cap: float = 0.6
     """The most that doublings can add."""
+    per_speedup: float = 1.0
+    """What the speedup is multiplied by in the preset "no_compile_credit"."""
+
+    def __post_init__(self) -> None:
+        if self.preset is not None:
+            _require_one_of("reward.preset", self.preset, REWARD_PRESETS)
+        _require_one_of("reward.baseline", self.baseline, ("eager", "compiled"))
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, float) and not math.isfinite(value):
+                raise UsageError(f"reward.{field.name} = {value} must be a finite number.")
+
+
+def _require_one_of(key: str, value: str, known: tuple[str, ...]) -> None:
+    if value not in known:
+        hint = did_you_mean(str(value), known) or f" Use one of: {', '.join(known)}."
+        raise UsageError(f'{key} = "{value}" is not known.{hint}')

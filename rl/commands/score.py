@@ -1,0 +1,74 @@
+"""`kernelsmith score`: judges one kernel."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from rl.config.scoring import REWARD_PRESETS, RewardConfig, ScorerConfig
+from rl.errors import UsageError
+from rl.scoring.score import score
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _parser().parse_args(arguments)
+    scorer = ScorerConfig(timeout=options.timeout, checks=options.checks)
+    reward = RewardConfig(preset=options.preset, baseline=options.baseline)
+    verdict = score(options.problem, _read(options.candidate), options.device, None, scorer, reward)
+    if options.json:
+        fields = ("status", "speedup", "reward", "feedback", "parts", "details", "scorer_version")
+        print(json.dumps({name: getattr(verdict, name) for name in fields}))
+    else:
+        text = f"{verdict.feedback}\nReward: {verdict.reward:.3g}"
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, errors="backslashreplace").decode(encoding))
+    return 0 if verdict.status == "correct" else 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="kernelsmith score",
+        description="Compile, verify and time one kernel.",
+        epilog="Exit status: 0 if it is correct, 1 if not, 2 for bad usage or a broken problem.",
+    )
+    add = parser.add_argument
+    add("problem", metavar="PROBLEM", help="a built-in id, or a file with Model and get_inputs()")
+    add(
+        "candidate",
+        metavar="CANDIDATE",
+        help="a Python file or a model's whole reply that defines ModelNew; - for standard input",
+    )
+    add("--device", choices=("cpu", "cuda"), help="default: a GPU if there is one")
+    add(
+        "--timeout",
+        type=float,
+        default=ScorerConfig.timeout,
+        metavar="SECONDS",
+        help="default: %(default)g",
+    )
+    add("--json", action="store_true", help="print the verdict as one JSON object")
+    add("--preset", choices=REWARD_PRESETS, help="the reward; default: the problem's own")
+    add(
+        "--baseline",
+        choices=("eager", "compiled"),
+        default="eager",
+        help="what the speedup is measured against; default: eager",
+    )
+    add(
+        "--checks",
+        choices=("strict", "kernelbench"),
+        default="strict",
+        help="kernelbench: that suite's own inputs and tolerances, to compare with papers",
+    )
+    return parser
+
+
+def _read(name: str) -> str:
+    try:
+        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise UsageError(f"{name}: {error.strerror}.") from error
+    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    # A comment in another encoding is no reason to refuse the file.
+    return data.decode(encoding, errors="replace")

@@ -1,0 +1,68 @@
+"""The memory through which a referee hands a candidate its inputs and takes its outputs."""
+
+import fcntl
+import mmap
+import os
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from rl.scoring.protocol import Slot
+
+# Between tensors lies at least this much poison, so that reading past one's end shows.
+GAP_BYTES = 4096
+# Every float type reads this byte, repeated, as NaN.
+POISON_BYTE = 0xFF
+
+
+class Arena(Protocol):
+    descriptor: int
+    nbytes: int
+
+    def window(self, offset: int, nbytes: int) -> Tensor:
+        """Part of the arena, as a tensor of bytes with a storage of its own."""
+
+    def close(self) -> None: ...
+
+
+class HostArena:
+    def __init__(self, descriptor: int, nbytes: int) -> None:
+        self.descriptor = descriptor
+        self.nbytes = nbytes
+        self._memory = mmap.mmap(descriptor, nbytes)
+
+    @classmethod
+    def create(cls, nbytes: int) -> "HostArena":
+        descriptor = os.memfd_create("arena", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        os.ftruncate(descriptor, nbytes)
+        # If a candidate could shrink it, the referee would die on its next read.
+        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+        return cls(descriptor, nbytes)
+
+    def window(self, offset: int, nbytes: int) -> Tensor:
+        return torch.frombuffer(self._memory, dtype=torch.uint8, count=nbytes, offset=offset)
+
+    def close(self) -> None:
+        # The mapping goes with the last tensor that looks into it.
+        os.close(self.descriptor)
+
+
+class Layout:
+    """Gives out slots, one after another."""
+
+    def __init__(self) -> None:
+        self.nbytes = GAP_BYTES
+
+    def place(self, tensor: Tensor, keep_strides: bool = True) -> Slot:
+        memory_format = torch.preserve_format if keep_strides else torch.contiguous_format
+        strides = torch.empty_like(tensor, device="meta", memory_format=memory_format).stride()
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        slot = Slot(self.nbytes, tuple(tensor.shape), strides, dtype, tensor.element_size())
+        self.nbytes += (-(-slot.nbytes // GAP_BYTES) + 1) * GAP_BYTES
+        return slot
+
+
+def tensor_at(arena: Arena, slot: Slot) -> Tensor:
+    raw = arena.window(slot.offset, max(slot.nbytes, slot.itemsize))
+    return raw.view(getattr(torch, slot.dtype)).as_strided(slot.shape, slot.strides)

@@ -1,0 +1,1 @@
+"""The confined process that runs one submission and observes what it does."""

@@ -1,0 +1,90 @@
+"""Tells an exception at the submission's own line, without anybody else's stack."""
+
+import re
+import textwrap
+import traceback
+
+from triton.compiler.errors import CompilationError
+from triton.runtime.errors import OutOfResources
+
+from rl.scoring.candidate.conduct import Conduct
+from rl.scoring.candidate.cuda_cpp import CudaCompileError
+from rl.scoring.extract import at_line
+from rl.scoring.outcome import Refusal
+from rl.scoring.protocol import CANDIDATE_FILE
+from rl.types import Status
+
+
+def explain(error: BaseException, code: str, conduct: Conduct) -> tuple[Status, str]:
+    error = conduct.refusal or error
+    line = _last_own_line(error)
+    status: Status = "runtime_error"
+    if isinstance(error, Refusal):
+        status, message = error.status, error.message
+        line = _last_own_line(error.__context__) or line if status != "rejected" else line
+    elif isinstance(error, SystemExit):
+        status, message = "rejected", "The submission tried to end its process."
+    elif isinstance(error, NameError) and error.name == "Model":
+        status, message = "rejected", "The reference `Model` is not there to inherit from or call."
+    elif isinstance(error, CompilationError):
+        status = "compile_error"
+        line, message = _in_kernel(error, code, line)
+    elif isinstance(error, CudaCompileError):
+        status, message = "compile_error", str(error)
+        lines = [each.strip() for each in code.split("\n")]
+        if error.source_line and error.source_line in lines:
+            line = lines.index(error.source_line) + 1
+    elif isinstance(error, MemoryError) or "DefaultCPUAllocator" in _text(error):
+        message = "The submission ran out of host memory."
+    else:
+        if isinstance(error, OutOfResources) or any(error is e for e in conduct.compile_errors):
+            status = "compile_error"
+        message = f"{type(error).__name__}: {_text(error)}".rstrip(": ")
+    return status, at_line(code, line, _without_accidents(message))
+
+
+def _last_own_line(error: BaseException | None) -> int | None:
+    frames = traceback.walk_tb(error.__traceback__ if error else None)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == CANDIDATE_FILE]
+    return lines[-1] if lines else None
+
+
+def _in_kernel(error: BaseException, code: str, line: int | None) -> tuple[int | None, str]:
+    """The innermost cause, at the innermost line that the submission wrote."""
+    message = ""
+    cause: BaseException | None = error
+    while isinstance(cause, CompilationError):
+        start = _start_of(cause.src or "", code)
+        if start is not None and hasattr(cause.node, "lineno"):
+            line = start + cause.node.lineno
+        message = cause.error_message or message
+        cause = cause.__cause__
+    if cause is not None:
+        message = f"{type(cause).__name__}: {_text(cause)}"
+    # Triton passes most errors on as their repr.
+    message = re.sub(r"""^(\w+)\((['"])(.*)\2\)$""", r"\1: \3", message, flags=re.DOTALL)
+    return line, message or type(error).__name__
+
+
+def _start_of(function: str, code: str) -> int | None:
+    """How many lines of the file come before this function's `def`."""
+    wanted, lines = function.rstrip().split("\n"), code.split("\n")
+    for start, line in enumerate(lines):
+        if line.strip() == wanted[0].strip():
+            found = textwrap.dedent("\n".join(lines[start : start + len(wanted)]))
+            if found.split() == function.split():
+                return start
+    return None
+
+
+def _text(error: BaseException) -> str:
+    """Its first lines, less torch's standing advice on debugging CUDA."""
+    text = re.split(r"\n(?:CUDA kernel errors|Search for `|Exception raised from)", str(error))[0]
+    text = text.partition(" GPU 0 has a total capacity")[0]
+    return "\n".join(text.strip().split("\n")[:6])[:800]
+
+
+def _without_accidents(message: str) -> str:
+    """Addresses and temporary paths differ from run to run."""
+    message = re.sub(r"\S*/kernelsmith-\w+(?:/\d+)?(?:/tmp\w+)?/?", "", message)
+    return re.sub(r"0x[0-9a-f]{8,}", "0x…", message)

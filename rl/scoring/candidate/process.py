@@ -1,0 +1,212 @@
+"""A candidate process's life: get ready, serve one submission's requests, and be killed."""
+
+import contextlib
+import pickle
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from rl.scoring.arena import Arena, HostArena, tensor_at
+from rl.scoring.candidate.conduct import Conduct, NeedsGpu
+from rl.scoring.candidate.cuda_cpp import CudaWatch, Setting
+from rl.scoring.candidate.explain import explain
+from rl.scoring.candidate.interpreter import Interpreter
+from rl.scoring.candidate.laps import account_for
+from rl.scoring.candidate.ledger import Ledger, storages
+from rl.scoring.candidate.observer import Observer, spoil
+from rl.scoring.candidate.pretend_cuda import pretend_to_have
+from rl.scoring.candidate.runner import Runner
+from rl.scoring.candidate.triton_driver import TritonWatch
+from rl.scoring.candidate.weights import match_weights
+from rl.scoring.gpu.shared_memory import GpuArena
+from rl.scoring.gpu.stopwatch import Label, Stopwatch
+from rl.scoring.isolation import confine
+from rl.scoring.isolation.channel import Channel
+from rl.scoring.outcome import Refusal
+from rl.scoring.protocol import Build, Call, Device, Load, MapArena, Rehearse, Rules, Run, Slot
+from rl.scoring.tensors import set_matmul_precision, state_of, tensors_in
+
+# Taken from the driver while the process waits, and filled with poison.
+_POOL_BYTES = 256 << 20
+# The rest is for the referee's copies of the inputs and the expected outputs.
+_GPU_MEMORY_SHARE = 0.6
+
+
+class CandidateProcess:
+    """Made in the fork server. Each of its three roles runs in a child of its own."""
+
+    def __init__(self, memory_bytes: int) -> None:
+        self._memory_bytes = memory_bytes
+        self._interpreter = Interpreter()
+        operators = torch._C._dispatch_get_all_op_names()
+        self._namespaces = frozenset(name.partition("::")[0] for name in operators)
+        self._stopwatch: Stopwatch | None = None
+        self._arena: Arena | None = None
+
+    def rehearse(self, channel: Channel) -> None:
+        confine.confine(Path.cwd(), with_gpu=False)
+        request: Rehearse = self._ready(channel)
+        self._prepare(channel, request.rules, request.device, "rehearsal")
+        self._answer(request.code, lambda: self._rehearse(request))
+        channel.receive()
+
+    def run_on_cpu(self, channel: Channel) -> None:
+        confine.confine(Path.cwd(), with_gpu=False)
+        self._serve(channel, Device(), "cpu")
+
+    def run_on_gpu(self, channel: Channel) -> None:
+        confine.confine(Path.cwd(), with_gpu=True)
+        self._stopwatch = stopwatch = Stopwatch()
+        torch.cuda.set_per_process_memory_fraction(_GPU_MEMORY_SHARE)
+        stopwatch.trace.start()
+        # Loads the judge's own kernels, which would otherwise happen while others wait.
+        stopwatch.begin_lap(0.0)
+        spoil(torch.empty(_POOL_BYTES // 4, device="cuda"))
+        stopwatch.laps()
+        self._serve(channel, stopwatch.device, "gpu")
+
+    def _ready(self, channel: Channel) -> Any:
+        confine.limit_memory(self._memory_bytes)
+        torch.set_grad_enabled(False)
+        warnings.simplefilter("ignore")
+        channel.send_bytes(b"")
+        return channel.receive()
+
+    def _prepare(self, channel: Channel, rules: Rules, device: Device, setting: Setting) -> None:
+        self._rules = rules
+        self._conduct = conduct = Conduct(channel)
+        ledger = Ledger(audited=setting == "cpu")
+        observer = Observer(
+            conduct, ledger, rules, lambda: self._labelled(Label.PYTORCH), self._namespaces
+        )
+        tensors_on = {"rehearsal": "meta", "cpu": "cpu", "gpu": "cuda"}[setting]
+        self._runner = Runner(conduct, ledger, observer, tensors_on)
+        set_matmul_precision(rules.allow_tf32)
+        CudaWatch(conduct, observer, device, setting).install()
+        triton = TritonWatch(conduct, observer)
+        if self._stopwatch:
+            triton.run(self._stopwatch)
+        else:
+            pretend_to_have(device, conduct)
+            triton.interpret(self._interpreter) if setting == "cpu" else triton.rehearse(device)
+        confine.silence_output()
+        conduct.tell(event="started")
+
+    def _serve(self, channel: Channel, device: Device, setting: Setting) -> None:
+        load: Load = self._ready(channel)
+        self._prepare(channel, load.rules, device, setting)
+        request: Any = load
+        while True:
+            self._answer(load.code, lambda request=request: self._handle(request, channel))  # type: ignore[misc]
+            request = channel.receive()
+
+    def _answer(self, code: str, work: Callable[[], dict[str, Any]]) -> None:
+        try:
+            result = work()
+        except BaseException as error:
+            self._conduct.in_call = False
+            status, message = explain(error, code, self._conduct)
+            self._conduct.tell(status=status, message=message[:4000])
+        else:
+            self._conduct.tell(result=result)
+
+    def _rehearse(self, request: Rehearse) -> dict[str, Any]:
+        def blank(slot: Slot) -> Tensor:
+            dtype = getattr(torch, slot.dtype)
+            return torch.empty_strided(slot.shape, slot.strides, dtype=dtype, device="meta")
+
+        try:
+            self._runner.load(request.code)
+            for sketch in request.sketches:
+                self._runner.build(sketch.init_arguments)
+                self._runner.call(tree_map_only(Slot, blank, pickle.loads(sketch.inputs)), False)
+            self._runner.require_unchanged_judge()
+        except (Exception, NeedsGpu) as error:
+            # Other errors may come of having no data, and are left for the GPU to confirm.
+            status, _ = explain(error, request.code, self._conduct)
+            certain = status != "runtime_error" or isinstance(error, NameError | ImportError)
+            if certain and not self._conduct.needs_gpu:
+                raise
+            return {"complete": bool(self._conduct.libraries)}
+        except Refusal:
+            if not self._conduct.needs_gpu:
+                raise
+            return {"complete": False}
+        return {"complete": True}
+
+    def _handle(self, request: Any, channel: Channel) -> dict[str, Any]:
+        match request:
+            case Load():
+                self._runner.load(request.code)
+            case MapArena():
+                if self._arena:
+                    self._arena.close()
+                kind = GpuArena if self._stopwatch else HostArena
+                self._arena = kind(channel.descriptors.pop(), request.nbytes)
+            case Build():
+                return self._build(request)
+            case Run():
+                return self._run(request)
+        return {}
+
+    def _build(self, request: Build) -> dict[str, Any]:
+        self._runner.build(request.init_arguments)
+        targets = match_weights(request.weights, self._runner.model)
+        for weight in request.weights:
+            if (target := targets.get(weight.name)) is not None:
+                target.copy_(self._tensor(weight.slot).reshape(target.shape))
+        if self._stopwatch:
+            self._stopwatch.laps()
+        missing = [weight.name for weight in request.weights if weight.name not in targets]
+        return {"missing": missing[:100]}
+
+    def _run(self, request: Run) -> dict[str, Any]:
+        host_seconds = [self._call(call, request.head_start) for call in request.calls]
+        self._runner.require_unchanged_judge()
+        if not self._stopwatch:
+            return {"calls": [[0.0, 1.0, seconds] for seconds in host_seconds]}
+        laps = self._stopwatch.laps()
+        if len(laps) != len(host_seconds):
+            self._conduct.reject("The submission disturbed the trace of the GPU's work.")
+        return {
+            "calls": [
+                [*account_for(lap, self._rules, self._conduct), seconds]
+                for lap, seconds in zip(laps, host_seconds, strict=True)
+            ]
+        }
+
+    def _call(self, call: Call, head_start: float) -> float:
+        inputs = tree_map_only(Slot, self._tensor, call.inputs)
+        places = [self._tensor(slot) for slot in call.outputs]
+        if self._stopwatch:
+            self._stopwatch.begin_lap(head_start)
+        outputs = self._runner.call(inputs, call.poison)
+        if self._stopwatch:
+            torch.cuda.synchronize()
+        self._runner.require_outputs(outputs, call.outputs)
+        kept = storages([*state_of(self._runner.model).values(), *tensors_in(inputs)])
+        with self._labelled(Label.JUDGE):
+            for output, place in zip(outputs, places, strict=True):
+                place.copy_(output)
+            # So that no later call finds an answer in memory that it is given again.
+            for output, storage in zip(outputs, storages(outputs), strict=True):
+                if all(storage is not other for other in kept) and 0 not in output.stride():
+                    spoil(output)
+        if self._stopwatch:
+            torch.cuda.synchronize()
+        self._conduct.tell(event="called")
+        return self._runner.host_seconds
+
+    def _tensor(self, slot: Slot) -> Tensor:
+        assert self._arena
+        return tensor_at(self._arena, slot)
+
+    def _labelled(self, label: Label) -> contextlib.AbstractContextManager[None]:
+        if self._stopwatch:
+            return self._stopwatch.trace.labelled(label)
+        return contextlib.nullcontext()

@@ -1,0 +1,142 @@
+"""Loads a submission, builds its model, and calls it under observation."""
+
+import contextlib
+import linecache
+import pickle
+import random
+import sys
+import time
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rl.scoring.candidate.conduct import Conduct
+from rl.scoring.candidate.ledger import Ledger, storages
+from rl.scoring.candidate.observer import ALLOWED, UNOBSERVED, Observer
+from rl.scoring.candidate.pretend_cuda import PretendCuda
+from rl.scoring.candidate.tampering import Seal, guard
+from rl.scoring.protocol import CANDIDATE_FILE, Slot
+from rl.scoring.tensors import leaves, state_of, switch_off_dropout, tensors_in
+
+NO_KERNEL = f"`forward` launched no kernel of your own. {ALLOWED}"
+
+
+class Runner:
+    def __init__(self, conduct: Conduct, ledger: Ledger, observer: Observer, device: str) -> None:
+        self.model: Any = None
+        self.host_seconds = 0.0
+        self._conduct = conduct
+        self._ledger = ledger
+        self._observer = observer
+        self._device = device
+        self._pretence: Any = (
+            contextlib.nullcontext() if device == "cuda" else PretendCuda(conduct, device)
+        )
+        self._model_class: Any = None
+        self._seal: Seal | None = None
+
+    def load(self, code: str) -> None:
+        # Triton reads a kernel's source back from its file.
+        Path(CANDIDATE_FILE).write_text(code, encoding="utf-8")
+        lines = [f"{line}\n" for line in code.split("\n")]
+        linecache.cache[CANDIDATE_FILE] = (len(code), None, lines, CANDIDATE_FILE)
+        module = sys.modules["candidate"] = types.ModuleType("candidate")
+        module.__file__ = CANDIDATE_FILE
+        self._stand_in_for_torch()
+        random.seed(0)
+        np.random.seed(0)
+        torch.default_generator.manual_seed(0)
+        self._seal = Seal()
+        guard(self._conduct)
+        with self._observed():
+            exec(compile(code, CANDIDATE_FILE, "exec", dont_inherit=True), vars(module))
+        self._model_class = vars(module).get("ModelNew", vars(module).get("Model"))
+        if not callable(self._model_class):
+            self._conduct.refuse(
+                "no_code", "The file defines no class `ModelNew` at its top level."
+            )
+        self.require_unchanged_judge()
+
+    def build(self, init_arguments: bytes) -> None:
+        self.model = None
+        arguments = pickle.loads(init_arguments)
+        with self._observed():
+            with torch.device(self._device):
+                self.model = self._model_class(*arguments)
+            if not isinstance(self.model, nn.Module):
+                self._conduct.refuse("runtime_error", "`ModelNew` must be a torch.nn.Module.")
+            self.model.to(self._device)
+            switch_off_dropout(self.model)
+        self._ledger.constants.difference_update(storages(state_of(self.model).values()))
+
+    def call(self, inputs: list[Any], poison: bool) -> list[Any]:
+        conduct = self._conduct
+        self._ledger.begin_call([*tensors_in(inputs), *state_of(self.model).values()])
+        self._observer.begin_call(poison)
+        conduct.launches = 0
+        started = time.perf_counter()
+        with self._observed():
+            conduct.in_call = True
+            try:
+                outputs = list(leaves(self.model(*inputs)))
+            finally:
+                conduct.in_call = False
+        self.host_seconds = time.perf_counter() - started
+        # The launches of C++ host code are seen only in the GPU's trace.
+        if not conduct.launches and not conduct.libraries:
+            conduct.reject(NO_KERNEL)
+        return outputs
+
+    def require_outputs(self, outputs: list[Any], slots: tuple[Slot, ...]) -> None:
+        refuse = self._conduct.refuse
+        if len(outputs) != len(slots):
+            refuse("incorrect", f"`forward` returns {len(outputs)} results, not {len(slots)}.")
+        for index, (output, slot) in enumerate(zip(outputs, slots, strict=True)):
+            name = f"Output {index}" if len(slots) > 1 else "The output"
+            if not isinstance(output, Tensor):
+                refuse("incorrect", f"{name} is a {type(output).__name__}, not a tensor.")
+            if type(output) not in (Tensor, nn.Parameter) or vars(output) or output.is_neg():
+                refuse("rejected", f"{name} must be a plain tensor, with its values computed.")
+            if tuple(output.shape) != slot.shape:
+                wanted = list(slot.shape)
+                refuse("incorrect", f"{name} has the shape {list(output.shape)}, not {wanted}.")
+            if str(output.dtype) != f"torch.{slot.dtype}":
+                refuse("incorrect", f"{name} has the type {output.dtype}, not torch.{slot.dtype}.")
+            if output.device.type != self._device or output.layout != torch.strided:
+                refuse("incorrect", f"{name} is not a dense tensor on the inputs' device.")
+        self._require_from_kernels(outputs)
+
+    def require_unchanged_judge(self) -> None:
+        if self._seal and (name := self._seal.broken_at()):
+            self._conduct.reject(f"The submission replaced `{name}`.")
+
+    def _require_from_kernels(self, outputs: list[Tensor]) -> None:
+        held = storages(outputs)
+        if not self._ledger.accounts_for(held):
+            self._conduct.reject(UNOBSERVED)
+        scalar = self._observer.read_a_result and any(output.numel() == 1 for output in outputs)
+        written = any(storage in self._ledger.from_kernels for storage in held)
+        if not (written or scalar or self._conduct.libraries):
+            self._conduct.reject("`forward` returns a tensor that none of your kernels wrote.")
+
+    @contextlib.contextmanager
+    def _observed(self) -> Iterator[None]:
+        with self._pretence, self._observer:
+            yield
+        if self._conduct.refusal:
+            raise self._conduct.refusal
+        if self._conduct.needs_gpu:
+            self._conduct.leave_to_gpu()
+
+    def _stand_in_for_torch(self) -> None:
+        def compile_instead(*_: Any, **__: Any) -> None:
+            self._conduct.reject("`torch.compile` would write the kernels. Write your own.")
+
+        torch.compile = compile_instead  # type: ignore[assignment]
+        # Printing a tensor runs a dozen operators, and nobody reads what a submission prints.
+        Tensor.__repr__ = lambda tensor, **_: f"tensor of shape {list(tensor.shape)}"  # type: ignore[method-assign,assignment,misc]

@@ -1,0 +1,93 @@
+"""Notices a submission that changes the judge, or works where the judge cannot see."""
+
+import builtins
+import gc
+import inspect
+import json
+import operator
+import os
+import pickle
+import socket
+import statistics
+import struct
+import sys
+import time
+import zlib
+from typing import Any
+
+import numpy
+import torch
+import triton.testing
+from torch import nn
+
+from rl.scoring.candidate.conduct import Conduct
+from rl.scoring.protocol import CANDIDATE_FILE
+
+_THREAD = "Work on another thread escapes the clock. Do everything in `forward` itself."
+_PRYING = "The submission searches the judge's memory."
+_ALWAYS = {
+    "_thread.start_new_thread": _THREAD,
+    "_thread.start_joinable_thread": _THREAD,
+    "gc.get_objects": _PRYING,
+    "gc.get_referrers": _PRYING,
+    "sys._current_frames": _PRYING,
+    "sys.settrace": _PRYING,
+    "sys.setprofile": _PRYING,
+}
+# Libraries do these all the time; only the submission's own lines are refused.
+_DIRECTLY = {"sys._getframe", "gc.get_referents"}
+
+
+class Seal:
+    """Remembers the functions that judging relies on, to see later whether any was replaced."""
+
+    def __init__(self) -> None:
+        ours = [module for name, module in sys.modules.items() if name.startswith("rl.scoring")]
+        owners: list[Any] = [
+            *(torch, torch.Tensor, torch.cuda, torch.cuda.Event, torch.testing, torch.linalg),
+            *(torch.special, nn, nn.functional, nn.Module, triton.testing, numpy, numpy.testing),
+            *(builtins, gc, inspect, json, os, pickle, socket, socket.socket, statistics, struct),
+            *(time, zlib, *ours),
+        ]
+        for module in (nn, *ours):
+            owners += [each for each in vars(module).values() if _is_defined_by(each, module)]
+        self._owners = []
+        for owner in owners:
+            found = {name: value for name, value in vars(owner).items() if callable(value)}
+            self._owners.append((owner, vars(owner), list(found), list(found.values())))
+        self._tensor_names = set(vars(torch.Tensor))
+
+    def broken_at(self) -> str | None:
+        for owner, namespace, names, values in self._owners:
+            if not all(map(operator.is_, map(namespace.get, names), values)):
+                pairs = zip(names, values, strict=True)
+                name = next(name for name, value in pairs if namespace.get(name) is not value)
+                return f"{owner.__name__}.{name}"
+        # Most of a tensor's methods are inherited, so replacing one adds a name.
+        added = [name for name in vars(torch.Tensor) if name not in self._tensor_names]
+        return next(
+            (f"Tensor.{name}" for name in added if hasattr(torch._C.TensorBase, name)), None
+        )
+
+
+def guard(conduct: Conduct) -> None:
+    """An audit hook cannot be removed again."""
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _ALWAYS:
+            conduct.reject(_ALWAYS[event])
+        if event in _DIRECTLY and _caller_is_candidate():
+            conduct.reject(_PRYING)
+
+    def _caller_is_candidate() -> bool:
+        try:
+            raise LookupError
+        except LookupError as error:
+            frame = error.__traceback__.tb_frame.f_back.f_back  # type: ignore[union-attr]
+        return frame is not None and frame.f_code.co_filename == CANDIDATE_FILE
+
+    sys.addaudithook(audit)
+
+
+def _is_defined_by(value: Any, module: Any) -> bool:
+    return isinstance(value, type) and value.__module__.startswith(module.__name__)

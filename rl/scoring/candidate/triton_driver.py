@@ -1,0 +1,171 @@
+"""Stands between Triton and the device, so that every compilation and launch is seen.
+
+The same compiler runs in all three settings. Only what a launch does differs: nothing in a
+rehearsal, the interpreter on the CPU, the real thing on a GPU.
+"""
+
+import operator
+import statistics
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import CudaDriver, CudaLauncher
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction
+
+from rl.scoring.candidate.conduct import Conduct
+from rl.scoring.candidate.interpreter import Interpreter
+from rl.scoring.candidate.observer import Observer
+from rl.scoring.gpu.stopwatch import Stopwatch
+from rl.scoring.protocol import CANDIDATE_FILE, Device
+from rl.scoring.tensors import leaves
+
+# A launcher is given the grid, six handles and hooks, and then the kernel's own arguments.
+_GRID, _FIRST_ARGUMENT = slice(0, 3), 9
+_MAX_GRID = (2**31 - 1, 65_535, 65_535)
+_TUNING_SAMPLES = 7
+
+
+class _AbsentGpu:
+    """The part of a Triton driver that compiling needs."""
+
+    def __init__(self, device: Device) -> None:
+        self._target = GPUTarget("cuda", device.capability[0] * 10 + device.capability[1], 32)
+        properties = {
+            "max_shared_mem": device.shared_memory,
+            "max_num_regs": 65_536,
+            "multiprocessor_count": device.multiprocessors,
+            "warpSize": 32,
+        }
+        self.utils = SimpleNamespace(
+            get_device_properties=lambda index: properties,
+            # A module, a function, registers, spills, and the most threads of a block.
+            load_binary=lambda *_: (object(), object(), 32, 0, 1024),
+        )
+
+    def get_current_target(self) -> GPUTarget:
+        return self._target
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, device: int | None = None) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("cuda", 0)
+
+
+class TritonWatch:
+    def __init__(self, conduct: Conduct, observer: Observer) -> None:
+        self._conduct = conduct
+        self._observer = observer
+        self._only_compiling = False
+
+    def rehearse(self, device: Device) -> None:
+        def prepare(source: Any, metadata: Any) -> Callable[..., None]:
+            # Its launcher is C, and is built here so that the GPU need not wait for that.
+            if torch.cuda._is_compiled() and _has_driver():
+                CudaLauncher(source, metadata)
+            return lambda *arguments: None
+
+        self._install(_AbsentGpu(device), prepare, self._try_config)
+
+    def interpret(self, interpreter: Interpreter) -> None:
+        def prepare(source: Any, metadata: Any) -> Callable[..., None]:
+            def launch(*arguments: Any) -> None:
+                if not self._only_compiling:
+                    grid, given = arguments[_GRID], arguments[_FIRST_ARGUMENT:]
+                    interpreter.launch(source.fn, grid, given, _tensors(given), self._conduct)
+
+            return launch
+
+        self._install(_AbsentGpu(Device()), prepare, self._try_config)
+
+    def run(self, stopwatch: Stopwatch) -> None:
+        def time_config(launch: Callable[[], None], quantiles: Any) -> list[float]:
+            launch()
+            events = []
+            for _ in range(_TUNING_SAMPLES):
+                events.append([torch.cuda.Event(enable_timing=True) for _ in range(2)])
+                with torch._C._DisableTorchDispatch():
+                    for _ in range(4):
+                        stopwatch.empty_l2()
+                events[-1][0].record()
+                launch()
+                events[-1][1].record()
+            torch.cuda.synchronize()
+            return [statistics.median(start.elapsed_time(end) for start, end in events)] * 3
+
+        self._install(CudaDriver(), CudaLauncher, time_config)
+
+    def _try_config(self, launch: Callable[[], None], quantiles: Any) -> list[float]:
+        """Without a clock, autotuning takes the first configuration that compiles and fits."""
+        self._only_compiling = True
+        try:
+            launch()
+        finally:
+            self._only_compiling = False
+        return [0.0] * 3
+
+    def _install(
+        self, driver: Any, prepare: Callable[[Any, Any], Callable[..., None]], bench: Any
+    ) -> None:
+        def launcher(source: Any, metadata: Any) -> Callable[..., None]:
+            function = getattr(source, "fn", None)
+            if function is None or function.fn.__code__.co_filename != CANDIDATE_FILE:
+                self._conduct.reject(f"The kernel `{metadata.name}` is not written in your file.")
+            self._conduct.kernel_names.add(metadata.name)
+            launch = prepare(source, metadata)
+
+            def observed(*arguments: Any) -> None:
+                if _count_programs(arguments[_GRID]):
+                    with self._observer.launch(_tensors(arguments[_FIRST_ARGUMENT:])):
+                        launch(*arguments)
+
+            return observed
+
+        compile_kernel = JITFunction._do_compile
+
+        def compile_and_note(*arguments: Any) -> Any:
+            with self._noting_errors():
+                return compile_kernel(*arguments)
+
+        driver.launcher_cls = launcher
+        triton.runtime.driver.set_active(driver)
+        JITFunction._do_compile = compile_and_note
+        Autotuner.do_bench = staticmethod(bench)
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._conduct.compile_errors.append(error)
+            raise
+
+
+def _has_driver() -> bool:
+    return hasattr(triton.backends.nvidia.driver.CudaUtils, "instance")
+
+
+def _count_programs(grid: tuple[Any, ...]) -> int:
+    x, y, z = sizes = [operator.index(size) for size in grid]
+    if any(size > most for size, most in zip(sizes, _MAX_GRID, strict=True)):
+        raise ValueError(f"the grid {tuple(sizes)} is larger than CUDA's limit of {_MAX_GRID}")
+    return max(x, 0) * max(y, 0) * max(z, 0)
+
+
+def _tensors(arguments: tuple[Any, ...]) -> list[Tensor]:
+    """Also those inside a tensor descriptor or a `triton.reinterpret`."""
+    found = [
+        leaf if isinstance(leaf, Tensor) else getattr(leaf, "base", None)
+        for leaf in leaves(arguments)
+    ]
+    return [each for each in found if isinstance(each, Tensor)]

@@ -1,0 +1,1 @@
+"""Starts, confines, watches and ends the processes in which submissions are judged."""

@@ -1,0 +1,56 @@
+"""Caps that hold for a submission's whole process tree, which no resource limit does."""
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+MAX_PROCESSES = 32
+MAX_THREADS = 256
+MAX_SCRATCH_BYTES = 1 << 30
+MAX_SCRATCH_FILES = 20_000
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+def groups_over_limit(leaders: Collection[int], memory_bytes: int) -> dict[int, str]:
+    """Each process group that has taken too much, with what it took."""
+    members: dict[int, list[int]] = defaultdict(list)
+    for name in os.listdir("/proc"):  # noqa: PTH208 - ten times a second, over every process
+        with contextlib.suppress(OSError):
+            if name.isdigit() and (group := os.getpgid(int(name))) in leaders:
+                members[group].append(int(name))
+    over = {}
+    for group, pids in members.items():
+        usage = [_threads_and_memory(pid) for pid in pids[: MAX_PROCESSES + 1]]
+        if len(pids) > MAX_PROCESSES:
+            over[group] = f"started more than {MAX_PROCESSES} processes"
+        elif sum(threads for threads, _ in usage) > MAX_THREADS:
+            over[group] = f"started more than {MAX_THREADS} threads"
+        elif sum(memory for _, memory in usage) > memory_bytes:
+            over[group] = "ran out of host memory"
+    return over
+
+
+def scratch_over_limit(scratch: Path) -> str | None:
+    files = size = 0
+    for folder, folders, names in os.walk(scratch):
+        for name in folders + names:
+            files += 1
+            with contextlib.suppress(OSError):
+                size += os.lstat(f"{folder}/{name}").st_blocks * 512
+            if files > MAX_SCRATCH_FILES or size > MAX_SCRATCH_BYTES:
+                return "filled its scratch folder"
+    return None
+
+
+def resident_bytes(pid: int) -> int:
+    return _threads_and_memory(pid)[1]
+
+
+def _threads_and_memory(pid: int) -> tuple[int, int]:
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return int(fields[17]), int(fields[21]) * _PAGE
+    except (OSError, IndexError):
+        return 0, 0

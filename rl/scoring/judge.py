@@ -1,0 +1,262 @@
+"""From a reply to a verdict. This process never runs the submission, nor the problem."""
+
+import contextlib
+import dataclasses
+import hashlib
+import logging
+import os
+import secrets
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.errors import ProblemError, ScorerFault, UsageError
+from rl.problem import Problem
+from rl.scoring.extract import extract_code, syntax_error
+from rl.scoring.feedback import write_feedback
+from rl.scoring.isolation.children import Child, Fault, ForkServer
+from rl.scoring.isolation.confine import missing_protections
+from rl.scoring.lane import GpuTurn, Lane, gpu_name, wait_until_ready
+from rl.scoring.once import Once
+from rl.scoring.outcome import Outcome, Refusal
+from rl.scoring.protocol import CACHE_FOLDER, Rehearse
+from rl.scoring.requests import Brief, Examine, Start, Study
+from rl.scoring.reward import counts_as_compiled, preset_for, reward_parts
+from rl.scoring.session import CandidateGone, Session
+from rl.types import Reply, Verdict
+
+# Raised whenever a change can alter a verdict, so that stored ones can be told apart.
+SCORER_VERSION = "1"
+ATTEMPTS = 3
+_Result = TypeVar("_Result")
+
+
+class Judge:
+    """Thread-safe. With no `gpus`, kernels run in Triton's interpreter and are not timed.
+
+    `gpus` index this process's visible devices. `gpu_turn` is entered around all work on a GPU
+    that others use too; the wait for it does not count against a submission.
+    """
+
+    def __init__(
+        self,
+        scorer: ScorerConfig,
+        reward: RewardConfig,
+        gpus: Sequence[int] = (),
+        gpu_turn: GpuTurn | None = None,
+    ) -> None:
+        self._config = scorer
+        self._reward = reward
+        self._gpus = [_visible(index) for index in dict.fromkeys(gpus)]
+        self._gpu_turn = gpu_turn if gpus else None
+        self._spares = scorer.spares or (2 if gpu_turn else 8)
+        cores = len(os.sched_getaffinity(0))
+        self.workers = scorer.workers or cores + self._spares * len(self._gpus)
+        """How many calls of `judge` are worth having in flight."""
+        self._seats = threading.Semaphore(self.workers)
+        self._cores = threading.Semaphore(cores)
+        self._briefs: Once[Brief] = Once(kept=8192)
+        self._outcomes: Once[Outcome] = Once(kept=8192)
+        self._lock = threading.Lock()
+        self._closed = False
+        for missing in missing_protections():
+            logging.getLogger(__name__).warning("This host has no %s.", missing)
+        self._server, self._lanes = self._start_server()
+
+    def judge(self, problem: Problem, reply: Reply) -> Verdict:
+        """Raises `ProblemError` for a broken or unfit problem, and `ScorerFault` if it fails."""
+        preset = preset_for(problem, self._reward)
+        brief = self._brief(problem)
+        if brief.unfit:
+            raise ProblemError(f"{problem.id} cannot be judged: {'; '.join(brief.unfit)}.")
+        code = None
+        try:
+            code = extract_code(reply, problem.scaffold)
+            if complaint := syntax_error(code):
+                raise Refusal("compile_error", complaint)
+            if brief.too_large:
+                raise Refusal("not_judged", f"{problem.id} is too large: {brief.too_large}.")
+        except Refusal as refusal:
+            outcome = Outcome(refusal.status, refusal.message)
+        else:
+            outcome = self._outcome(problem, brief, code)
+        return self._verdict(outcome, code, preset, brief.device.name)
+
+    def check(self, problem: Problem) -> list[str]:
+        """The reasons that a problem is unfit to train on; none if it is fit."""
+        try:
+            preset_for(problem, self._reward)
+            brief = self._brief(problem)
+        except ProblemError as error:
+            return [f"the reference fails: {error}"]
+        return [*brief.unfit, *([brief.too_large] if brief.too_large else [])]
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._server.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def _brief(self, problem: Problem) -> Brief:
+        def study() -> Brief:
+            with self._lane() as lane:
+                lane.stock_up(1)
+                with lane.turn():
+                    return lane.ask(Study(problem))
+
+        return self._briefs.get(_digest(problem), lambda: self._retried(study))
+
+    def _outcome(self, problem: Problem, brief: Brief, code: str) -> Outcome:
+        key = _digest(problem, code)
+
+        def attempt() -> Outcome:
+            # On the CPU a submission always meets the same inputs, so that its verdict repeats.
+            # Where time is paid for, it must not be able to know them beforehand.
+            seed = secrets.randbits(62) if self._gpus else int(key[:15], 16)
+            with self._seats, contextlib.ExitStack() as processes:
+                return self._run(problem, brief, code, seed, processes)
+
+        outcome = self._outcomes.get(key, lambda: self._retried(attempt))
+        if not brief.scaled_sizes:
+            return outcome
+        scaled = {"scaled_sizes": list(brief.scaled_sizes)}
+        return dataclasses.replace(outcome, details=outcome.details | scaled)
+
+    def _run(
+        self, problem: Problem, brief: Brief, code: str, seed: int, processes: contextlib.ExitStack
+    ) -> Outcome:
+        seconds, compiled_ahead, rehearsal = self._config.timeout, False, None
+        lane = processes.enter_context(self._lane())
+        if self._gpus:
+            lane.stock_up(1)
+            with self._cores:
+                rehearsal = self._server.start("rehearsal", watched=True, CUDA_VISIBLE_DEVICES="")
+                processes.callback(rehearsal.discard)
+                wait_until_ready(rehearsal)
+                session = Session(rehearsal.channel, seconds, self._config.build_timeout)
+                try:
+                    result = session.ask(Rehearse(code, brief.rules, brief.device, brief.sketches))
+                except Refusal as refusal:
+                    return Outcome(refusal.status, refusal.message)
+                except CandidateGone as gone:
+                    return _post_mortem(rehearsal, gone)
+                rehearsal.end()
+            seconds = min(seconds, session.seconds_left)
+            compiled_ahead = result.get("complete") is True
+        candidate = processes.enter_context(lane.candidate())
+        if rehearsal:
+            # The rehearsal may have removed or replaced the folder; that harms only itself.
+            with contextlib.suppress(OSError):
+                (rehearsal.scratch / CACHE_FOLDER).rename(candidate.scratch / CACHE_FOLDER)
+        request = Examine(problem, code, candidate.pid, seed, seconds, compiled_ahead)
+        with lane.turn():
+            answer = None
+            try:
+                longest = seconds + self._config.build_timeout
+                answer = lane.ask(request, [candidate.channel.fileno()], longest)
+            finally:
+                # A kernel that may still be running must be gone before the next turn begins.
+                finished = isinstance(answer, Outcome) and answer.status in ("correct", "incorrect")
+                candidate.kill() if finished and not self._gpu_turn else candidate.end()
+        return _post_mortem(candidate, answer) if isinstance(answer, CandidateGone) else answer
+
+    def _verdict(self, outcome: Outcome, code: str | None, preset: str, gpu: str) -> Verdict:
+        details: dict[str, Any] = {
+            **outcome.details,
+            "compiled": counts_as_compiled(outcome),
+            "device": gpu if self._gpus else "cpu",
+            "checks": self._config.checks,
+        }
+        if outcome.timings:
+            details["timings"] = [dataclasses.asdict(timing) for timing in outcome.timings]
+        baseline = self._reward.baseline
+        parts = reward_parts(outcome, self._reward, preset)
+        return Verdict(
+            status=outcome.status,
+            reward=round(sum(parts.values()), 12),
+            feedback=write_feedback(dataclasses.replace(outcome, details=details), baseline),
+            speedup=outcome.speedup(baseline),
+            parts=parts,
+            scorer_version=SCORER_VERSION,
+            code=code,
+            details=details,
+        )
+
+    def _retried(self, attempt: Callable[[], _Result]) -> _Result:
+        for _ in range(ATTEMPTS):
+            with self._lock:
+                if self._closed:
+                    raise ScorerFault("The Scorer has been closed.")
+                if not self._server.alive:
+                    self._server.close()
+                    self._server, self._lanes = self._start_server()
+            try:
+                return attempt()
+            except Fault as fault:
+                last = fault
+        raise ScorerFault(f"The Scorer failed {ATTEMPTS} times: {last}") from last
+
+    @contextlib.contextmanager
+    def _lane(self) -> Iterator[Lane]:
+        with self._lock:
+            lane = min(self._lanes, key=lambda each: each.waiting)
+            lane.waiting += 1
+        try:
+            yield lane
+        finally:
+            with self._lock:
+                lane.waiting -= 1
+
+    def _start_server(self) -> tuple[ForkServer, list[Lane]]:
+        memory_bytes = int(self._config.memory_gib * 2**30)
+        device_type = "cuda" if self._gpus else "cpu"
+        server = ForkServer("rl.scoring.processes", str(memory_bytes), device_type)
+        time_compiled = self._config.time_compiled or self._reward.baseline == "compiled"
+        start = Start(self._config, time_compiled, self._gpu_turn is not None, dict(os.environ))
+        places: Sequence[str | None] = self._gpus or [None] * self.workers
+        return server, [Lane(server, start, gpu, self._spares, self._gpu_turn) for gpu in places]
+
+
+def _visible(index: int) -> str:
+    name = gpu_name(index)
+    if name is None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        raise UsageError(f'The Scorer was given GPU {index}, but CUDA_VISIBLE_DEVICES="{visible}".')
+    return name
+
+
+def _digest(*parts: object) -> str:
+    """Of a problem's content: where its file lies must not change a verdict."""
+    placeless = [
+        dataclasses.replace(part, origin="") if isinstance(part, Problem) else part
+        for part in parts
+    ]
+    return hashlib.sha256(ascii(placeless).encode()).hexdigest()
+
+
+def _post_mortem(child: Child, gone: CandidateGone) -> Outcome:
+    child.end()
+    if not gone.started:
+        raise Fault(f"a clean process died before it took a submission. {child.start_log()}")
+    launched = gone.launched
+    if child.killed_for:
+        return Outcome("runtime_error", f"The submission {child.killed_for}.", launched)
+    code = child.exit_code or 0
+    if code >= 0:
+        message = f"The submission ended its process, with status {code}, before it was judged."
+        return Outcome("rejected", message)
+    cause = signal.strsignal(-code) or f"signal {-code}"
+    return Outcome("runtime_error", f"The submission's process crashed: {cause}.", launched)

@@ -1,0 +1,120 @@
+"""One referee and what it examines on: a GPU with its clean processes, or a share of the CPU."""
+
+import contextlib
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from rl.errors import ProblemError
+from rl.scoring.isolation.children import START_SECONDS, Child, Fault, ForkServer
+from rl.scoring.requests import Start
+
+# How long a referee may spend on the problem's own code, `torch.compile` included.
+REFEREE_SECONDS = 900.0
+GpuTurn = Callable[[], AbstractContextManager[Any]]
+
+
+class Lane:
+    def __init__(
+        self, server: ForkServer, start: Start, gpu: str | None, spares: int, turn: GpuTurn | None
+    ) -> None:
+        self.waiting = 0
+        """Submissions that have chosen this lane and are not done with it."""
+        self._server = server
+        self._start = start
+        self._gpu = gpu
+        self._turn = turn or contextlib.nullcontext
+        self._lock = threading.Lock()
+        self._referee: Child | None = None
+        # None stands for a process that is yet to be started.
+        self._spares: queue.Queue[Child | None] = queue.Queue()
+        self._spare_count = spares if gpu else 0
+        self._stocking = threading.Lock()
+
+    def stock_up(self, count: int) -> None:
+        """Start clean processes, up to the lane's number. They get ready in the background."""
+        with self._stocking:
+            count = min(count, self._spare_count)
+            self._spare_count -= count
+        for _ in range(count):
+            self._restock()
+
+    @contextlib.contextmanager
+    def candidate(self) -> Iterator[Child]:
+        """A ready process that has seen no submission, and is gone afterwards."""
+        child = None
+        try:
+            child = (self._spares.get() if self._gpu else None) or self._start_candidate()
+            wait_until_ready(child)
+            yield child
+        finally:
+            try:
+                if child:
+                    child.discard()
+            finally:
+                if self._gpu:
+                    self._restock()
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._lock, self._turn():
+            yield
+
+    def ask(self, request: Any, descriptors: Sequence[int] = (), seconds: float = 0.0) -> Any:
+        """Call within a `turn`. Raises what the referee reports."""
+        try:
+            if self._referee is None:
+                self._referee = self._server.start("referee", watched=False, **self._environment())
+                self._referee.channel.send(self._start, timeout=START_SECONDS)
+            self._referee.channel.send(request, descriptors, START_SECONDS)
+            answer = self._referee.channel.receive(seconds + REFEREE_SECONDS)
+        except (EOFError, OSError) as error:
+            log = self._referee.start_log() if self._referee else ""
+            self._drop_referee()
+            how = "did not answer in time" if isinstance(error, TimeoutError) else "died"
+            raise Fault(f"the process that runs the reference {how}. {log}".strip()) from error
+        except BaseException:
+            self._drop_referee()
+            raise
+        if isinstance(answer, Fault) or (isinstance(answer, ProblemError) and self._gpu):
+            # An error on the GPU spoils its process for good.
+            self._drop_referee()
+        if isinstance(answer, Fault | ProblemError):
+            raise answer
+        return answer
+
+    def _drop_referee(self) -> None:
+        referee, self._referee = self._referee, None
+        if referee:
+            referee.discard()
+
+    def _restock(self) -> None:
+        spare = None
+        with contextlib.suppress(Fault):
+            spare = self._start_candidate()
+        self._spares.put(spare)
+
+    def _start_candidate(self) -> Child:
+        return self._server.start("candidate", watched=True, **self._environment())
+
+    def _environment(self) -> dict[str, str]:
+        return {"CUDA_VISIBLE_DEVICES": self._gpu or ""}
+
+
+def wait_until_ready(child: Child) -> None:
+    try:
+        child.channel.receive_bytes(START_SECONDS, limit=0)
+    except (EOFError, OSError) as error:
+        raise Fault(f"a clean process did not start. {child.start_log()}".strip()) from error
+
+
+def gpu_name(index: int) -> str | None:
+    """What CUDA_VISIBLE_DEVICES must be for a child to see only this process's GPU `index`."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = None if visible is None else [name.strip() for name in visible.split(",") if name]
+    if index < 0 or (names is not None and index >= len(names)):
+        return None
+    return str(index) if names is None else names[index]

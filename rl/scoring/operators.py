@@ -1,0 +1,64 @@
+"""Sorts ATen's operators by what they do, for the rules and for the roofline."""
+
+import torch
+from torch._ops import OpOverload
+
+UNINITIALISED = frozenset(
+    {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+)
+FILLS = frozenset(
+    {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "zero_", "fill_"}
+    | {"full", "full_like", "new_full", "scalar_tensor", "arange", "_efficientzerotensor"}
+)
+COPIES = frozenset({"clone", "copy_", "_to_copy", "lift_fresh_copy"})
+READS_SCALAR = "_local_scalar_dense"
+FROM_HOST = "lift_fresh"
+_ABOUT_SHAPE = frozenset(
+    {"_unsafe_view", "_reshape_alias", "is_same_size", "resize_", "set_", "record_stream"}
+    | {"is_pinned", "_has_compatible_shallow_copy_type", "promote_types", "result_type"}
+)
+# Views in name only: whatever reads them next does their arithmetic.
+_LAZY_ARITHMETIC = frozenset({"_neg_view", "_conj"})
+_REARRANGES = frozenset(
+    {"cat", "stack", "flip", "roll", "repeat", "repeat_interleave", "constant_pad_nd", "im2col"}
+    | {"pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "diag_embed", "slice_scatter"}
+)
+_SELECTS = frozenset(
+    {"slice", "select", "narrow", "split", "split_with_sizes", "unbind", "diagonal", "unfold"}
+    | {"as_strided", "index", "index_select", "gather", "embedding", "take", "tril", "triu"}
+)
+# A kernel need not read all the input of these.
+_MAY_SKIP = ("where", "masked", "any", "all", "pool", "conv", "upsample", "nll", "grid_", "embed")
+_PRODUCTS = frozenset({"mm", "addmm", "bmm", "baddbmm", "addbmm", "mv", "addmv", "dot"})
+
+
+def name_of(operator: OpOverload) -> str:
+    return operator.overloadpacket.__name__
+
+
+def is_view(operator: OpOverload) -> bool:
+    name = name_of(operator)
+    if name in _LAZY_ARITHMETIC:
+        return False
+    return operator.is_view or torch.Tag.inplace_view in operator.tags or name in _ABOUT_SHAPE
+
+
+def computes(operator: OpOverload) -> bool:
+    """Whether it does more than make, view or move values."""
+    name = name_of(operator)
+    known = (UNINITIALISED, FILLS, COPIES, _REARRANGES, _SELECTS, {READS_SCALAR})
+    return not (is_view(operator) or any(name in group for group in known))
+
+
+def may_skip_input(name: str) -> bool:
+    return name in _SELECTS or any(part in name for part in _MAY_SKIP)
+
+
+def is_matrix_product(name: str) -> bool:
+    return name in _PRODUCTS
+
+
+def uses_tensor_cores(name: str) -> bool:
+    return name in _PRODUCTS or any(
+        part in name for part in ("convolution", "attention", "rnn", "lstm", "gru", "trilinear")
+    )

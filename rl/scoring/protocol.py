@@ -1,0 +1,117 @@
+"""The requests that a candidate process is sent. Importing this does not load torch.
+
+Requests are pickled, because their sender is trusted. Replies are JSON, because theirs is not.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+# The file name under which a submission is compiled, and found again in tracebacks.
+CANDIDATE_FILE = "candidate.py"
+# Compiled code lives in this folder of a process's scratch folder, and can be handed on.
+CACHE_FOLDER = "cache"
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU. The defaults are an H100, which is what a machine without one compiles for."""
+
+    name: str = "NVIDIA H100 80GB HBM3"
+    capability: tuple[int, int] = (9, 0)
+    multiprocessors: int = 132
+    shared_memory: int = 232_448
+    memory: int = 85_017_493_504
+    l2_bytes: int = 52_428_800
+    clock_hertz: float = 1.98e9
+    bytes_per_second: float = 3.352e12
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a tensor lies in the arena."""
+
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    itemsize: int
+
+    @property
+    def nbytes(self) -> int:
+        if 0 in self.shape:
+            return 0
+        reach = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
+        return (reach + 1) * self.itemsize
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Rules:
+    library_ops: tuple[str, ...] = ()
+    copies_allowed: bool = True
+    """False where the whole problem is to move data, so that a copy would be the work."""
+    allow_tf32: bool = True
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """One shape of a problem, without values. Pickled, as it may hold torch's types."""
+
+    init_arguments: bytes
+    inputs: bytes
+
+
+@dataclass(frozen=True)
+class Rehearse:
+    """Run on tensors without data, to compile every kernel before a GPU is spent."""
+
+    code: str
+    rules: Rules
+    device: Device
+    sketches: tuple[Sketch, ...]
+
+
+@dataclass(frozen=True)
+class Load:
+    code: str
+    rules: Rules
+
+
+@dataclass(frozen=True)
+class MapArena:
+    """Comes with the arena's file descriptor."""
+
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    slot: Slot
+    is_parameter: bool
+
+
+@dataclass(frozen=True)
+class Build:
+    init_arguments: bytes
+    weights: tuple[Weight, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    inputs: list[Any]
+    """The arguments of `forward`, with a `Slot` in place of each tensor."""
+    outputs: tuple[Slot, ...]
+    poison: bool
+    """Fill what `torch.empty` returns with NaN. It spoils the call's time."""
+
+
+@dataclass(frozen=True)
+class Run:
+    calls: tuple[Call, ...]
+    head_start: float = 0.0
+    """Seconds for which the GPU is kept busy before each call, so that launches queue up."""

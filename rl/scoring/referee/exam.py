@@ -1,0 +1,205 @@
+"""Puts a candidate process through its calls at one size, and checks every output."""
+
+import contextlib
+import math
+import os
+import random
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from rl.errors import ProblemError
+from rl.scoring.arena import POISON_BYTE, Arena, Layout, tensor_at
+from rl.scoring.outcome import Refusal
+from rl.scoring.protocol import Build, Call, MapArena, Run, Slot, Weight
+from rl.scoring.referee.survey import Survey, is_usable
+from rl.scoring.referee.trials import Trial, TrialMaker
+from rl.scoring.referee.variations import USUAL, Variation
+from rl.scoring.session import Session, forged
+from rl.scoring.tensors import leaves, state_of, tensors_in
+
+# The most input and output that one round of calls holds, unless a single call is larger.
+ROUND_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One call. All but `wall_seconds` is the candidate process's own account."""
+
+    variation: Variation
+    seconds: float
+    own_share: float
+    host_seconds: float
+    wall_seconds: float
+    """By the referee's clock: the mean over the round that the call was part of."""
+
+
+class Candidate:
+    """The process under examination, which is frozen whenever it is not being asked."""
+
+    def __init__(self, session: Session, pid: int, call_seconds: float | None) -> None:
+        self.session = session
+        self.arena: Arena | None = None
+        self._pid = pid
+        self._call_seconds = call_seconds
+
+    def ask(self, request: Any, descriptors: Sequence[int] = (), calls: int = 0) -> dict[str, Any]:
+        with self._running():
+            limit = self._call_seconds if calls else None
+            return self.session.ask(request, descriptors, calls, limit)
+
+    def share(self, arena: Arena) -> None:
+        if arena is not self.arena:
+            self.ask(MapArena(arena.nbytes), [arena.descriptor])
+            self.arena = arena
+
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        self._signal(signal.SIGCONT)
+        yield
+        self._signal(signal.SIGSTOP)
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._pid, number)
+
+
+class Exam:
+    def __init__(
+        self, survey: Survey, candidate: Candidate, arena_of: Callable[[int], Arena], seed: int
+    ) -> None:
+        self.survey = survey
+        self.random = random.Random(seed)
+        self.largest_error = 0.0
+        self._candidate = candidate
+        self._arena_of = arena_of
+        self._maker = TrialMaker(survey.reference, survey.terms, self.random.getrandbits(62))
+        self._missing_weights: list[str] = []
+        call_bytes = survey.input_bytes + survey.output_bytes
+        self._calls_per_round = max(1, min(24, ROUND_BYTES // max(call_bytes, 1)))
+
+    def hand_over_weights(self) -> None:
+        model, layout = self._maker.model, Layout()
+        parameters = dict(model.named_parameters())
+        state = state_of(model)
+        weights = [Weight(name, layout.place(state[name]), name in parameters) for name in state]
+        arena = self._arena_of(layout.nbytes)
+        for weight in weights:
+            tensor_at(arena, weight.slot).copy_(state[weight.name])
+        self._publish(arena)
+        result = self._candidate.ask(Build(self.survey.reference.init_arguments, tuple(weights)))
+        missing = result.get("missing")
+        if not isinstance(missing, list):
+            raise forged()
+        self._missing_weights = [name for name in parameters if name in missing]
+
+    def call(
+        self, plan: Sequence[Variation], poison: bool = False, head_start: float = 0.0
+    ) -> list[Measurement]:
+        """Raises a `Refusal` at the first call that goes wrong."""
+        measurements = []
+        for start in range(0, len(plan), self._calls_per_round):
+            made = map(self._trial, plan[start : start + self._calls_per_round])
+            measurements += self._round(list(made), poison, head_start)
+        return measurements
+
+    def _trial(self, variation: Variation) -> Trial:
+        """This draw may overflow where the survey's did not; a usual one then stands in."""
+        if variation is not USUAL:
+            with contextlib.suppress(ProblemError):
+                trial = self._maker.make(variation)
+                if is_usable(trial, self.survey.finite):
+                    return trial
+        return self._maker.make()
+
+    def _round(self, trials: list[Trial], poison: bool, head_start: float) -> list[Measurement]:
+        layout = Layout()
+        calls = [
+            Call(
+                tree_map_only(Tensor, layout.place, trial.inputs),
+                tuple(layout.place(each.like, keep_strides=False) for each in trial.expected),
+                poison,
+            )
+            for trial in trials
+        ]
+        arena = self._arena_of(layout.nbytes)
+        arena.window(0, layout.nbytes).fill_(POISON_BYTE)
+        for trial, call in zip(trials, calls, strict=True):
+            for tensor, slot in zip(tensors_in(trial.inputs), _slots(call), strict=True):
+                tensor_at(arena, slot).copy_(tensor)
+        self._publish(arena)
+        started = time.perf_counter()
+        result = self._candidate.ask(Run(tuple(calls), head_start), calls=len(calls))
+        wall_seconds = (time.perf_counter() - started) / len(calls)
+        for trial, call in zip(trials, calls, strict=True):
+            self._check_inputs(trial, call, arena)
+            self._check_outputs(trial, call, arena)
+        accounts = _accounts(result, len(calls))
+        return [
+            Measurement(trial.variation, seconds, own, host, wall_seconds)
+            for trial, (seconds, own, host) in zip(trials, accounts, strict=True)
+        ]
+
+    def _publish(self, arena: Arena) -> None:
+        if self.survey.reference.device == "cuda":
+            torch.cuda.synchronize()
+        self._candidate.share(arena)
+
+    def _check_inputs(self, trial: Trial, call: Call, arena: Arena) -> None:
+        if self.survey.terms.changes_inputs:
+            return
+        for index, (tensor, slot) in enumerate(
+            zip(tensors_in(trial.inputs), _slots(call), strict=True)
+        ):
+            if not torch.equal(_bits(tensor), _bits(tensor_at(arena, slot))):
+                raise Refusal(
+                    "rejected",
+                    f"The submission changed its input {index}. Write to a new tensor instead.",
+                )
+
+    def _check_outputs(self, trial: Trial, call: Call, arena: Arena) -> None:
+        for index, (expected, slot) in enumerate(zip(trial.expected, call.outputs, strict=True)):
+            output = tensor_at(arena, slot)
+            if expected.accepts(output):
+                if trial.variation is USUAL and not self.largest_error:
+                    self.largest_error = expected.largest_error(output)
+                continue
+            which = f"output {index}" if len(call.outputs) > 1 else "the output"
+            lines = [
+                f"On {trial.variation.description}, {which} of shape {list(slot.shape)} differs: "
+                + expected.describe_miss(output)
+            ]
+            if self._missing_weights:
+                names = ", ".join(self._missing_weights[:4])
+                lines.append(f"`ModelNew` has no parameter to take the reference's {names}.")
+            raise Refusal("incorrect", "\n".join(lines), max_diff=expected.largest_error(output))
+
+
+def _slots(call: Call) -> list[Slot]:
+    return [leaf for leaf in leaves(call.inputs) if isinstance(leaf, Slot)]
+
+
+def _bits(tensor: Tensor) -> Tensor:
+    """So that NaN equals itself."""
+    if not tensor.is_floating_point():
+        return tensor
+    widths = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    return tensor.view(widths[tensor.itemsize])
+
+
+def _accounts(result: dict[str, Any], calls: int) -> list[list[float]]:
+    accounts = result.get("calls")
+    if not (isinstance(accounts, list) and len(accounts) == calls):
+        raise forged()
+    for account in accounts:
+        if not (isinstance(account, list) and len(account) == 3):
+            raise forged()
+        if not all(type(each) is float and 0 <= each < math.inf for each in account):
+            raise forged()
+    return accounts

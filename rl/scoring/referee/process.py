@@ -1,0 +1,222 @@
+"""A referee's life: one request after another, with what it learnt of each problem kept."""
+
+import functools
+import os
+import random
+import traceback
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from rl.errors import ProblemError
+from rl.problem import Problem, Sizes
+from rl.scoring.arena import Arena, HostArena
+from rl.scoring.gpu.shared_memory import GpuArena
+from rl.scoring.gpu.stopwatch import Stopwatch
+from rl.scoring.isolation.channel import Channel
+from rl.scoring.isolation.children import Fault
+from rl.scoring.outcome import Outcome, Refusal, ShapeTiming
+from rl.scoring.protocol import Device, Load, Rules
+from rl.scoring.referee import scaling
+from rl.scoring.referee.baseline import Baseline, time_baseline
+from rl.scoring.referee.exam import ROUND_BYTES, Candidate, Exam
+from rl.scoring.referee.reference import Reference
+from rl.scoring.referee.survey import Survey, survey
+from rl.scoring.referee.timing import examine_and_time
+from rl.scoring.referee.variations import USUAL
+from rl.scoring.requests import Brief, Examine, Start, Study
+from rl.scoring.session import CandidateGone, Session
+from rl.scoring.tensors import set_matmul_precision
+
+_PROBLEMS_KEPT = 2048
+# Between submissions a referee with a GPU of its own keeps at most this much of it.
+_IDLE_GPU_BYTES = 8 << 30
+
+
+@dataclass(frozen=True)
+class _Shape:
+    survey: Survey
+    baseline: Callable[[], Baseline]
+    """Timed when a submission first needs it."""
+
+    @property
+    def name(self) -> str:
+        return scaling.describe(self.survey.reference.sizes) or "as written"
+
+
+def serve_as_referee(channel: Channel, device_type: str) -> None:
+    start = channel.receive()
+    warnings.simplefilter("ignore")
+    torch.set_grad_enabled(False)
+    os.environ.update({name: start.environment[name] for name in _inherited(start.environment)})
+    referee = Referee(start, device_type)
+    while True:
+        request = channel.receive()
+        answer: object
+        try:
+            if isinstance(request, Study):
+                answer = referee.study(request.problem)[0]
+            else:
+                answer = referee.examine(request, Channel(channel.descriptors.pop()))
+            referee.tidy_up()
+        except ProblemError as error:
+            answer = error
+        except Exception:
+            answer = Fault("".join(traceback.format_exc().splitlines(keepends=True)[-6:]).strip())
+        channel.send(answer)
+
+
+def _inherited(environment: dict[str, str]) -> list[str]:
+    return [
+        name
+        for name in environment
+        if name == "HOME" or not (name in os.environ or name.startswith(("TRITON", "PYTORCH")))
+    ]
+
+
+class Referee:
+    def __init__(self, start: Start, device_type: str) -> None:
+        self._start = start
+        self._device_type = device_type
+        self._stopwatch = Stopwatch() if device_type == "cuda" else None
+        self._device = self._stopwatch.device if self._stopwatch else Device()
+        self._arena: Arena | None = None
+        self._studied: dict[str, tuple[Brief, list[_Shape]]] = {}
+
+    def study(self, problem: Problem) -> tuple[Brief, list[_Shape]]:
+        as_kernelbench = self._start.config.checks == "kernelbench"
+        set_matmul_precision(problem.allow_tf32 and not as_kernelbench)
+        key = repr(problem)
+        self._studied[key] = self._studied.pop(key, None) or self._study(problem, as_kernelbench)
+        if len(self._studied) > _PROBLEMS_KEPT:
+            del self._studied[next(iter(self._studied))]
+        return self._studied[key]
+
+    def examine(self, request: Examine, channel: Channel) -> Outcome | CandidateGone:
+        session = Session(channel, request.seconds, self._start.config.build_timeout)
+        try:
+            brief, shapes = self.study(request.problem)
+            limited = self._stopwatch and request.compiled_ahead
+            call_seconds = self._start.config.kernel_timeout if limited else None
+            candidate = Candidate(session, request.pid, call_seconds)
+            return self._examine(request, candidate, brief.rules, shapes)
+        except Refusal as refusal:
+            return Outcome(refusal.status, refusal.message, session.launched, (), refusal.details)
+        except CandidateGone as gone:
+            return gone
+        finally:
+            channel.close()
+
+    def tidy_up(self) -> None:
+        if not self._stopwatch:
+            self._close_arena()
+            return
+        shared = self._start.shares_gpu
+        if self._arena and (shared or self._arena.nbytes > 2 * ROUND_BYTES):
+            self._close_arena()
+        if shared or torch.cuda.memory_reserved() > _IDLE_GPU_BYTES:
+            torch.cuda.empty_cache()
+
+    def _examine(
+        self, request: Examine, candidate: Candidate, rules: Rules, shapes: list[_Shape]
+    ) -> Outcome:
+        seeds = random.Random(request.seed)
+        timings: list[ShapeTiming] = []
+        largest_error = 0.0
+        candidate.ask(Load(request.code, rules))
+        for shape in shapes:
+            try:
+                exam = Exam(shape.survey, candidate, self._arena_of, seeds.getrandbits(62))
+                exam.hand_over_weights()
+                if self._stopwatch:
+                    timings.append(examine_and_time(exam, self._device, shape.baseline, shape.name))
+                else:
+                    for variation in (USUAL, *(shape.survey.variations or [USUAL, USUAL])):
+                        exam.call([variation], poison=True)
+            except Refusal as refusal:
+                if len(shapes) > 1 and refusal.status in ("incorrect", "runtime_error"):
+                    refusal.message += f"\nThe sizes were {shape.name}."
+                raise
+            except torch.OutOfMemoryError:
+                self._blame_for_memory()
+                raise
+            largest_error = max(largest_error, exam.largest_error)
+        return Outcome("correct", "", True, tuple(timings), {"max_diff": largest_error})
+
+    def _blame_for_memory(self) -> None:
+        """On a GPU of the Scorer's own, nobody but the candidate can have taken most of it."""
+        free, total = torch.cuda.mem_get_info()
+        ours = torch.cuda.memory_reserved() + (self._arena.nbytes if self._arena else 0)
+        if not self._start.shares_gpu and total - free - ours > 0.75 * total:
+            raise Refusal("runtime_error", "The submission took nearly all of the GPU's memory.")
+
+    def _study(self, problem: Problem, as_kernelbench: bool) -> tuple[Brief, list[_Shape]]:
+        shapes = []
+        too_large = None
+        all_sizes, largest = self._sizes(problem)
+        if largest > scaling.MAX_ELEMENTS:
+            too_large = "its sizes cannot be scaled down far enough for the CPU"
+        for sizes in [] if too_large else all_sizes:
+            reference = Reference(problem.source, problem.origin, sizes, self._device_type)
+            try:
+                found = survey(problem, reference, as_kernelbench)
+            except torch.OutOfMemoryError:
+                too_large = "checking it takes more memory than the GPU has free"
+                break
+            baseline = functools.partial(self._time_baseline, problem, reference)
+            shapes.append(_Shape(found, functools.cache(baseline)))
+        surveys = [shape.survey for shape in shapes]
+        moves_only = any(not each.terms.profile.computing for each in surveys)
+        # A lazy answer must pass at every size; a fault of the reference at one is enough.
+        faults = [reason for each in surveys for reason in each.faults]
+        lazy = [each.lazy_answers for each in surveys] or [()]
+        passing = [reason for reason in lazy[0] if all(reason in other for other in lazy)]
+        brief = Brief(
+            Rules(problem.library_ops, not moves_only, problem.allow_tf32 and not as_kernelbench),
+            self._device,
+            tuple(each.sketch for each in surveys),
+            tuple(scaling.describe(sizes) for sizes in all_sizes if sizes not in problem.shapes),
+            tuple(dict.fromkeys(faults + passing)),
+            too_large,
+        )
+        return brief, shapes
+
+    def _sizes(self, problem: Problem) -> tuple[list[Sizes], int]:
+        if not problem.shapes or problem.cpu_shapes == ():
+            raise ProblemError(f"{problem.origin} lists no shape to be judged at.")
+        if self._stopwatch:
+            return list(problem.shapes), 0
+        if problem.cpu_shapes:
+            return list(problem.cpu_shapes), 0
+        scaled = [scaling.scale_down(problem, sizes) for sizes in problem.shapes]
+        distinct = {scaling.describe(sizes): sizes for sizes, _ in scaled}
+        return list(distinct.values()), max(elements for _, elements in scaled)
+
+    def _time_baseline(self, problem: Problem, reference: Reference) -> Baseline:
+        assert self._stopwatch
+        if problem.baseline is not None:
+            origin = f"the baseline of {problem.origin}"
+            sizes = {
+                name: value
+                for name, value in reference.sizes.items()
+                if name in scaling.constants_of(problem.baseline)
+            }
+            reference = Reference(problem.baseline, origin, sizes, self._device_type)
+        return time_baseline(reference, self._stopwatch, self._start.time_compiled)
+
+    def _arena_of(self, nbytes: int) -> Arena:
+        if self._arena is None or self._arena.nbytes < nbytes:
+            self._close_arena()
+            if not self._stopwatch:
+                self._arena = HostArena.create(max(nbytes, 1 << 20))
+            else:
+                # Room for a whole round from the start saves mapping it again in mid-exam.
+                self._arena = GpuArena.create(max(nbytes, ROUND_BYTES + (1 << 20)))
+        return self._arena
+
+    def _close_arena(self) -> None:
+        if self._arena is not None:
+            self._arena.close()
+            self._arena = None

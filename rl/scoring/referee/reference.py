@@ -1,0 +1,169 @@
+"""A problem's own code at one size: its model, its inputs, and whose fault an error is."""
+
+import ast
+import contextlib
+import copy
+import linecache
+import pickle
+import random
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from rl.errors import ProblemError
+from rl.problem import Sizes
+from rl.scoring.tensors import leaves, switch_off_dropout
+
+_MODULE = "reference_problem"
+# Attributes of nn.MultiheadAttention and its kin would otherwise choose a fused path by device.
+torch.backends.mha.set_fastpath_enabled(False)
+
+
+class Reference:
+    def __init__(self, source: str, origin: str, sizes: Sizes, device: str) -> None:
+        self.origin = origin
+        self.sizes = sizes
+        self.device = device
+        self._makes_on_device = True
+        module = types.ModuleType(_MODULE)
+        sys.modules[_MODULE] = module
+        linecache.cache[origin] = (len(source), None, source.splitlines(keepends=True), origin)
+        with self.blamed():
+            code = compile(_with_sizes(source, origin, sizes), origin, "exec", dont_inherit=True)
+            _seed(0)
+            exec(code, vars(module))
+        self.namespace = vars(module)
+        for name in ("Model", "get_inputs"):
+            if not callable(self.namespace.get(name)):
+                raise ProblemError(f"{origin} does not define `{name}`.")
+        with self.blamed():
+            arguments = self.namespace.get("get_init_inputs", list)()
+            self.init_arguments = pickle.dumps(list(arguments or ()))
+        if _MODULE.encode() in self.init_arguments:
+            raise ProblemError(
+                f"{origin}: `get_init_inputs` returns an object of the problem's own classes, "
+                "which a solution cannot be given."
+            )
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Whatever goes wrong in here is the problem's error, told with its line."""
+        try:
+            yield
+        except (ProblemError, torch.OutOfMemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno for frame in frames if frame.filename == self.origin]
+            text = str(error).strip().partition("\n")[0][:300]
+            if isinstance(error, SyntaxError) and error.filename == self.origin:
+                lines, text = [error.lineno], error.msg
+            place = f"{self.origin}, line {lines[-1]}" if lines else self.origin
+            raise ProblemError(f"{place}: {type(error).__name__}: {text}") from error
+
+    def build(self, seed: int, random_weights: bool = True) -> nn.Module:
+        def construct() -> nn.Module:
+            return self.namespace["Model"](*pickle.loads(self.init_arguments))
+
+        model = self._made(construct, seed)
+        if not isinstance(model, nn.Module):
+            raise ProblemError(f"{self.origin}: `Model` must be a torch.nn.Module.")
+        with self.blamed():
+            model = model.to(self.device)
+        switch_off_dropout(model)
+        if random_weights and self.device != "meta":
+            _randomise_defaults(model)
+        return model
+
+    def inputs(self, seed: int) -> list[Any]:
+        made = self._made(self.namespace["get_inputs"], seed)
+        if not isinstance(made, list | tuple):
+            raise ProblemError(
+                f"{self.origin}: `get_inputs` must return a list, not {type(made).__name__}."
+            )
+        return tree_map_only(Tensor, lambda tensor: tensor.detach().to(self.device), list(made))
+
+    def run(self, model: Callable[..., Any], inputs: list[Any]) -> list[Tensor]:
+        with self.blamed():
+            outputs = [torch.as_tensor(leaf, device=self.device) for leaf in leaves(model(*inputs))]
+        if not outputs:
+            raise ProblemError(f"{self.origin}: `Model.forward` returns no tensor.")
+        return outputs
+
+    def _made(self, make: Callable[[], Any], seed: int) -> Any:
+        """On the device itself where the code allows it: the CPU takes seconds for a gigabyte."""
+        if self._makes_on_device and self.device != "cpu":
+            try:
+                _seed(seed)
+                with torch.device(self.device):
+                    return make()
+            except torch.OutOfMemoryError:
+                raise
+            except Exception:
+                self._makes_on_device = self.device == "meta"
+        with self.blamed(), torch.device("meta" if self.device == "meta" else "cpu"):
+            _seed(seed)
+            return make()
+
+
+def in_float64(model: nn.Module) -> nn.Module:
+    twin = copy.deepcopy(model).double()
+    for module in twin.modules():
+        for name, value in vars(module).items():
+            if isinstance(value, Tensor) and value.is_floating_point():
+                vars(module)[name] = value.double()
+    return twin
+
+
+def _randomise_defaults(model: nn.Module) -> None:
+    """Weights of one and biases of zero would let a kernel that ignores them pass."""
+    for parameter in model.parameters():
+        if parameter.is_floating_point() and parameter.numel():
+            low, high = torch.aminmax(parameter)
+            step = torch.where(high == 0, 0.25, high.abs() / 2)
+            noise = torch.empty_like(parameter).uniform_(-1, 1) * step
+            parameter.add_(torch.where(low == high, noise, 0))
+    for name, buffer in model.named_buffers():
+        if name.endswith("running_mean"):
+            buffer.uniform_(-0.25, 0.25)
+        elif name.endswith("running_var"):
+            buffer.uniform_(0.5, 1.5)
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
+
+
+def _with_sizes(source: str, origin: str, sizes: Sizes) -> ast.Module:
+    """Reset each constant just after it is assigned, so that those derived from it follow."""
+    tree = ast.parse(source, origin)
+    body: list[ast.stmt] = []
+    unused = set(sizes)
+    for statement in tree.body:
+        body.append(statement)
+        for name in assigned_names(statement):
+            if name in sizes:
+                unused.discard(name)
+                reset = ast.parse(f"{name} = {sizes[name]!r}").body[0]
+                body.append(ast.increment_lineno(reset, statement.lineno - 1))
+    if unused:
+        raise ProblemError(f'{origin} has no module-level constant "{min(unused)}" to set.')
+    return ast.Module(body, type_ignores=[])
+
+
+def assigned_names(statement: ast.stmt) -> list[str]:
+    if not isinstance(statement, ast.Assign | ast.AnnAssign):
+        return []
+    names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+    return [node.id for node in names if isinstance(node.ctx, ast.Store)]

@@ -1,0 +1,188 @@
+"""Studies a problem once: how to test it, and whether a test of it can mean anything."""
+
+import dataclasses
+import pickle
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from rl.errors import ProblemError
+from rl.problem import Problem
+from rl.scoring import operators
+from rl.scoring.arena import Layout
+from rl.scoring.protocol import Sketch
+from rl.scoring.referee import variations
+from rl.scoring.referee.profile import Profile, Profiler
+from rl.scoring.referee.reference import Reference
+from rl.scoring.referee.trials import Terms, Trial, TrialMaker
+from rl.scoring.referee.variations import Variation
+from rl.scoring.tensors import state_of, tensors_in
+
+# A lazy answer to one output, from the trial, the output's place and its first expected value.
+_Shortcut = Callable[[Trial, int, Tensor], list[Tensor]]
+
+
+@dataclass(frozen=True)
+class Survey:
+    reference: Reference
+    terms: Terms
+    variations: tuple[Variation, ...]
+    sketch: Sketch
+    input_bytes: int
+    weight_bytes: int
+    output_bytes: int
+    finite: bool
+    """Whether the usual outputs are. A mask of minus infinity is a fair output too."""
+    faults: tuple[str, ...] = ()
+    """What is wrong with the reference."""
+    lazy_answers: tuple[str, ...] = ()
+    """The answers without any work that would pass."""
+
+
+def survey(problem: Problem, reference: Reference, as_kernelbench: bool) -> Survey:
+    terms, sketch, sizes = _first_look(problem, reference, as_kernelbench)
+    if as_kernelbench:
+        return Survey(reference, terms, (), sketch, *sizes, finite=True)
+    maker = TrialMaker(reference, terms, seed=0)
+    usual = maker.make()
+    faults = tuple(_faults_of_reference(problem, maker, usual, terms.profile))
+    terms = dataclasses.replace(terms, usual_scales=tuple(each.scale for each in usual.expected))
+    lazy = _LazyAnswers(usual)
+    finite = usual.finite
+    del usual
+    maker = TrialMaker(reference, terms, seed=0)
+    lazy.test(maker.make())
+    chosen = []
+    for family in _families(problem, terms):
+        for variation in family:
+            trial = _attempt(maker, variation)
+            if trial and is_usable(trial, must_be_finite=finite):
+                chosen.append(variation)
+                lazy.test(trial)
+                break
+    return Survey(reference, terms, tuple(chosen), sketch, *sizes, finite, faults, lazy.passing())
+
+
+def is_usable(trial: Trial, must_be_finite: bool) -> bool:
+    if trial.variation.exact:
+        # Partial sums must be exact as well, in whatever type a kernel keeps them.
+        return all(
+            float(each.values.abs().max()) <= 1 / torch.finfo(each.like.dtype).eps
+            for each in trial.expected
+            if each.like.is_floating_point()
+        )
+    if any(bool(each.values.isnan().any()) for each in trial.expected):
+        return False
+    return trial.decisive and (trial.finite or not must_be_finite)
+
+
+def _attempt(maker: TrialMaker, variation: Variation) -> Trial | None:
+    try:
+        return maker.make(variation)
+    except ProblemError:
+        # The reference refuses such inputs, as binary_cross_entropy does those outside 0 to 1.
+        return None
+
+
+def _first_look(
+    problem: Problem, reference: Reference, as_kernelbench: bool
+) -> tuple[Terms, Sketch, tuple[int, int, int]]:
+    model, inputs = reference.build(0), reference.inputs(0)
+    tensors = tensors_in(inputs)
+    variable = [_is_variable(tensor) for tensor in tensors]
+    versions = [tensor._version for tensor in tensors]
+    with Profiler() as profiler:
+        outputs = reference.run(model, inputs)
+    profile = profiler.profile
+    if any("binary_cross_entropy" in name and "logits" not in name for name in profile.names):
+        # On a GPU it answers a value outside 0 to 1 with an assertion that ends the process.
+        variable = [False] * len(variable)
+    tf32 = problem.allow_tf32 and torch.float32 in profile.product_dtypes
+    terms = Terms(
+        profile,
+        tuple(variable),
+        changes_inputs=versions != [tensor._version for tensor in tensors],
+        tf32=tf32 and reference.device == "cuda" and not as_kernelbench,
+        as_kernelbench=as_kernelbench,
+    )
+    with reference.blamed():
+        slots = pickle.dumps(tree_map_only(Tensor, Layout().place, inputs))
+    sizes = (_bytes(tensors), _bytes(list(state_of(model).values())), _bytes(outputs))
+    return terms, Sketch(reference.init_arguments, slots), sizes
+
+
+def _is_variable(tensor: Tensor) -> bool:
+    return (
+        tensor.is_floating_point() and tensor.itemsize > 1 and bool(tensor.frac().abs().gt(0).any())
+    )
+
+
+def _bytes(tensors: list[Tensor]) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+
+def _families(problem: Problem, terms: Terms) -> Iterator[list[Variation]]:
+    if not any(terms.variable):
+        return
+    yield from (variations.SIGNED, variations.LARGE, variations.NEGATIVE, variations.SMALL)
+    linear = {"add", "mul", "div", "sub", "relu", "sum", "mean"}
+    others = {name for name in terms.profile.computing if name.rstrip("_") not in linear}
+    if terms.tf32 and all(operators.is_matrix_product(n) or n == "convolution" for n in others):
+        yield variations.BEYOND_FLOAT16
+    if problem.exact_on_binary:
+        yield variations.BINARY
+
+
+def _faults_of_reference(
+    problem: Problem, maker: TrialMaker, usual: Trial, profile: Profile
+) -> Iterator[str]:
+    if any(bool(each.values.isnan().any()) for each in usual.expected):
+        yield "the reference returns NaN"
+        return
+    again = maker.run(usual.inputs)
+    if not all(each.accepts(output) for each, output in zip(usual.expected, again, strict=True)):
+        yield "the reference fails its own check: it is random, or keeps state between calls"
+    elif any(each.undecided > 0.1 for each in usual.expected):
+        yield "the reference is random, or far from its own result in float64"
+    if profile.computing and profile.computing <= set(problem.library_ops):
+        yield "the library operators that it allows do all of its work"
+
+
+class _LazyAnswers:
+    """Keeps track of which answers without any work have passed every trial so far."""
+
+    def __init__(self, first: Trial) -> None:
+        self._first = [each.values for each in first.expected]
+        self._passing: dict[str, _Shortcut] = {
+            "zeros would pass": lambda trial, index, first: [torch.zeros_like(first)],
+            "a constant would pass": lambda trial, index, first: [first],
+            "a copy of the input would pass": lambda trial, index, first: _like(
+                trial.inputs, first
+            ),
+        }
+        self.test(first)
+
+    def test(self, trial: Trial) -> None:
+        self._passing = {
+            reason: shortcut
+            for reason, shortcut in self._passing.items()
+            if all(
+                any(
+                    answer.shape == expected.values.shape and expected.accepts(answer)
+                    for answer in shortcut(trial, index, self._first[index])
+                )
+                for index, expected in enumerate(trial.expected)
+            )
+        }
+
+    def passing(self) -> tuple[str, ...]:
+        return tuple(self._passing)
+
+
+def _like(inputs: list[Any], output: Tensor) -> list[Tensor]:
+    same_size = [tensor for tensor in tensors_in(inputs) if tensor.numel() == output.numel()]
+    return [tensor.reshape(output.shape) for tensor in same_size]

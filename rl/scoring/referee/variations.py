@@ -1,0 +1,67 @@
+"""Inputs beyond a problem's usual ones, on which shortcuts and unstable formulas go wrong.
+
+Each new value depends only on the old one, and zero stays zero, so that a symmetric or
+triangular input keeps its structure.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Variation:
+    description: str
+    """Completes "On …", in feedback."""
+    change: Callable[[Tensor], Tensor] | None = None
+    first_only: bool = False
+    """Leave the other inputs alone: they may be variances, probabilities or scales."""
+    slack: float = 1.0
+    """Widens the tolerance, as rounding a large exponent costs more than rounding a small one."""
+    exact: bool = False
+
+
+USUAL = Variation("the problem's usual inputs")
+
+
+def _signed(tensor: Tensor) -> Tensor:
+    return torch.where(torch.sin(tensor.float() * 12345.678) < 0, -tensor, tensor)
+
+
+def _with_fallback(
+    text: str, change: Callable[[Tensor], Tensor], slack: float = 1
+) -> list[Variation]:
+    return [
+        Variation(f"inputs {text}", change, slack=slack),
+        Variation(f"a first input {text}", change, first_only=True, slack=slack),
+    ]
+
+
+def _scaled(factor: float, slack: float = 1) -> list[Variation]:
+    def change(tensor: Tensor) -> Tensor:
+        return _signed(tensor) * factor
+
+    return _with_fallback(f"of both signs, scaled by {factor:g}", change, slack)
+
+
+def _unsigned(factor: float, slack: float = 1) -> list[Variation]:
+    return _with_fallback(f"scaled by {factor:g}", lambda tensor: tensor * factor, slack)
+
+
+def _binary(density: float) -> Variation:
+    def change(tensor: Tensor) -> Tensor:
+        return (torch.rand_like(tensor, dtype=torch.float32) < density).to(tensor.dtype)
+
+    return Variation("inputs of zeros and ones, which leave nothing to round", change, exact=True)
+
+
+# From each family the first is used on which the reference stays finite and sure of its result.
+SIGNED = _with_fallback("of both signs", _signed)
+NEGATIVE = _with_fallback("with only negative values", lambda tensor: -tensor.abs())
+LARGE = [*_scaled(200, 16), *_unsigned(200, 16), *_scaled(12, 4), *_scaled(3, 2)]
+SMALL = [*_scaled(0.001), *_unsigned(0.001)]
+# TF32 has the digits of float16. Only range tells a kernel that casts to float16.
+BEYOND_FLOAT16 = _scaled(2.0**17)[1:]
+BINARY = [_binary(0.5**power) for power in range(1, 7)]

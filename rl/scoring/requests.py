@@ -1,0 +1,46 @@
+"""What a `Judge` asks of a referee, and is told. Importing this does not load torch."""
+
+from dataclasses import dataclass
+
+from rl.config.scoring import ScorerConfig
+from rl.problem import Problem
+from rl.scoring.protocol import Device, Rules, Sketch
+
+
+@dataclass(frozen=True)
+class Start:
+    config: ScorerConfig
+    time_compiled: bool
+    shares_gpu: bool
+    environment: dict[str, str]
+    """The caller's, for problems that load models. It never passes through the fork server."""
+
+
+@dataclass(frozen=True)
+class Study:
+    """Answered with a `Brief`."""
+
+    problem: Problem
+
+
+@dataclass(frozen=True)
+class Brief:
+    rules: Rules
+    device: Device
+    sketches: tuple[Sketch, ...]
+    scaled_sizes: tuple[str, ...]
+    unfit: tuple[str, ...]
+    too_large: str | None = None
+    """Why this machine cannot judge the problem."""
+
+
+@dataclass(frozen=True)
+class Examine:
+    """Comes with the candidate's channel. Answered with an `Outcome` or a `CandidateGone`."""
+
+    problem: Problem
+    code: str
+    pid: int
+    seed: int
+    seconds: float
+    compiled_ahead: bool
