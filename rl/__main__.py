@@ -13,6 +13,8 @@ COMMANDS = {
     "train": "train a model (the same as python -m rl.main)",
     "score": "judge one kernel",
     "tasks": "list problems, or check that they are fit to train on",
+    "serve": "judge kernels for OpenEnv's kernrl client",
+    "rescore": "score a run's stored episodes again, into a new file",
 }
 INTERRUPTED = 130
 

@@ -1,7 +1,6 @@
 """Lets many sessions share one Judge, with a bound on how much work may wait for it."""
 
 import asyncio
-import secrets
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING, TypeVar
 from rl.errors import KernelsmithError
 from rl.problem import Problem
 from rl.serving.messages import Refusal
-from rl.tasks.fitness import reasons_unfit
 from rl.types import Reply, Verdict
 
 if TYPE_CHECKING:
@@ -28,13 +26,12 @@ class JudgingQueue:
         self.waiting = 0
 
     async def judge(self, problem: Problem, code: str) -> Verdict:
-        # A client that knew the seed could work out the inputs.
-        reply = Reply(code, seed=secrets.randbits(31))
-        return await self._run(lambda: self._judge.judge(problem, reply))
+        return await self._run(lambda: self._judge.judge(problem, Reply(code)))
 
     async def reasons_unfit(self, problem: Problem) -> list[str]:
+        # Remembered here too, so that a reset never waits behind other clients' kernels.
         if problem.id not in self._reasons:
-            self._reasons[problem.id] = await self._run(lambda: reasons_unfit(self._judge, problem))
+            self._reasons[problem.id] = await self._run(lambda: self._judge.check(problem))
         return self._reasons[problem.id]
 
     def close(self) -> None:

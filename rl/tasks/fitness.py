@@ -4,25 +4,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from rl.errors import ProblemError
 from rl.problem import Problem
 
 if TYPE_CHECKING:
     from rl.scoring.judge import Judge
 
 
-def reasons_unfit(judge: "Judge", problem: Problem) -> list[str]:
-    """Empty for a fit problem. One that fails when it is run is unfit too."""
-    try:
-        return judge.check(problem)
-    except ProblemError as error:
-        return [str(error)]
-
-
 def check_each(judge: "Judge", problems: Sequence[Problem]) -> Iterator[tuple[Problem, list[str]]]:
     """Each problem with the reasons why it is unfit, in order, using all the Judge's workers."""
     threads = ThreadPoolExecutor(judge.workers)
     try:
-        yield from threads.map(lambda problem: (problem, reasons_unfit(judge, problem)), problems)
+        yield from zip(problems, threads.map(judge.check, problems), strict=True)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

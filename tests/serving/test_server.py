@@ -10,7 +10,7 @@ import pytest
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
-from rl.errors import ProblemError, ScorerFault, UsageError
+from rl.errors import ScorerFault, UsageError
 from rl.problem import Problem
 from rl.serving.judging_queue import JudgingQueue
 from rl.serving.messages import MAX_CODE_BYTES, MAX_MESSAGE_BYTES
@@ -46,7 +46,7 @@ class ScriptedJudge:
     def check(self, problem):
         self.checked.append(problem.id)
         if problem.id == "broken":
-            raise ProblemError("line 3: NameError")
+            return ["the reference fails: line 3"]
         return ["zeros pass"] if "Constant" in problem.id else []
 
 
@@ -199,9 +199,7 @@ def test_sessions_keep_their_own_episodes_and_share_one_check():
                 await ask(client, "reset", problem_id="L1_23_Softmax")
             await ask(one, "step", code="incorrect")
             assert [(await ask(client, "state"))["turn"] for client in (one, other)] == [1, 0]
-            await ask(other, "step", code="incorrect")
             assert server.judge.checked == ["L1_23_Softmax"]
-            assert len({reply.seed for reply in server.judge.replies}) == 2
 
     asyncio.run(scenario())
 

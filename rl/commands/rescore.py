@@ -1,0 +1,132 @@
+"""`kernelsmith rescore RUN`: scores a run's stored episodes again, into a new file."""
+
+import argparse
+import itertools
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TextIO
+
+from rich.console import Console
+from rich.progress import track
+
+from rl.commands.judge_flags import add_judge_flags, chosen_gpus, scorer_settings
+from rl.config.files import load_config
+from rl.errors import ProblemError, UsageError
+from rl.tasks.loading import load_tasks
+from rl.tasks.rescoring import Record, read_episodes, rescore_all
+from rl.terminal import printable
+
+FAULT = "Scorer fault"
+
+
+@dataclass
+class Tally:
+    """What changed, over the turns of all episodes."""
+
+    statuses: Counter[tuple[str, str]] = field(default_factory=Counter)
+    judged: int = 0
+    reward_before: float = 0.0
+    reward_after: float = 0.0
+
+    def add(self, episode: Record) -> None:
+        for turn in episode["turns"]:
+            after = turn["verdict"]["status"] if turn["verdict"] else FAULT
+            self.statuses[turn["previous_verdict"]["status"], after] += 1
+        if episode["reward"] is not None:
+            self.judged += 1
+            self.reward_before += episode["turns"][-1]["previous_verdict"]["reward"]
+            self.reward_after += episode["reward"]
+
+    def summary(self) -> str:
+        changes = {pair: count for pair, count in self.statuses.most_common() if pair[0] != pair[1]}
+        lines = [f"{sum(changes.values())} of {self.statuses.total()} verdicts changed status"]
+        lines += [f"  {count:>6}  {old} -> {new}" for (old, new), count in changes.items()]
+        if self.judged:
+            before, after = self.reward_before / self.judged, self.reward_after / self.judged
+            lines.append(f"mean reward {before:.4f} -> {after:.4f}")
+        return "\n".join(lines)
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _parser().parse_args(arguments)
+    stored, saved_config = options.run / "episodes.jsonl", options.run / "config.toml"
+    for path in (stored, options.config or saved_config):
+        if not path.is_file():
+            raise UsageError(f"{path} does not exist. Is {options.run} the folder of a run?")
+    config = load_config(options.config or saved_config)
+    config = replace(config, scorer=scorer_settings(options, config.scorer))
+    count, was_timed = _survey(stored, set(load_tasks(config)))
+    gpus = chosen_gpus(options)
+    if was_timed and not gpus and options.device != "cpu":
+        raise UsageError(
+            "this run's kernels were timed, and without a GPU they would lose their reward for "
+            "speed. Pass --device cpu to check their correctness alone."
+        )
+
+    from rl.tasks.scorer import Scorer
+
+    output = options.output or _first_free_name(options.run)
+    with closing(Scorer(config, gpus)) as scorer, _create(output) as file:
+        episodes = itertools.islice(read_episodes(stored, lambda _: None), count)
+        try:
+            tally = _write(rescore_all(episodes, scorer.score, scorer.workers), count, file)
+        except BaseException:
+            output.unlink()  # Half a file would pass for a whole one.
+            raise
+    print(printable(f"{tally.summary()}\nwrote {output}"))
+    return 1 if any(after == FAULT for _, after in tally.statuses) else 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="kernelsmith rescore",
+        description="Score a run's stored episodes again, into a new file. Nothing is overwritten.",
+    )
+    parser.add_argument("run", type=Path, metavar="RUN", help="the run's folder")
+    parser.add_argument("--output", type=Path, help="default: RUN/rescored-1.jsonl, then -2, ...")
+    parser.add_argument("--config", type=Path, help="settings to use instead of RUN/config.toml")
+    add_judge_flags(parser)
+    return parser
+
+
+def _survey(stored: Path, tasks: set[str]) -> tuple[int, bool]:
+    """How many episodes there are and whether any was timed. Finds bad ones before any work."""
+
+    def warn(line: int) -> None:
+        print(f"warning: line {line} of {stored} is unfinished and is left out", file=sys.stderr)
+
+    count, was_timed = 0, False
+    for episode in read_episodes(stored, warn):
+        if episode["task"] not in tasks:
+            raise ProblemError(f'{stored} has the task "{episode["task"]}", but [tasks] does not.')
+        count += 1
+        was_timed |= any(turn["verdict"].get("speedup") for turn in episode["turns"])
+    if not count:
+        raise UsageError(f"{stored} holds no episodes.")
+    return count, was_timed
+
+
+def _first_free_name(run: Path) -> Path:
+    names = (run / f"rescored-{number}.jsonl" for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _create(path: Path) -> TextIO:
+    try:
+        return path.open("x", encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}. Name a new file with --output.") from error
+
+
+def _write(episodes: Iterable[Record], count: int, file: TextIO) -> Tally:
+    tally, console = Tally(), Console(stderr=True)
+    quiet = not console.is_terminal
+    for episode in track(episodes, "scoring", count, console=console, disable=quiet):
+        file.write(json.dumps(episode) + "\n")
+        tally.add(episode)
+    return tally

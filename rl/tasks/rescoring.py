@@ -1,0 +1,92 @@
+"""Reads a run's stored episodes and scores their replies again."""
+
+import json
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rl.errors import ScorerFault, UsageError
+from rl.types import Reply, Verdict
+
+FORMAT_VERSION = 1
+
+# One line of episodes.jsonl. Keys that are not known here pass through.
+Record = dict[str, Any]
+Score = Callable[[str, Reply], Verdict]
+
+
+def read_episodes(path: Path, on_unfinished_line: Callable[[int], None]) -> Iterator[Record]:
+    """A run that is still going, or was killed, may have left its last line unfinished."""
+    try:
+        with path.open("rb") as lines:
+            for number, line in enumerate(lines, start=1):
+                if not line.strip():
+                    continue
+                try:
+                    record = json.loads(line)
+                except (ValueError, RecursionError) as error:
+                    if line.endswith(b"\n"):
+                        raise UsageError(f"{path}, line {number}: not JSON.") from error
+                    on_unfinished_line(number)
+                    return
+                if not _is_episode(record):
+                    raise UsageError(
+                        f"{path}, line {number}: an episode needs a task, and turns that each "
+                        "have a completion and a verdict."
+                    )
+                yield record
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}.") from error
+
+
+def rescore_all(episodes: Iterable[Record], score: Score, workers: int) -> Iterator[Record]:
+    """In order, and with only a few episodes in memory, however long the run was."""
+    threads = ThreadPoolExecutor(workers)
+    pending: deque[Future[Record]] = deque()
+    try:
+        for episode in episodes:
+            pending.append(threads.submit(_rescore, episode, score))
+            # Deep enough that one kernel that hangs does not leave the other workers idle.
+            if len(pending) > 64 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _rescore(episode: Record, score: Score) -> Record:
+    turns = [_rescore_turn(episode["task"], turn, score) for turn in episode["turns"]]
+    judged = all(turn["verdict"] and turn["verdict"]["status"] != "not_judged" for turn in turns)
+    return episode | {
+        "rescore_version": FORMAT_VERSION,
+        "reward": turns[-1]["verdict"]["reward"] if judged else None,
+        "previous_reward": episode.get("reward"),
+        "turns": turns,
+    }
+
+
+def _rescore_turn(task: str, turn: Record, score: Score) -> Record:
+    reply = Reply(turn["completion"], turn.get("finish_reason") == "length", turn.get("seed", 0))
+    kept = turn | {"previous_verdict": turn["verdict"]}
+    try:
+        return kept | {"verdict": asdict(score(task, reply))}
+    except ScorerFault as fault:
+        return kept | {"verdict": None, "fault": str(fault)}
+
+
+def _is_episode(record: Any) -> bool:
+    match record:
+        case {"task": str(), "turns": [_, *_] as turns}:
+            return all(map(_is_turn, turns))
+    return False
+
+
+def _is_turn(turn: Any) -> bool:
+    match turn:
+        case {"completion": str(), "verdict": {"status": str(), "reward": int() | float()}}:
+            return isinstance(turn.get("seed", 0), int)
+    return False

@@ -1,0 +1,139 @@
+"""The Scorer as a reward function for TRL's `GRPOTrainer`. It does not import TRL."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from statistics import fmean
+from typing import Any, Self
+
+import torch
+
+from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.config.tasks import TasksConfig
+from rl.errors import ProblemError, ScorerFault, UsageError, did_you_mean
+from rl.problem import Problem
+from rl.scoring.judge import Judge
+from rl.tasks.catalog import load_problems
+from rl.tasks.fitness import check_each
+from rl.tasks.prompts import kernel_prompt
+from rl.terminal import printable
+from rl.types import Reply, Verdict
+
+# Plain text, or the messages of a chat.
+Completion = str | Sequence[Mapping[str, Any]]
+
+
+class KernelReward:
+    """Pass it as `reward_funcs`, and its `rows()` as the data set.
+
+    `sources`, `levels` and `ids` choose problems as the `[tasks]` section does. `gpus` defaults to
+    `scorer.gpus`, then to the GPU of this rank; `()` verifies on the CPU.
+    """
+
+    __name__ = "kernel_reward"  # What TRL calls it in its logs.
+
+    def __init__(
+        self,
+        sources: str | Sequence[str] = "core",
+        levels: Sequence[int] = (),
+        ids: Sequence[str] = (),
+        *,
+        scorer: ScorerConfig | None = None,
+        reward: RewardConfig | None = None,
+        gpus: Sequence[int] | None = None,
+    ) -> None:
+        scorer, reward = scorer or ScorerConfig(), reward or RewardConfig()
+        if reward.function is not None:
+            raise UsageError("reward.function is not used here. Add yours to TRL's reward_funcs.")
+        problems = load_problems([sources] if isinstance(sources, str) else sources, levels, ids)
+        self._judge = Judge(scorer, reward, (scorer.gpus or _own_gpu()) if gpus is None else gpus)
+        try:
+            self._problems = _only_fit(self._judge, problems)
+        except BaseException:
+            self.close()
+            raise
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each fit problem, ready for `datasets.Dataset.from_list`."""
+        return [
+            {"prompt": kernel_prompt(problem, TasksConfig()), "problem_id": problem.id}
+            for problem in self._problems.values()
+        ]
+
+    def __call__(
+        self,
+        completions: Sequence[Completion],
+        problem_id: Sequence[str | None] | None = None,
+        log_metric: Callable[[str, float], None] | None = None,
+        **_: Any,
+    ) -> list[float | None]:
+        """None, which TRL leaves out of training, where nothing could be judged."""
+        if problem_id is None:
+            raise UsageError('the data set needs a "problem_id" column, as `rows()` gives it.')
+        jobs = [
+            (self._problem(name), _text_of(completion))
+            for name, completion in zip(problem_id, completions, strict=True)
+        ]
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()  # The trainer's own work must not run while kernels are timed.
+        with ThreadPoolExecutor(self._judge.workers) as threads:
+            verdicts = list(threads.map(lambda job: self._verdict(*job), jobs))
+        if log_metric is not None:
+            # Logged even with nothing judged: TRL gathers it, so every rank must have it.
+            correct = [verdict.status == "correct" for verdict in verdicts if verdict]
+            log_metric("kernels/correct_rate", fmean(correct or [False]))
+        return [verdict.reward if verdict else None for verdict in verdicts]
+
+    def close(self) -> None:
+        self._judge.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _problem(self, name: str | None) -> Problem | None:
+        """None for a row of another task, in a data set that mixes several."""
+        if name is not None and name not in self._problems:
+            hint = did_you_mean(str(name), self._problems)
+            raise ProblemError(f'"{name}" is not among this reward\'s fit problems.{hint}')
+        return None if name is None else self._problems[name]
+
+    def _verdict(self, problem: Problem | None, text: str) -> Verdict | None:
+        if problem is None:
+            return None
+        try:
+            verdict = self._judge.judge(problem, Reply(text))
+        except ScorerFault as fault:
+            warnings.warn(printable(f"a reply to {problem.id} is left out: {fault}"), stacklevel=1)
+            return None
+        return None if verdict.status == "not_judged" else verdict
+
+
+def _own_gpu() -> tuple[int, ...]:
+    count = torch.cuda.device_count()
+    return (int(os.environ.get("LOCAL_RANK", "0")) % count,) if count else ()
+
+
+def _only_fit(judge: Judge, problems: list[Problem]) -> dict[str, Problem]:
+    fit = {}
+    for problem, reasons in check_each(judge, problems):
+        if reasons:
+            message = f"{problem.id} is unfit and is left out: {'; '.join(reasons)}"
+            warnings.warn(printable(message), stacklevel=3)
+        else:
+            fit[problem.id] = problem
+    if not fit:
+        raise ProblemError("none of the chosen problems is fit to train on.")
+    return fit
+
+
+def _text_of(completion: Completion) -> str:
+    """Of a chat, the model's last message: earlier ones are its calls of tools."""
+    if isinstance(completion, str):
+        return completion
+    said = [each.get("content") for each in completion if each.get("role") == "assistant"]
+    content = (said[-1] if said else None) or ""
+    return content if isinstance(content, str) else "".join(b.get("text", "") for b in content)
