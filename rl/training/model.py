@@ -62,9 +62,9 @@ class PackedBlock(TransformerBlock):
             x, residual = ops.norm(x, weight, self.epsilon), x
         else:
             x, residual = ops.add_norm(x, residual, weight, self.epsilon)
-        x = self.tp.sum(self._attend(self.tp.enter(x), rope, rows))
+        x = ops.sum_over_ranks(self._attend(self.tp.enter(x), rope, rows), self.tp)
         x, residual = ops.add_norm(x, residual, local(self.ffn_norm.weight), self.epsilon)
-        return self.tp.sum(self._feed_forward(self.tp.enter(x))), residual
+        return ops.sum_over_ranks(self._feed_forward(self.tp.enter(x)), self.tp), residual
 
     def _attend(self, x: Tensor, rope: Tensor, rows: Microbatch) -> Tensor:
         ops, layer = self.ops, self.attention

@@ -7,6 +7,7 @@ from torch.nn.attention.varlen import varlen_attn
 from torchtitan.models.qwen3.model.model import apply_rotary_emb
 
 from rl.training.packing import Segments
+from rl.training.tensor_parallel import TensorGroup
 
 
 class Operations:
@@ -14,6 +15,9 @@ class Operations:
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return F.linear(x, weight, bias)
+
+    def sum_over_ranks(self, x: Tensor, tp: TensorGroup) -> Tensor:
+        return tp.sum(x)
 
     def norm(self, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         return F.rms_norm(x, weight.shape, weight, epsilon)

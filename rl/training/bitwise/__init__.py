@@ -1,0 +1,1 @@
+"""The Trainer's forward pass on the engine's own kernels. See docs/bitwise.md."""
