@@ -48,6 +48,7 @@ class VllmEngine:
                 compilation_config={"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"},
                 disable_log_stats=True,
                 **_memory_arguments(settings.kv_cache_gib, shares_gpu),
+                **_bitwise_arguments(config.run.bitwise),
             )
         )
         self.model: Any = self._engine.apply_model(lambda model: model)[0]
@@ -108,6 +109,14 @@ def _memory_arguments(kv_cache_gib: float | None, shares_gpu: bool) -> dict[str,
     # A given size skips the memory profile, which other processes would upset. vLLM still wants
     # its fraction of the GPU to be free at the start.
     return {"kv_cache_memory_bytes": size, "gpu_memory_utilization": min(size / total, 1.0)}
+
+
+def _bitwise_arguments(bitwise: bool) -> dict[str, Any]:
+    if not bitwise:
+        return {}
+    from rl.generation.bitwise.worker import engine_arguments
+
+    return engine_arguments()
 
 
 def _sampled(output: Any) -> Sampled:
