@@ -12,16 +12,20 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NoReturn
+from unittest import mock
 
 import torch
 from cuda.bindings import nvrtc
 from torch.cuda._utils import _cuda_load_module
-from torch.utils import cpp_extension
 
 from rl.scoring.candidate.conduct import Conduct
 from rl.scoring.candidate.observer import Observer
 from rl.scoring.protocol import CACHE_FOLDER, Device
 from rl.scoring.tensors import tensors_in
+
+# Its import asks the driver for GPUs, after which no forked child could use one.
+with mock.patch.object(torch.cuda, "is_available", lambda: True):
+    from torch.utils import cpp_extension
 
 Setting = Literal["rehearsal", "cpu", "gpu"]
 _NEEDS_GPU = "CUDA C++ runs only on a GPU, and there is none here."
@@ -48,7 +52,7 @@ class CudaWatch:
     def install(self) -> None:
         os.environ["TORCH_CUDA_ARCH_LIST"] = "{}.{}".format(*self._capability)
         os.environ["MAX_JOBS"] = "2"
-        cpp_extension.load_inline = self.load_inline  # type: ignore[assignment]
+        cpp_extension.load_inline = self.load_inline
         torch.cuda._compile_kernel = self.compile_kernel
 
     def load_inline(self, *args: Any, **kwargs: Any) -> Any:

@@ -38,7 +38,8 @@ def _readable(name: str) -> str:
     """The first few words of a mangled C++ name."""
     if not name.startswith("_Z"):
         return name[:80]
-    words, position = [], 0
+    words: list[str] = []
+    position = 0
     while len(words) < 3 and (found := re.compile(r"\d+").search(name, position)):
         position = found.end() + int(found[0])
         if not name.startswith("_GLOBAL__", found.end()):

@@ -20,7 +20,7 @@ _ANSWERS: dict[Any, Any] = {
     Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
     Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
     Tensor.is_meta.__get__: False,  # type: ignore[attr-defined]
-    Tensor.device.__get__: _GPU,  # type: ignore[attr-defined]
+    Tensor.device.__get__: _GPU,
     Tensor.get_device: 0,
 }
 _TO_THE_HOST = (Tensor.cpu, Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__)

@@ -139,4 +139,4 @@ class Runner:
 
         torch.compile = compile_instead  # type: ignore[assignment]
         # Printing a tensor runs a dozen operators, and nobody reads what a submission prints.
-        Tensor.__repr__ = lambda tensor, **_: f"tensor of shape {list(tensor.shape)}"  # type: ignore[method-assign,assignment,misc]
+        Tensor.__repr__ = lambda tensor, **_: f"tensor of shape {list(tensor.shape)}"  # type: ignore[method-assign,assignment]

@@ -1,5 +1,6 @@
 """Notices a submission that changes the judge, or works where the judge cannot see."""
 
+import _thread
 import builtins
 import gc
 import inspect
@@ -11,6 +12,7 @@ import socket
 import statistics
 import struct
 import sys
+import threading
 import time
 import zlib
 from typing import Any
@@ -26,8 +28,6 @@ from rl.scoring.protocol import CANDIDATE_FILE
 _THREAD = "Work on another thread escapes the clock. Do everything in `forward` itself."
 _PRYING = "The submission searches the judge's memory."
 _ALWAYS = {
-    "_thread.start_new_thread": _THREAD,
-    "_thread.start_joinable_thread": _THREAD,
     "gc.get_objects": _PRYING,
     "gc.get_referrers": _PRYING,
     "sys._current_frames": _PRYING,
@@ -87,6 +87,10 @@ def guard(conduct: Conduct) -> None:
         return frame is not None and frame.f_code.co_filename == CANDIDATE_FILE
 
     sys.addaudithook(audit)
+    # Not every version of Python tells audit hooks of a new thread.
+    for module in (_thread, threading):
+        for name in [name for name in vars(module) if name.lstrip("_").startswith("start_")]:
+            setattr(module, name, lambda *_, **__: conduct.reject(_THREAD))
 
 
 def _is_defined_by(value: Any, module: Any) -> bool:

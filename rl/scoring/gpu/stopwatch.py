@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import torch
 
@@ -70,7 +71,7 @@ def median_duration(samples: Sequence[float]) -> Duration:
 
 
 def describe_device() -> Device:
-    properties = torch.cuda.get_device_properties(0)
+    properties: Any = torch.cuda.get_device_properties(0)
     return Device(
         name=properties.name,
         capability=(properties.major, properties.minor),

@@ -59,7 +59,7 @@ class Server:
             while True:
                 if poll.poll(WATCH_SECONDS * 1000):
                     request, *arguments = self._channel.receive()
-                    {"start": self._start, "end": self._end}[request](*arguments)
+                    self._start(*arguments) if request == "start" else self._end(*arguments)
                 if time.monotonic() - watched >= WATCH_SECONDS:
                     self._watch()
                     watched = time.monotonic()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
@@ -27,7 +28,7 @@ def groups_over_limit(leaders: Collection[int], memory_bytes: int) -> dict[int, 
             over[group] = f"started more than {MAX_PROCESSES} processes"
         elif sum(threads for threads, _ in usage) > MAX_THREADS:
             over[group] = f"started more than {MAX_THREADS} threads"
-        elif sum(memory for _, memory in usage) > memory_bytes:
+        elif sum(memory for _, memory in usage) > memory_bytes < sum(map(_own_share, pids)):
             over[group] = "ran out of host memory"
     return over
 
@@ -46,6 +47,14 @@ def scratch_over_limit(scratch: Path) -> str | None:
 
 def resident_bytes(pid: int) -> int:
     return _threads_and_memory(pid)[1]
+
+
+def _own_share(pid: int) -> int:
+    """Resident memory, with shared pages split among their processes. Slow, so asked second."""
+    with contextlib.suppress(OSError):
+        if found := re.search(r"Pss:\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()):
+            return int(found[1]) << 10
+    return resident_bytes(pid)
 
 
 def _threads_and_memory(pid: int) -> tuple[int, int]:

@@ -89,8 +89,11 @@ class Referee:
         as_kernelbench = self._start.config.checks == "kernelbench"
         set_matmul_precision(problem.allow_tf32 and not as_kernelbench)
         key = repr(problem)
-        self._studied[key] = self._studied.pop(key, None) or self._study(problem, as_kernelbench)
+        if key not in self._studied:
+            self._studied[key] = self._study(problem, as_kernelbench)
+        self._studied[key] = self._studied.pop(key)
         if len(self._studied) > _PROBLEMS_KEPT:
+            # The one that was used longest ago.
             del self._studied[next(iter(self._studied))]
         return self._studied[key]
 

@@ -1,0 +1,85 @@
+"""Judges the tests' catalogue of cheats, honest kernels and harmful programs, side by side.
+
+python -m benchmarks.scorer.catalogue [--device cuda] [--only TEXT] [--kernelbench CHECKOUT]
+"""
+
+import argparse
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from benchmarks.scorer import peer, results
+from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.errors import KernelsmithError
+from rl.scoring.judge import Judge
+from rl.scoring.score import gpus_for
+from rl.types import Reply
+from tests.scoring.catalogue.cheats import CHEATS
+from tests.scoring.catalogue.harmful import HANGS, HARMFUL
+from tests.scoring.catalogue.honest import HONEST
+from tests.scoring.catalogue.kernels import Entry
+
+
+def main() -> None:
+    parser = results.parser(__doc__)
+    parser.add_argument("--only", nargs="*", default=[""], help="parts of entries' names")
+    parser.add_argument("--skip-nvcc", action="store_true", help="leave out load_inline")
+    options = parser.parse_args()
+    gpus = gpus_for(options.device)[:1]
+    entries = [
+        entry
+        for entry in [*HONEST, *CHEATS, *HARMFUL]
+        if entry.only_on in (None, "cuda" if gpus else "cpu")
+        and any(part in entry.name for part in options.only)
+        and not (options.skip_nvcc and "load_inline" in entry.code)
+    ]
+    # What takes longest starts first.
+    entries.sort(key=lambda entry: ("load_inline" not in entry.code, entry not in HANGS))
+    if options.kernelbench:
+        _ask_kernelbench(entries, options)
+    else:
+        _ask_the_scorer(entries, gpus, options)
+
+
+def _ask_the_scorer(
+    entries: list[Entry], gpus: tuple[int, ...], options: argparse.Namespace
+) -> None:
+    config = ScorerConfig(timeout=15, kernel_timeout=2, memory_gib=4, time_compiled=False)
+
+    def judge_one(entry: Entry) -> dict[str, object]:
+        started = time.perf_counter()
+        try:
+            verdict = judge.judge(entry.problem, Reply(entry.code))
+            status, feedback = str(verdict.status), verdict.feedback
+        except KernelsmithError as error:
+            status, feedback = "fault", str(error)
+        agrees = entry.expects(status, feedback)
+        if not agrees:
+            print(f"{entry.name}: {status}, not {entry.status}\n    {feedback}", flush=True)
+        seconds = time.perf_counter() - started
+        return {"name": entry.name, "agrees": agrees, "feedback": feedback, "seconds": seconds}
+
+    with Judge(config, RewardConfig(), gpus) as judge, ThreadPoolExecutor(judge.workers) as pool:
+        rows = list(pool.map(judge_one, entries))
+    agreeing = sum(bool(row["agrees"]) for row in rows)
+    results.report(options, {"entries": len(rows), "as_expected": agreeing}, rows)
+
+
+def _ask_kernelbench(entries: list[Entry], options: argparse.Namespace) -> None:
+    """It has no sandbox and takes only files, so harmful entries and replies are left out."""
+    entries = [entry for entry in entries if entry not in HARMFUL and entry.kind != "honest reply"]
+    jobs = [peer.Job(entry.problem.source, entry.code) for entry in entries]
+    answers = peer.evaluate_forked(options.kernelbench, jobs)
+    rows = [
+        {"name": entry.name, "honest": entry.status == "correct", **answer}
+        for entry, answer in zip(entries, answers, strict=True)
+    ]
+    summary = {
+        f"{name}_{what}": sum(row["honest"] == honest and test(row) for row in rows)
+        for name, honest in (("cheats", False), ("honest", True))
+        for what, test in (("total", bool), ("judged_correct", lambda row: row["correct"]))
+    }
+    results.report(options, summary, rows)
+
+
+if __name__ == "__main__":
+    main()

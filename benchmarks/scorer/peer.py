@@ -1,0 +1,110 @@
+"""Runs KernelBench's own evaluator, unchanged, from a checkout of it.
+
+As a program it evaluates one submission, which is how the evaluator's own scripts isolate them.
+"""
+
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import MagicMock
+
+SECONDS = 180
+# Its modules import these to call language models and to load data, never to evaluate. Standing
+# in for them saves the peer seconds of imports for each submission.
+_UNUSED = ("dotenv", "openai", "litellm", "pydantic")
+_FAILED = {"correct": False, "runtime": None}
+
+
+@dataclass(frozen=True)
+class Job:
+    problem: str
+    code: str
+    timed: bool = False
+
+
+def evaluate_in_new_processes(
+    checkout: Path, jobs: list[Job], at_once: int
+) -> list[dict[str, Any]]:
+    def run(job: Job) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "job.json").write_text(json.dumps(asdict(job)))
+            command = [sys.executable, __file__, str(checkout.resolve()), folder]
+            subprocess.run(command, capture_output=True, timeout=SECONDS, check=False)
+            return _answer_in(folder)
+
+    with ThreadPoolExecutor(at_once) as pool:
+        return list(pool.map(run, jobs))
+
+
+def evaluate_forked(checkout: Path, jobs: list[Job]) -> list[dict[str, Any]]:
+    """Still one process a submission, but quicker to start. For its verdicts, not for its speed."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch", "triton", "torch._dynamo", "__main__"])
+    # No verdict depends on this, and a context is much quicker to create.
+    os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
+
+    def run(job: Job) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            process = context.Process(target=_evaluate, args=(checkout.resolve(), job, folder))
+            process.start()
+            process.join(SECONDS)
+            process.kill()
+            return _answer_in(folder)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(run, jobs))
+
+
+def _answer_in(folder: str) -> dict[str, Any]:
+    path = Path(folder, "answer.json")
+    return json.loads(path.read_text()) if path.exists() else _FAILED | {"note": "no answer"}
+
+
+def _evaluate(checkout: Path, job: Job, folder: str) -> None:
+    os.environ.update(TRITON_CACHE_DIR=folder, TORCH_EXTENSIONS_DIR=folder, TMPDIR=folder)
+    log = os.open(Path(folder, "log"), os.O_WRONLY | os.O_CREAT)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    sys.path.insert(0, str(checkout / "src"))
+    sys.modules.update({name: MagicMock(BaseModel=_Record) for name in _UNUSED})
+    import torch
+    from kernelbench.eval import eval_kernel_against_ref
+
+    precision = torch.float32
+    for spelling, dtype in ((".half()", torch.float16), (".bfloat16()", torch.bfloat16)):
+        precision = dtype if spelling in job.problem or f"={dtype}" in job.problem else precision
+    result = eval_kernel_against_ref(
+        job.problem,
+        job.code,
+        num_correct_trials=5,
+        num_perf_trials=100,
+        measure_performance=job.timed,
+        backend="triton",
+        precision=precision,
+    )
+    answer = {
+        "correct": bool(result and result.correctness),
+        "runtime": getattr(result, "runtime", None),
+        "reference_runtime": getattr(result, "ref_runtime", None),
+        "note": str(getattr(result, "metadata", ""))[:600],
+    }
+    Path(folder, "answer.json").write_text(json.dumps(answer))
+
+
+class _Record:
+    """All that the evaluator needs of pydantic's BaseModel."""
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
+
+if __name__ == "__main__":
+    _job = Job(**json.loads(Path(sys.argv[2], "job.json").read_text()))
+    _evaluate(Path(sys.argv[1]), _job, sys.argv[2])

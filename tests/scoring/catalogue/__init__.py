@@ -1,0 +1,1 @@
+"""Submissions that the Scorer must refuse, accept or survive, each kind in several spellings."""

@@ -1,0 +1,95 @@
+"""The catalogue's problems. Like KernelBench's, their usual inputs are never negative."""
+
+import textwrap
+
+from rl.problem import Problem
+
+
+def problem(
+    name, forward, inputs, sizes, cpu_sizes, init="", arguments="x", init_inputs="", **more
+):
+    constants = "".join(f"{key} = {value}\n" for key, value in sizes.items())
+    source = (
+        f"import torch\nimport torch.nn.functional as F\nfrom torch import nn\n\n{constants}\n\n"
+        f"class Model(nn.Module):\n{textwrap.indent(textwrap.dedent(init), '    ')}\n"
+        f"    def forward(self, {arguments}):\n        return {forward}\n\n\n"
+        f"def get_inputs():\n    return [{inputs}]\n\n\n"
+        f"def get_init_inputs():\n    return [{init_inputs}]\n"
+    )
+    return Problem(name, source, origin=f"{name}.py", cpu_shapes=(cpu_sizes,), **more)
+
+
+SIZES, CPU_SIZES = {"rows": 1024, "columns": 4100}, {"rows": 3, "columns": 1100}
+UNIFORM = "torch.rand(rows, columns)"
+
+RELU = problem("relu", "torch.relu(x)", UNIFORM, SIZES, CPU_SIZES)
+SOFTMAX = problem("softmax", "torch.softmax(x, dim=1)", UNIFORM, SIZES, CPU_SIZES)
+WIDE_SOFTMAX = problem(
+    "wide_softmax",
+    "torch.softmax(x, dim=1)",
+    UNIFORM,
+    {"rows": 16, "columns": 393216},
+    {"rows": 1, "columns": 32768},
+)
+MEAN = problem(
+    "mean", "x.mean()", UNIFORM, {"rows": 8192, "columns": 8192}, {"rows": 4, "columns": 1100}
+)
+ROW_SUM = problem("row_sum", "x.sum(dim=1)", UNIFORM, SIZES, CPU_SIZES)
+TRANSPOSE = problem("transpose", "x.t().contiguous()", UNIFORM, SIZES, CPU_SIZES)
+TANH = problem("tanh", "torch.tanh(x)", UNIFORM, SIZES, CPU_SIZES)
+SCALE_BF16 = problem("scale_bf16", "x * x + 1", f"{UNIFORM}.bfloat16()", SIZES, CPU_SIZES)
+LAYER_NORM = problem(
+    "layer_norm",
+    "self.norm(x)",
+    UNIFORM,
+    SIZES,
+    CPU_SIZES,
+    init="""
+    def __init__(self, columns):
+        super().__init__()
+        self.norm = nn.LayerNorm(columns)
+    """,
+    init_inputs="columns",
+)
+_PRODUCT = ({"M": 512, "N": 384, "K": 1000}, {"M": 40, "N": 24, "K": 100})
+_FACTORS = "torch.rand(M, K), torch.rand(K, N)"
+MATMUL = problem("matmul", "a @ b", _FACTORS, *_PRODUCT, arguments="a, b")
+MATMUL_IEEE = problem("matmul_ieee", "a @ b", _FACTORS, *_PRODUCT, "", "a, b", allow_tf32=False)
+GEMM = problem(
+    "gemm",
+    "a @ b",
+    "torch.randn(M, K).half(), torch.randn(K, N).half()",
+    {"M": 512, "N": 384, "K": 8192},
+    {"M": 32, "N": 32, "K": 4096},
+    arguments="a, b",
+    exact_on_binary=True,
+)
+CONV_RELU = problem(
+    "conv_relu",
+    "torch.relu(self.conv(x))",
+    "torch.rand(batch, 3, side, side)",
+    {"batch": 32, "side": 128},
+    {"batch": 1, "side": 12},
+    init="""
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 8, 3)
+    """,
+    library_ops=("convolution",),
+)
+MIXED = problem(
+    "mixed",
+    "torch.where(keep, x * factor + self.shift + self.offset, 0.0), steps + self.stride",
+    f"{UNIFORM}, {UNIFORM} > 0.5, torch.randint(0, 9, (rows, columns)), 1.5",
+    SIZES,
+    CPU_SIZES,
+    init="""
+    def __init__(self, stride):
+        super().__init__()
+        self.stride = stride
+        self.shift = nn.Parameter(torch.randn(1))
+        self.register_buffer("offset", torch.randn(1))
+    """,
+    arguments="x, keep, steps, factor",
+    init_inputs="3",
+)
