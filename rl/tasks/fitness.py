@@ -4,16 +4,25 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
+from rl.errors import ScorerFault
 from rl.problem import Problem
 
 if TYPE_CHECKING:
     from rl.scoring.judge import Judge
 
 
+def reasons_unfit(judge: "Judge", problem: Problem) -> list[str]:
+    """Empty for a fit problem. A reference that brings its process down is not known to be fit."""
+    try:
+        return judge.check(problem)
+    except ScorerFault as fault:
+        return [f"it could not be checked: {fault}"]
+
+
 def check_each(judge: "Judge", problems: Sequence[Problem]) -> Iterator[tuple[Problem, list[str]]]:
     """Each problem with the reasons why it is unfit, in order, using all the Judge's workers."""
     threads = ThreadPoolExecutor(judge.workers)
     try:
-        yield from zip(problems, threads.map(judge.check, problems), strict=True)
+        yield from threads.map(lambda problem: (problem, reasons_unfit(judge, problem)), problems)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

@@ -70,6 +70,7 @@ def test_check_tells_fit_problems_from_unfit_ones(tmp_path, capsys):
         "constant": "torch.softmax(x[:, None], dim=1)",
         "copy": "x * 1",
         "crash": "x.no_such_method()",
+        "exit": "__import__('os')._exit(3)",
     }
     for name, result in results.items():
         (tmp_path / f"{name}.py").write_text(PROBLEM.format(result=result))
@@ -78,3 +79,4 @@ def test_check_tells_fit_problems_from_unfit_ones(tmp_path, capsys):
     assert reasons["square"] == ""
     assert all(name in reasons[name] for name in ("zeros", "constant", "copy"))
     assert "line 8" in reasons["crash"]
+    assert reasons["exit"] != ""
