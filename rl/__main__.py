@@ -11,6 +11,7 @@ from rl.terminal import printable
 # Each is a module of rl.commands with `main(arguments) -> int`, imported only when it is called.
 COMMANDS = {
     "train": "train a model (the same as python -m rl.main)",
+    "parity": "check that Generator, Trainer and ReferenceModel agree, also after a sync",
     "score": "judge one kernel",
     "tasks": "list problems, or check that they are fit to train on",
     "serve": "judge kernels for OpenEnv's kernrl client",

@@ -3,12 +3,14 @@
 from typing import Any
 
 from monarch.actor import endpoint
+from torch import Tensor
 
 from rl.actors.process import RoleActor
 from rl.actors.rank import RankContext
 from rl.config.root import Config
 from rl.generation.engine import Engine
 from rl.generation.generator import Generator
+from rl.generation.tracing import trace_engine
 from rl.models.setup import ModelSetup
 from rl.types import Completion, Request
 
@@ -36,6 +38,10 @@ class GeneratorActor(RoleActor):
     async def advance(self, requests: list[Request], aborts: list[str]) -> list[Completion]:
         finished = self.generator.advance(requests, aborts)
         return finished if self.context.rank == 0 else []
+
+    @endpoint
+    async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
+        return trace_engine(self.generator.engine, tokens, positions)
 
     @endpoint
     async def sync(self, call: Any) -> Any:

@@ -5,13 +5,15 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
-from rl.actors.mesh import Mesh, Turn, together
+from torch import Tensor
+
+from rl.actors.mesh import Mesh, Turn, call_all, together
 from rl.types import Completion, Request
 
 
 class GeneratorHandle:
     def __init__(self, mesh: Mesh, tp: int, turn: Turn) -> None:
-        self.mesh = mesh
+        self.mesh, self._turn = mesh, turn
         firsts = range(0, mesh.size, tp)
         self._replicas = [_Replica(mesh, range(first, first + tp), turn) for first in firsts]
 
@@ -20,6 +22,11 @@ class GeneratorHandle:
         Each future is done as its reply is; cancelling it aborts the request."""
         replica = min(self._replicas, key=lambda replica: len(replica.unanswered))
         return [replica.submit(request) for request in requests]
+
+    async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
+        """[1 + layers, positions, width], of the first replica."""
+        async with self.drained(), self._turn():
+            return (await call_all(self.mesh, "trace", tokens, positions))[0]
 
     @asynccontextmanager
     async def drained(self) -> AsyncIterator[None]:

@@ -16,18 +16,24 @@ from rl.types import Batch
 class ReferenceActor(RoleActor):
     @endpoint
     async def start(self, context: RankContext, config: Config, setup: ModelSetup) -> None:
-        from rl.training.operations import Operations
+        from rl.training.bitwise.choice import operations_for
         from rl.training.reference_model import ReferenceModel
 
         context.join()
         self.context = context
-        self.reference = ReferenceModel(config, setup, Operations())
+        self.reference = ReferenceModel(config, setup, operations_for(config))
 
     @endpoint
     async def logprobs(self, batch: Batch) -> Tensor | None:
         with self.context.working():
             logprobs = self.reference.logprobs(batch)
         return logprobs if self.context.rank == 0 else None
+
+    @endpoint
+    async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
+        from rl.training.tracing import trace_model
+
+        return trace_model(self.reference.model, tokens, positions)
 
 
 class ReferenceHandle:
@@ -42,3 +48,8 @@ class ReferenceHandle:
         async with self._turn():
             logprobs, *_ = await call_all(self.mesh, "logprobs", batch)
         return replace(batch, reference_logprobs=logprobs)
+
+    async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
+        assert self.mesh is not None, "there is no ReferenceModel to trace"
+        async with self._turn():
+            return (await call_all(self.mesh, "trace", tokens, positions))[0]

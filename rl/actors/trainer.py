@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from monarch.actor import endpoint
+from torch import Tensor
 
 from rl.actors.mesh import Mesh, Turn, call_all
 from rl.actors.process import RoleActor
@@ -17,18 +18,28 @@ class TrainerActor(RoleActor):
     @endpoint
     async def start(self, context: RankContext, config: Config, setup: ModelSetup) -> None:
         from rl.sync.sender import Sender
-        from rl.training.operations import Operations
+        from rl.training.bitwise.choice import operations_for
         from rl.training.trainer import Trainer
 
         context.join()
         self.context = context
-        self.trainer = Trainer(config, setup, Operations())
+        self.trainer = Trainer(config, setup, operations_for(config))
         self.sender = Sender(self.trainer, context.rank)
 
     @endpoint
     async def step(self, batch: Batch, rate: float) -> StepStats:
         with self.context.working():
             return self.trainer.step(batch, rate)
+
+    @endpoint
+    async def logprobs(self, batch: Batch, temperature: float) -> Tensor:
+        return self.trainer.model.logprobs(batch, temperature)
+
+    @endpoint
+    async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
+        from rl.training.tracing import trace_model
+
+        return trace_model(self.trainer.model, tokens, positions)
 
     @endpoint
     async def sync(self, call: Any) -> Any:
@@ -57,6 +68,12 @@ class TrainerHandle:
 
     async def step(self, batch: Batch, rate: float) -> StepStats:
         return await self._call("step", batch, rate)
+
+    async def logprobs(self, batch: Batch, temperature: float) -> Tensor:
+        return await self._call("logprobs", batch, temperature)
+
+    async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
+        return await self._call("trace", tokens, positions)
 
     async def save_model(self, target: Path) -> None:
         await self._call("save_model", target)

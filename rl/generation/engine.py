@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from rl.models.weights import Weights
 from rl.types import FinishReason, Request
@@ -20,6 +20,9 @@ class Sampled:
 
 class Engine(Protocol):
     """One rank. All ranks of a replica must get the same calls in the same order."""
+
+    model: Any
+    """Laid out as transformers' models are, with `model.embed_tokens` and `model.layers`."""
 
     def submit(self, request: Request) -> None: ...
 

@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import math
 import os
 import platform
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,7 @@ from rl.errors import UsageError
 from rl.reporting.best_kernels import BestKernels
 from rl.reporting.checkpoints import Checkpoints
 from rl.reporting.durable import write_whole
+from rl.reporting.strict_json import strict_json
 
 FORMAT_VERSION = 1
 METRICS, EPISODES = "metrics.jsonl", "episodes.jsonl"
@@ -84,7 +84,7 @@ class RunFolder:
     def append(self, metrics: dict[str, Any], episodes: Sequence[dict[str, Any]]) -> None:
         for name, records in ((EPISODES, episodes), (METRICS, [metrics])):
             with (self.path / name).open("a", encoding="ascii") as file:
-                file.writelines(json.dumps(_strict(record)) + "\n" for record in records)
+                file.writelines(strict_json(record) + "\n" for record in records)
                 file.flush()
                 os.fsync(file.fileno())
         for record in episodes:
@@ -113,17 +113,6 @@ class RunFolder:
 
     def _has_results(self) -> bool:
         return self.finished or any(self.log_sizes().values())
-
-
-def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity, and a user's verdict may hold anything."""
-    if isinstance(value, dict):
-        return {str(key): _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
 def _provenance(gpu_names: Sequence[str]) -> dict[str, Any]:

@@ -40,10 +40,11 @@ def get_inputs():
     return [torch.randn(rows, columns)]
 """
 
-# Shown in every prompt, as PyTorch and as Triton. No problem is one of these.
+# Shown in every prompt, as PyTorch and as Triton. No problem is one of these. With them,
+# SmolLM2-135M gets most problems right in some samples and wrong in others, which GRPO needs.
 WORKED_EXAMPLES = {
     "torch.cos(x) * 5.0": "tl.cos(x) * 5.0",
-    "x * x - 7.0": "x * x - 7.0",
+    "torch.log(x * x + 7.0)": "tl.log(x * x + 7.0)",
 }
 
 EXPRESSIONS = {

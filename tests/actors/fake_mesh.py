@@ -1,13 +1,31 @@
 """A mesh whose ranks are actor objects in this process, so that no Monarch process starts."""
 
+import asyncio
+import contextlib
 import pickle
+import threading
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+from rl.actors.mesh import call_all
+from rl.actors.rank import RankContext
+from rl.actors.team import ACTORS, assemble_team
+
+# transformers patches torch while it loads a model, so one process loads one at a time.
+_LOADING = threading.Lock()
+# These never end: torch crashes after a thread that used DTensors has exited.
+_THREADS = defaultdict(lambda: ThreadPoolExecutor(1))
 
 
 class FakeMesh:
-    def __init__(self, actor, size=1):
+    """Each rank has a thread of its own, and arguments and results are pickled as on the wire."""
+
+    def __init__(self, role, actor, size=1):
         self.size = size
         self.actors = [actor() for _ in range(size)]
         self.calls = []
+        self._threads = [_THREADS[role, rank] for rank in range(size)]
 
     async def call(self, rank, endpoint, *arguments):
         self.calls.append((rank, endpoint, arguments))
@@ -15,6 +33,29 @@ class FakeMesh:
         method = getattr(type(actor), endpoint)._method
         # A concurrent endpoint wraps the function that was written.
         method = getattr(method, "__wrapped__", method)
-        return pickle.loads(
-            pickle.dumps(await method(actor, *pickle.loads(pickle.dumps(arguments))))
-        )
+
+        def run():
+            with _LOADING if endpoint == "start" else contextlib.nullcontext():
+                return asyncio.run(method(actor, *sent(arguments)))
+
+        return sent(await asyncio.wrap_future(self._threads[rank].submit(run)))
+
+
+def sent(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+@contextlib.asynccontextmanager
+async def fake_team(plan, scratch, **actors):
+    """Trainer and ReferenceModel share this process's group: use the fixture `single_rank`."""
+    classes = {**ACTORS, **actors}
+    meshes = {
+        role: FakeMesh(role, classes[role], size) for role, size in plan.placement.ranks.items()
+    }
+    with mock.patch.object(RankContext, "join"):
+        team = await assemble_team(plan.config, plan.setup, plan.placement, meshes, scratch)
+    try:
+        yield team
+    finally:
+        for mesh in meshes.values():
+            await call_all(mesh, "close")

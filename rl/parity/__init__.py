@@ -1,0 +1,1 @@
+"""Compares the logprobs of Generator, Trainer and ReferenceModel, and explains a mismatch."""

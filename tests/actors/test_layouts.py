@@ -1,0 +1,126 @@
+"""No layout and no microbatch size changes the result. On real Monarch processes."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from rl.actors.generator_handle import GeneratorHandle
+from rl.actors.mesh import call_all, together
+from rl.actors.monarch_mesh import MonarchMesh
+from rl.actors.placement import place
+from rl.actors.rank import plan_ranks
+from rl.actors.team import SyncHandle
+from rl.actors.trainer import TrainerHandle
+from tests.actors.inspected import InspectedGenerator, InspectedTrainer
+from tests.tiny_models import (
+    batch_of,
+    config_of,
+    load_plain,
+    plain_logprobs,
+    random_pairs,
+    setup_of,
+)
+
+LAYOUTS = {
+    "microbatches of one sequence": {"microbatch_tokens": 1},
+    "FSDP 2": {"dp_shard": 2, "microbatch_tokens": 60},
+    "FSDP 3, uneven": {"dp_shard": 3},
+    "TP 2": {"tp": 2},
+    "FSDP 2 x TP 2": {"dp_shard": 2, "tp": 2, "microbatch_tokens": 45},
+    "HSDP 2 x 2": {"dp_replicate": 2, "dp_shard": 2, "activation_checkpointing": True},
+    "2 replicas x TP 2": {"dp_replicate": 2, "tp": 2},
+}
+# Between them: ties and none, biases, and the Q and K norms.
+VARIANTS = ["qwen2", "qwen3"]
+
+
+@dataclass
+class FirstRanks:
+    mesh: MonarchMesh
+    size: int
+
+    async def call(self, *arguments):
+        return await self.mesh.call(*arguments)
+
+
+@pytest.fixture(scope="module")
+def processes():
+    variables = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+    trainer = MonarchMesh("trainer", InspectedTrainer, [variables] * 4, timeout=300)
+    generator = MonarchMesh("generator", InspectedGenerator, [variables], timeout=300)
+    asyncio.run(together([trainer.attach(), generator.attach()]))
+    yield {"trainer": trainer, "generator": generator}
+    asyncio.run(together([trainer.stop(), generator.stop()]))
+
+
+async def exercise(processes, folder, layout, scratch, checkpoint=None):
+    """Gradients of a batch and of a batch too small to go round, then a step and a sync."""
+    reference = {key: value for key, value in layout.items() if key != "activation_checkpointing"}
+    config, setup = config_of(trainer=layout, reference=reference), setup_of(folder)
+    placement = place(config, "cpu")
+    meshes = {role: FirstRanks(mesh, placement.ranks[role]) for role, mesh in processes.items()}
+    await together(
+        mesh.call(context.index, "start", context, config, setup)
+        for role, mesh in meshes.items()
+        for context, _ in plan_ranks(config, placement, role, scratch)
+    )
+    trainer = TrainerHandle(meshes["trainer"], contextlib.nullcontext)
+    generator = GeneratorHandle(meshes["generator"], 1, contextlib.nullcontext)
+
+    async def ask(endpoint, *arguments):
+        return (await call_all(trainer.mesh, endpoint, *arguments))[0]
+
+    found, plain = SimpleNamespace(gradients=[]), load_plain(folder)
+    for pairs in (random_pairs()[:1], random_pairs()):
+        logprobs = plain_logprobs(plain, pairs, 1.0).detach()
+        batch = replace(
+            batch_of(pairs), sampler_logprobs=logprobs + 0.01, reference_logprobs=logprobs * 1.1
+        )
+        found.gradients.append(await ask("gradients", batch))
+    found.reference_error = (await ask("as_reference", config, setup, batch) - logprobs).abs().max()
+    found.stats = await trainer.step(batch, 1e-2)
+    await SyncHandle(config, trainer.mesh, generator, contextlib.nullcontext).publish(1)
+    found.trained = await ask("whole_weights")
+    found.served = await generator.mesh.call(0, "live_weights")
+    found.checkpoint = scratch / "checkpoint"
+    await trainer.save_checkpoint(found.checkpoint)
+    await trainer.save_model(scratch / "model")
+    found.saved = dict(load_plain(scratch / "model").named_parameters())
+    if checkpoint:
+        await trainer.load_checkpoint(checkpoint, 1)
+        found.loaded = await ask("whole_weights")
+    await call_all(generator.mesh, "close")
+    await ask("leave")
+    return found
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def one_rank(request, processes, tiny_model, tmp_path_factory):
+    folder = tiny_model(request.param)
+    return folder, asyncio.run(exercise(processes, folder, {}, tmp_path_factory.mktemp("one")))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_layout_learns_syncs_and_saves_as_one_rank_does(processes, one_rank, layout, tmp_path):
+    folder, expected = one_rank
+    found = asyncio.run(exercise(processes, folder, LAYOUTS[layout], tmp_path, expected.checkpoint))
+    for (metrics, gradients), (wanted_metrics, wanted) in zip(
+        found.gradients, expected.gradients, strict=True
+    ):
+        assert metrics == pytest.approx(wanted_metrics, rel=1e-5)
+        torch.testing.assert_close(gradients, wanted, rtol=1e-5, atol=5e-7)
+    assert found.stats.metrics["grad_norm"] == pytest.approx(
+        expected.stats.metrics["grad_norm"], rel=1e-5
+    )
+    assert found.reference_error < 1e-4
+
+    start = dict(load_plain(folder).named_parameters())
+    assert not any(torch.equal(found.trained[name], start[name]) for name in start)
+    for result in (found, expected):
+        torch.testing.assert_close(result.served, result.trained, rtol=0, atol=0)
+        torch.testing.assert_close(result.saved, result.trained, rtol=0, atol=0)
+    torch.testing.assert_close(found.loaded, expected.trained, rtol=0, atol=0)
