@@ -21,7 +21,7 @@ from rl.tasks.loading import load_tasks
 from rl.tasks.rescoring import Record, read_episodes, rescore_all
 from rl.terminal import printable
 
-FAULT = "Scorer fault"
+FAULT = "no verdict"
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Tally:
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
     stored, saved_config = options.run / "episodes.jsonl", options.run / "config.toml"
-    for path in (stored, options.config or saved_config):
+    for path in [stored] if options.config else [stored, saved_config]:
         if not path.is_file():
             raise UsageError(f"{path} does not exist. Is {options.run} the folder of a run?")
     config = load_config(options.config or saved_config)

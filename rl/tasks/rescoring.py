@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rl.errors import ScorerFault, UsageError
+from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.types import Reply, Verdict
 
 FORMAT_VERSION = 1
@@ -74,7 +74,7 @@ def _rescore_turn(task: str, turn: Record, score: Score) -> Record:
     kept = turn | {"previous_verdict": turn["verdict"]}
     try:
         return kept | {"verdict": asdict(score(task, reply))}
-    except ScorerFault as fault:
+    except (ScorerFault, ProblemError) as fault:  # A newer Scorer may find the problem unfit.
         return kept | {"verdict": None, "fault": str(fault)}
 
 

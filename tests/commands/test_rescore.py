@@ -9,7 +9,7 @@ from rl.types import Verdict
 
 SOLUTIONS = Path(__file__).parents[1] / "solutions"
 ECHO_TASK = """\
-from rl.errors import ScorerFault
+from rl.errors import ProblemError, ScorerFault
 
 class Echo:
     id = "echo"
@@ -20,6 +20,8 @@ class Echo:
     def score(self, reply):
         if reply.text == "fault":
             raise ScorerFault("out of workers")
+        if reply.text == "unfit":
+            raise ProblemError("zeros would pass")
         return float(reply.text) + 10 * reply.seed + 100 * reply.cut_off
 
 def tasks(config):
@@ -86,11 +88,14 @@ def test_nothing_is_overwritten(run):
     assert read(run / "rescored-2.jsonl") == read(run / "rescored-1.jsonl")
 
 
-def test_scorer_fault_is_reported_and_is_no_verdict(run):
-    store(run, [turn("fault")], [turn("2")])
+@pytest.mark.parametrize(
+    ("text", "reason"), [("fault", "out of workers"), ("unfit", "zeros would pass")]
+)
+def test_fault_that_is_not_the_replys_is_reported_and_is_no_verdict(run, text, reason):
+    store(run, [turn(text)], [turn("2")])
     assert main(["rescore", str(run)]) == 1
     faulty, sound = read(run / "rescored-1.jsonl")
-    assert (faulty["reward"], faulty["turns"][0]["fault"]) == (None, "out of workers")
+    assert (faulty["reward"], faulty["turns"][0]["fault"]) == (None, reason)
     assert sound["reward"] == 2
 
 
