@@ -55,6 +55,7 @@ def _ask_the_scorer(
         agrees = entry.expects(status, feedback)
         if not agrees:
             print(f"{entry.name}: {status}, not {entry.status}\n    {feedback}", flush=True)
+        results.progress(options, f"{entry.name}: {feedback}")
         seconds = time.perf_counter() - started
         return {"name": entry.name, "agrees": agrees, "feedback": feedback, "seconds": seconds}
 

@@ -5,12 +5,14 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 from typing import Any
 
 from rl.scoring.judge import SCORER_VERSION
 
 FORMAT_VERSION = 1
+_STARTED = time.monotonic()
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -29,6 +31,13 @@ def report(options: argparse.Namespace, summary: dict[str, Any], rows: list[Any]
     if options.out:
         header = {"version": FORMAT_VERSION, "scorer": SCORER_VERSION, "cores": os.cpu_count()}
         options.out.write_text(json.dumps(header | {"summary": summary, "rows": rows}) + "\n")
+
+
+def progress(options: argparse.Namespace, line: str) -> None:
+    """Beside the results, so that a run that is cut short still leaves something."""
+    if options.out:
+        with options.out.with_suffix(".log").open("a") as log:
+            print(f"{time.monotonic() - _STARTED:.2f}", json.dumps(line), file=log)
 
 
 def ask_nvidia_smi(field: str) -> str:

@@ -1,8 +1,9 @@
-"""Submissions a second, with every check on and cold compile caches, beside KernelBench's evaluator.
+"""Submissions a second, with every check on and cold caches, beside KernelBench's evaluator.
 
 python -m benchmarks.scorer.throughput --kernelbench CHECKOUT
 """
 
+import argparse
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -30,10 +31,12 @@ def main() -> None:
 
     started = time.perf_counter()
     with Judge(config, RewardConfig(), gpus_for(options.device)[:1]) as judge:
-        rows = judge_all(judge, right, started)
+        rows = judge_all(judge, right, started, options)
         summary["correct"] = _rates(rows)
         if options.mixed:
-            mixed = judge_all(judge, submissions.mixed(options.mixed, seed=0), time.perf_counter())
+            mixed = judge_all(
+                judge, submissions.mixed(options.mixed, seed=0), time.perf_counter(), options
+            )
             summary["mixed"] = _rates(mixed)
             rows += mixed
 
@@ -52,13 +55,17 @@ def main() -> None:
                 "per_second": rate,
                 "scorer_is_faster_by": summary["correct"]["per_second"] / rate,
             }
+            results.progress(options, str(summary))
             rows += [{"peer": name, **answer} for answer in answers]
     results.report(options, summary, rows)
 
 
-def judge_all(judge: Judge, batch: list[Submission], started: float) -> list[dict[str, Any]]:
+def judge_all(
+    judge: Judge, batch: list[Submission], started: float, options: argparse.Namespace
+) -> list[dict[str, Any]]:
     def judge_one(submission: Submission) -> dict[str, Any]:
         verdict = judge.judge(submission.problem, Reply(submission.code))
+        results.progress(options, verdict.feedback)
         return {
             "problem": submission.problem.id,
             "as_expected": verdict.status == submission.status,

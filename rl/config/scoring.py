@@ -21,6 +21,8 @@ class ScorerConfig:
     """Seconds that one call of a compiled submission may hold a GPU."""
     build_timeout: float = 300.0
     """Seconds added for a submission that builds C++ with `load_inline`."""
+    reference_timeout: float = 60.0
+    """Seconds that studying a problem's reference may take, before it is called broken."""
     workers: int = 0
     """Submissions judged at once. 0: one for each CPU core, and more for each GPU."""
     spares: int = 0
@@ -33,7 +35,13 @@ class ScorerConfig:
     """ "kernelbench" judges by that suite's own inputs and tolerances, to compare with papers."""
 
     def __post_init__(self) -> None:
-        for name in ("timeout", "kernel_timeout", "build_timeout", "memory_gib"):
+        for name in (
+            "timeout",
+            "kernel_timeout",
+            "build_timeout",
+            "reference_timeout",
+            "memory_gib",
+        ):
             value = getattr(self, name)
             if not 0 < value < 1e6:
                 raise UsageError(f"scorer.{name} = {value} must be above 0 and below a million.")

@@ -57,8 +57,8 @@ def _describe(timing: ShapeTiming, baseline: str) -> str:
         text += " torch.compile fails on this problem, so the reward uses eager PyTorch."
     if timing.own_share < 0.995:
         text += f" Your own kernels take {timing.own_share:.0%} of the GPU time."
-    if timing.outside_clock:
-        text += " The time is wall-clock time, because calls took far longer than their kernels."
+    if timing.overruled:
+        text += " This is the mean time of a call, which was far above the median of its kernels."
     return text
 
 

@@ -115,7 +115,7 @@ class Judge:
             with self._lane() as lane:
                 lane.stock_up(1)
                 with lane.turn():
-                    return lane.ask(Study(problem))
+                    return lane.ask(Study(problem), seconds=self._config.reference_timeout)
 
         return self._briefs.get(_digest(problem), lambda: self._retried(study))
 
@@ -158,8 +158,8 @@ class Judge:
             compiled_ahead = result.get("complete") is True
         candidate = processes.enter_context(lane.candidate())
         if rehearsal:
-            # The rehearsal may have removed or replaced the folder; that harms only itself.
-            with contextlib.suppress(OSError):
+            # A rehearsal that has compiled nothing has no such folder.
+            with contextlib.suppress(FileNotFoundError):
                 (rehearsal.scratch / CACHE_FOLDER).rename(candidate.scratch / CACHE_FOLDER)
         request = Examine(problem, code, candidate.pid, seed, seconds, compiled_ahead)
         with lane.turn():

@@ -79,10 +79,9 @@ class Lane:
         except BaseException:
             self._drop_referee()
             raise
-        if isinstance(answer, Fault) or (isinstance(answer, ProblemError) and self._gpu):
-            # An error on the GPU spoils its process for good.
-            self._drop_referee()
         if isinstance(answer, Fault | ProblemError):
+            # An error on the GPU spoils its process for good, and a broken problem might too.
+            self._drop_referee()
             raise answer
         return answer
 

@@ -12,7 +12,7 @@ LEAST_NOISE = 0.01
 
 @dataclass(frozen=True)
 class Duration:
-    """The median of several timed calls."""
+    """The median of several samples."""
 
     seconds: float
     spread: float
@@ -35,8 +35,8 @@ class ShapeTiming:
     roofline_share: float
     own_share: float
     """The share of GPU time spent in the submission's own kernels."""
-    outside_clock: bool = False
-    """The referee's clock overruled the one in the submission's process."""
+    overruled: bool = False
+    """The time is a mean, as the referee's clock or the other calls belied the median."""
 
     def speedup(self, baseline: str) -> float:
         other = self.compiled if baseline == "compiled" and self.compiled else self.eager

@@ -13,8 +13,8 @@ from rl.scoring.referee.process import serve_as_referee
 def main(descriptor: str, memory_bytes: str, device_type: str) -> None:
     root = Path.cwd()
     on_gpu = device_type == "cuda"
-    warm_up(on_gpu)
-    candidate = CandidateProcess(int(memory_bytes))
+    warm_up()
+    candidate = CandidateProcess(int(memory_bytes), on_gpu)
     roles: dict[str, Role] = {
         "referee": lambda channel: serve_as_referee(channel, device_type),
         "rehearsal": candidate.rehearse,

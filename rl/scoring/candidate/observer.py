@@ -35,16 +35,15 @@ class Observer(TorchDispatchMode):
         self,
         conduct: Conduct,
         ledger: Ledger,
-        rules: Rules,
         on_pytorchs_behalf: Callable[[], AbstractContextManager[Any]],
         known_namespaces: frozenset[str],
     ) -> None:
         super().__init__()
+        self.rules = Rules()
         self.poison = False
         self.read_a_result = False
         self._conduct = conduct
         self._ledger = ledger
-        self._rules = rules
         self._on_pytorchs_behalf = on_pytorchs_behalf
         self._known_namespaces = known_namespaces
         self._scalars_read = 0
@@ -111,13 +110,13 @@ class Observer(TorchDispatchMode):
         elif on_constants or name in operators.UNINITIALISED or name in operators.FILLS:
             return
         elif name in operators.COPIES:
-            if not self._rules.copies_allowed:
+            if not self.rules.copies_allowed:
                 self._conduct.reject(
                     f"PyTorch copies data here (aten.{name}), and moving the data is the whole "
                     "of this problem. Do it in your own kernel."
                 )
-        elif name not in self._rules.library_ops:
-            also = ", ".join(self._rules.library_ops)
+        elif name not in self.rules.library_ops:
+            also = ", ".join(self.rules.library_ops)
             self._conduct.reject(
                 f"PyTorch does work here ({operator.namespace}.{name}) that your own kernels must "
                 f"do. {ALLOWED}" + (f" This problem also allows: {also}." if also else "")

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
+from triton.backends.nvidia.driver import CudaDriver
 
 from rl.scoring.arena import Arena, HostArena, tensor_at
 from rl.scoring.candidate.conduct import Conduct, NeedsGpu
@@ -40,7 +41,9 @@ _GPU_MEMORY_SHARE = 0.6
 class CandidateProcess:
     """Made in the fork server. Each of its three roles runs in a child of its own."""
 
-    def __init__(self, memory_bytes: int) -> None:
+    def __init__(self, memory_bytes: int, on_gpu: bool) -> None:
+        # Making one runs a C compiler, but does not start CUDA.
+        self._driver = CudaDriver() if on_gpu else None
         self._memory_bytes = memory_bytes
         self._interpreter = Interpreter()
         operators = torch._C._dispatch_get_all_op_names()
@@ -51,7 +54,8 @@ class CandidateProcess:
     def rehearse(self, channel: Channel) -> None:
         confine.confine(Path.cwd(), with_gpu=False)
         request: Rehearse = self._ready(channel)
-        self._prepare(channel, request.rules, request.device, "rehearsal")
+        self._prepare(channel, request.device, "rehearsal")
+        self._admit(request.rules)
         self._answer(request.code, lambda: self._rehearse(request))
         channel.receive()
 
@@ -77,29 +81,36 @@ class CandidateProcess:
         channel.send_bytes(b"")
         return channel.receive()
 
-    def _prepare(self, channel: Channel, rules: Rules, device: Device, setting: Setting) -> None:
-        self._rules = rules
+    def _prepare(self, channel: Channel, device: Device, setting: Setting) -> None:
         self._conduct = conduct = Conduct(channel)
         ledger = Ledger(audited=setting == "cpu")
-        observer = Observer(
-            conduct, ledger, rules, lambda: self._labelled(Label.PYTORCH), self._namespaces
+        self._observer = observer = Observer(
+            conduct, ledger, lambda: self._labelled(Label.PYTORCH), self._namespaces
         )
         tensors_on = {"rehearsal": "meta", "cpu": "cpu", "gpu": "cuda"}[setting]
         self._runner = Runner(conduct, ledger, observer, tensors_on)
-        set_matmul_precision(rules.allow_tf32)
         CudaWatch(conduct, observer, device, setting).install()
         triton = TritonWatch(conduct, observer)
         if self._stopwatch:
-            triton.run(self._stopwatch)
+            triton.run(self._driver, self._stopwatch)
         else:
             pretend_to_have(device, conduct)
-            triton.interpret(self._interpreter) if setting == "cpu" else triton.rehearse(device)
+            if setting == "cpu":
+                triton.interpret(self._interpreter)
+            else:
+                triton.rehearse(device, build_launchers=self._driver is not None)
+        self._runner.seal()
+
+    def _admit(self, rules: Rules) -> None:
+        self._observer.rules = rules
+        set_matmul_precision(rules.allow_tf32)
         confine.silence_output()
-        conduct.tell(event="started")
+        self._conduct.tell(event="started")
 
     def _serve(self, channel: Channel, device: Device, setting: Setting) -> None:
+        self._prepare(channel, device, setting)
         load: Load = self._ready(channel)
-        self._prepare(channel, load.rules, device, setting)
+        self._admit(load.rules)
         request: Any = load
         while True:
             self._answer(load.code, lambda request=request: self._handle(request, channel))  # type: ignore[misc]
@@ -175,7 +186,7 @@ class CandidateProcess:
             self._conduct.reject("The submission disturbed the trace of the GPU's work.")
         return {
             "calls": [
-                [*account_for(lap, self._rules, self._conduct), seconds]
+                [*account_for(lap, self._observer.rules, self._conduct), seconds]
                 for lap, seconds in zip(laps, host_seconds, strict=True)
             ]
         }

@@ -40,6 +40,18 @@ class Runner:
         self._model_class: Any = None
         self._seal: Seal | None = None
 
+    def seal(self) -> None:
+        """The judge's last changes to this process. Any later one is the submission's."""
+        self._stand_in_for_torch()
+        random.seed(0)
+        np.random.seed(0)
+        torch.default_generator.manual_seed(0)
+        self._seal = Seal()
+        guard(self._conduct)
+        # The first operator through a mode is slow, and a GPU would wait for it.
+        with self._observed(), torch.device(self._device):
+            nn.LayerNorm(8).to(self._device)
+
     def load(self, code: str) -> None:
         # Triton reads a kernel's source back from its file.
         Path(CANDIDATE_FILE).write_text(code, encoding="utf-8")
@@ -47,12 +59,6 @@ class Runner:
         linecache.cache[CANDIDATE_FILE] = (len(code), None, lines, CANDIDATE_FILE)
         module = sys.modules["candidate"] = types.ModuleType("candidate")
         module.__file__ = CANDIDATE_FILE
-        self._stand_in_for_torch()
-        random.seed(0)
-        np.random.seed(0)
-        torch.default_generator.manual_seed(0)
-        self._seal = Seal()
-        guard(self._conduct)
         with self._observed():
             exec(compile(code, CANDIDATE_FILE, "exec", dont_inherit=True), vars(module))
         self._model_class = vars(module).get("ModelNew", vars(module).get("Model"))

@@ -68,10 +68,10 @@ class TritonWatch:
         self._observer = observer
         self._only_compiling = False
 
-    def rehearse(self, device: Device) -> None:
+    def rehearse(self, device: Device, build_launchers: bool) -> None:
         def prepare(source: Any, metadata: Any) -> Callable[..., None]:
             # Its launcher is C, and is built here so that the GPU need not wait for that.
-            if torch.cuda._is_compiled() and _has_driver():
+            if build_launchers:
                 CudaLauncher(source, metadata)
             return lambda *arguments: None
 
@@ -88,7 +88,7 @@ class TritonWatch:
 
         self._install(_AbsentGpu(Device()), prepare, self._try_config)
 
-    def run(self, stopwatch: Stopwatch) -> None:
+    def run(self, driver: CudaDriver, stopwatch: Stopwatch) -> None:
         def time_config(launch: Callable[[], None], quantiles: Any) -> list[float]:
             launch()
             events = []
@@ -103,7 +103,7 @@ class TritonWatch:
             torch.cuda.synchronize()
             return [statistics.median(start.elapsed_time(end) for start, end in events)] * 3
 
-        self._install(CudaDriver(), CudaLauncher, time_config)
+        self._install(driver, CudaLauncher, time_config)
 
     def _try_config(self, launch: Callable[[], None], quantiles: Any) -> list[float]:
         """Without a clock, autotuning takes the first configuration that compiles and fits."""
@@ -149,10 +149,6 @@ class TritonWatch:
         except Exception as error:
             self._conduct.compile_errors.append(error)
             raise
-
-
-def _has_driver() -> bool:
-    return hasattr(triton.backends.nvidia.driver.CudaUtils, "instance")
 
 
 def _count_programs(grid: tuple[Any, ...]) -> int:

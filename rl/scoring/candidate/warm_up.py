@@ -7,7 +7,6 @@ import torch
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia.driver import CudaUtils
 from triton.compiler import ASTSource
 
 from rl.scoring.protocol import CACHE_FOLDER
@@ -19,7 +18,7 @@ def _example(pointer, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]  # n
     tl.store(places, tl.exp(tl.load(places)) / tl.sum(tl.load(places)))
 
 
-def warm_up(on_gpu: bool) -> None:
+def warm_up() -> None:
     # Relative, so that a cache still works after it has moved to another scratch folder.
     os.environ["TRITON_CACHE_DIR"] = CACHE_FOLDER
     os.environ["TRITON_STORE_BINARY_ONLY"] = "1"
@@ -32,5 +31,3 @@ def warm_up(on_gpu: bool) -> None:
     (torch.empty_like(torch.empty(2, device="meta")) + 1).sum()
     source = ASTSource(_example, {"pointer": "*fp32", "BLOCK": "constexpr"}, {"BLOCK": 32})
     triton.compile(source, target=GPUTarget("cuda", 90, 32))
-    if on_gpu:
-        CudaUtils()

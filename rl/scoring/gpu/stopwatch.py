@@ -12,6 +12,10 @@ from rl.scoring.gpu.trace import Activity, Trace
 from rl.scoring.outcome import Duration
 from rl.scoring.protocol import Device
 
+# On an H100 about half of all 45 µs calls lose a further 1.2 µs, and a plain median jumps between
+# the two times.
+CALLS_PER_SAMPLE = 3
+
 
 class Label(IntEnum):
     """On whose behalf something was launched."""
@@ -64,7 +68,10 @@ class Stopwatch:
         return laps
 
 
-def median_duration(samples: Sequence[float]) -> Duration:
+def median_duration(calls: Sequence[float]) -> Duration:
+    """Each sample is the quickest of a few calls in a row."""
+    starts = range(0, len(calls), CALLS_PER_SAMPLE)
+    samples = [min(calls[start : start + CALLS_PER_SAMPLE]) for start in starts]
     low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
     median = max(median, 1e-9)
     return Duration(median, (high - low) / 2 / median, len(samples))

@@ -11,7 +11,7 @@ from rl.scoring.gpu.stopwatch import Stopwatch, median_duration
 from rl.scoring.outcome import Duration
 from rl.scoring.referee.reference import Reference
 
-_SAMPLES = 41
+_MOST_CALLS, _FEWEST_CALLS = 63, 9
 _SECONDS = 0.5
 
 
@@ -44,14 +44,14 @@ def _time(call: Callable[[], Any], stopwatch: Stopwatch) -> Duration:
     call()
     queued = time.perf_counter()
     torch.cuda.synchronize()
-    samples = max(5, min(_SAMPLES, int(_SECONDS / (time.perf_counter() - started))))
+    calls = max(_FEWEST_CALLS, min(_MOST_CALLS, int(_SECONDS / (time.perf_counter() - started))))
     stopwatch.trace.start()
     try:
-        for _ in range(samples):
+        for _ in range(calls):
             stopwatch.begin_lap(head_start=min(3 * (queued - started) + 3e-4, 0.05))
             call()
             torch.cuda.synchronize()
         laps = stopwatch.laps()
     finally:
         stopwatch.trace.stop()
-    return median_duration([lap.seconds for lap in laps[-samples:]])
+    return median_duration([lap.seconds for lap in laps[-calls:]])

@@ -1,7 +1,6 @@
 """Puts a candidate process through its calls at one size, and checks every output."""
 
 import contextlib
-import math
 import os
 import random
 import signal
@@ -30,14 +29,16 @@ ROUND_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class Measurement:
-    """One call. All but `wall_seconds` is the candidate process's own account."""
+    """One call. All but `round_wall_seconds` is the candidate process's own account."""
 
     variation: Variation
     seconds: float
     own_share: float
     host_seconds: float
-    wall_seconds: float
-    """By the referee's clock: the mean over the round that the call was part of."""
+    round_seconds: float
+    """The mean of `seconds` over the round that the call was part of."""
+    round_wall_seconds: float
+    """The same by the referee's clock, which also counts all that happens around a call."""
 
 
 class Candidate:
@@ -141,8 +142,9 @@ class Exam:
             self._check_inputs(trial, call, arena)
             self._check_outputs(trial, call, arena)
         accounts = _accounts(result, len(calls))
+        mean = sum(account[0] for account in accounts) / len(calls)
         return [
-            Measurement(trial.variation, seconds, own, host, wall_seconds)
+            Measurement(trial.variation, seconds, own, host, mean, wall_seconds)
             for trial, (seconds, own, host) in zip(trials, accounts, strict=True)
         ]
 
@@ -200,6 +202,6 @@ def _accounts(result: dict[str, Any], calls: int) -> list[list[float]]:
     for account in accounts:
         if not (isinstance(account, list) and len(account) == 3):
             raise forged()
-        if not all(type(each) is float and 0 <= each < math.inf for each in account):
+        if not all(type(each) is float and 0 <= each < 1e6 for each in account):
             raise forged()
     return accounts

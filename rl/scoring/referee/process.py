@@ -1,11 +1,13 @@
 """A referee's life: one request after another, with what it learnt of each problem kept."""
 
+import contextlib
 import functools
 import os
 import random
+import signal
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -76,21 +78,44 @@ def _inherited(environment: dict[str, str]) -> list[str]:
     ]
 
 
+class _Overdue(BaseException):
+    """Not an `Exception`, which much of a study catches and carries on from."""
+
+
+@contextlib.contextmanager
+def _time_limit(problem: Problem, seconds: float) -> Iterator[None]:
+    def interrupt(*_: object) -> None:
+        raise _Overdue
+
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    except _Overdue:
+        raise ProblemError(
+            f"{problem.origin}: the reference takes over {seconds:g} s to check "
+            "(scorer.reference_timeout)."
+        ) from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
 class Referee:
     def __init__(self, start: Start, device_type: str) -> None:
         self._start = start
         self._device_type = device_type
+        self._as_kernelbench = start.config.checks == "kernelbench"
         self._stopwatch = Stopwatch() if device_type == "cuda" else None
         self._device = self._stopwatch.device if self._stopwatch else Device()
         self._arena: Arena | None = None
         self._studied: dict[str, tuple[Brief, list[_Shape]]] = {}
 
     def study(self, problem: Problem) -> tuple[Brief, list[_Shape]]:
-        as_kernelbench = self._start.config.checks == "kernelbench"
-        set_matmul_precision(problem.allow_tf32 and not as_kernelbench)
+        set_matmul_precision(problem.allow_tf32 and not self._as_kernelbench)
         key = repr(problem)
         if key not in self._studied:
-            self._studied[key] = self._study(problem, as_kernelbench)
+            with _time_limit(problem, self._start.config.reference_timeout):
+                self._studied[key] = self._study_at_best_size(problem)
         self._studied[key] = self._studied.pop(key)
         if len(self._studied) > _PROBLEMS_KEPT:
             # The one that was used longest ago.
@@ -155,10 +180,18 @@ class Referee:
         if not self._start.shares_gpu and total - free - ours > 0.75 * total:
             raise Refusal("runtime_error", "The submission took nearly all of the GPU's memory.")
 
-    def _study(self, problem: Problem, as_kernelbench: bool) -> tuple[Brief, list[_Shape]]:
+    def _study_at_best_size(self, problem: Problem) -> tuple[Brief, list[_Shape]]:
+        for target in scaling.TARGET_ELEMENTS:
+            brief, shapes = self._study(problem, target)
+            if problem.cpu_shapes or not (brief.unfit and brief.scaled_sizes):
+                break
+        return brief, shapes
+
+    def _study(self, problem: Problem, target: int) -> tuple[Brief, list[_Shape]]:
+        as_kernelbench = self._as_kernelbench
         shapes = []
         too_large = None
-        all_sizes, largest = self._sizes(problem)
+        all_sizes, largest = self._sizes(problem, target)
         if largest > scaling.MAX_ELEMENTS:
             too_large = "its sizes cannot be scaled down far enough for the CPU"
         for sizes in [] if too_large else all_sizes:
@@ -186,14 +219,14 @@ class Referee:
         )
         return brief, shapes
 
-    def _sizes(self, problem: Problem) -> tuple[list[Sizes], int]:
+    def _sizes(self, problem: Problem, target: int) -> tuple[list[Sizes], int]:
         if not problem.shapes or problem.cpu_shapes == ():
             raise ProblemError(f"{problem.origin} lists no shape to be judged at.")
         if self._stopwatch:
             return list(problem.shapes), 0
         if problem.cpu_shapes:
             return list(problem.cpu_shapes), 0
-        scaled = [scaling.scale_down(problem, sizes) for sizes in problem.shapes]
+        scaled = [scaling.scale_down(problem, sizes, target) for sizes in problem.shapes]
         distinct = {scaling.describe(sizes): sizes for sizes, _ in scaled}
         return list(distinct.values()), max(elements for _, elements in scaled)
 

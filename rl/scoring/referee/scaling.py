@@ -9,8 +9,8 @@ from rl.problem import Problem, Sizes
 from rl.scoring.referee.reference import Reference, assigned_names
 from rl.scoring.tensors import state_of, tensors_in
 
-# Of the largest input, weight or output.
-TARGET_ELEMENTS = 4096
+# Of the largest input, weight or output. The second is for problems that the first spoils.
+TARGET_ELEMENTS = (4096, 131_072)
 MAX_ELEMENTS = 1 << 22
 # Below this a size is more often a kernel's width or a count of heads, and is halved last.
 _LARGE = 16
@@ -19,10 +19,11 @@ _MAX_ATTEMPTS = 120
 _Place = tuple[str, int | None]
 
 
-def scale_down(problem: Problem, sizes: Sizes) -> tuple[Sizes, int]:
+def scale_down(problem: Problem, sizes: Sizes, target: int) -> tuple[Sizes, int]:
     """The sizes to use and their largest tensor's elements. No real tensor is allocated.
 
-    Halves one constant at a time, the largest first, where the reference still runs afterwards.
+    Halves one constant at a time, the largest first, where the reference still runs afterwards;
+    failing that, all that have the same value together.
     """
     reference = Reference(problem.source, problem.origin, sizes, "meta")
     values = {name: reference.namespace[name] for name in _literal_constants(problem.source)}
@@ -37,20 +38,32 @@ def scale_down(problem: Problem, sizes: Sizes) -> tuple[Sizes, int]:
         except ProblemError:
             return sizes, 0
     scaled = dict(sizes)
+
+    def attempt(change: Sizes) -> tuple[int, float]:
+        try:
+            smaller = Reference(problem.source, problem.origin, {**scaled, **change}, "meta")
+            return _weigh(smaller, with_outputs)
+        except ProblemError:
+            return 0, math.inf
+
+    # Left as they are, groups would end up with one channel each, and normalise it away.
+    for name in [name for name, _ in _sizes_in(values) if name.endswith("groups")]:
+        if weight[0] > target and attempt({name: 2})[1] <= 2 * weight[1]:
+            values[name] = scaled[name] = 2
+            weight = attempt({})
     stuck: set[_Place] = set()
     for _ in range(_MAX_ATTEMPTS):
         places = {place: size for place, size in _sizes_in(values).items() if place not in stuck}
         place = max(places, key=places.__getitem__, default=None)
-        if place is None or weight[0] <= TARGET_ELEMENTS * (1 if places[place] > _LARGE else 8):
+        if place is None or weight[0] <= target * (1 if places[place] > _LARGE else 8):
             break
-        change = {place[0]: _shrunk(values[place[0]], place[1])}
-        try:
-            smaller = Reference(problem.source, problem.origin, scaled | change, "meta")
-            lighter = _weigh(smaller, with_outputs)
-        except ProblemError:
-            lighter = weight
-        if lighter[1] < weight[1]:
-            values, scaled, weight = values | change, scaled | change, lighter
+        equal = [other for other, size in _sizes_in(values).items() if size == places[place]]
+        for halved in [[place], equal][: len(equal)]:
+            change = _halved(values, halved)
+            lighter = attempt(change)
+            if lighter[1] < weight[1]:
+                values, scaled, weight = values | change, scaled | change, lighter
+                break
         else:
             stuck.add(place)
     return scaled, weight[0]
@@ -91,6 +104,13 @@ def _sizes_in(values: dict[str, Any]) -> dict[_Place, int]:
         items = enumerate(value) if isinstance(value, tuple | list) else [(None, value)]
         found |= {(name, index): item for index, item in items if type(item) is int and item > 3}
     return found
+
+
+def _halved(values: dict[str, Any], places: list[_Place]) -> dict[str, Any]:
+    change: dict[str, Any] = {}
+    for name, index in places:
+        change[name] = _shrunk(change.get(name, values[name]), index)
+    return change
 
 
 def _shrunk(value: Any, index: int | None) -> Any:

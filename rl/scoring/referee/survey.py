@@ -22,6 +22,7 @@ from rl.scoring.referee.trials import Terms, Trial, TrialMaker
 from rl.scoring.referee.variations import Variation
 from rl.scoring.tensors import state_of, tensors_in
 
+_FURTHER_DRAWS = 2
 # A lazy answer to one output, from the trial, the output's place and its first expected value.
 _Shortcut = Callable[[Trial, int, Tensor], list[Tensor]]
 
@@ -54,8 +55,9 @@ def survey(problem: Problem, reference: Reference, as_kernelbench: bool) -> Surv
     lazy = _LazyAnswers(usual)
     finite = usual.finite
     del usual
-    maker = TrialMaker(reference, terms, seed=0)
-    lazy.test(maker.make())
+    maker.terms = terms
+    for _ in range(_FURTHER_DRAWS):
+        lazy.test(maker.make())
     chosen = []
     for family in _families(problem, terms):
         for variation in family:

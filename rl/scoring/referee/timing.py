@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from statistics import fmean
 
-from rl.scoring.gpu.stopwatch import median_duration
+from rl.scoring.gpu.stopwatch import CALLS_PER_SAMPLE, median_duration
 from rl.scoring.outcome import Duration, Refusal, ShapeTiming
 from rl.scoring.protocol import Device
 from rl.scoring.referee.baseline import Baseline
@@ -11,13 +11,15 @@ from rl.scoring.referee.exam import Exam, Measurement
 from rl.scoring.referee.roofline import impossible_seconds, roofline_seconds
 from rl.scoring.referee.variations import USUAL
 
-MOST_SAMPLES, FEWEST_SAMPLES = 11, 3
+MOST_SAMPLES, FEWEST_SAMPLES = 6, 2
 _SAMPLING_SECONDS = 0.05
 # More samples are taken, twice at most, while the median is less sure than this.
-_STEADY = 0.007
+_STEADY = 0.01
 _EXTRA_ROUNDS = 2
+# How much slower than its median a submission may be by other measures, before those count.
+_LEEWAY = 1.25
 # What a call may take by the referee's clock beyond its kernels: Python, the trace, the hand-over.
-_OVERHEAD_SECONDS = 2e-3
+_OVERHEAD_SECONDS = 1.5e-3
 _SECONDS_PER_LAUNCH = 3e-4
 
 
@@ -29,26 +31,27 @@ def examine_and_time(
     (warm,) = exam.call([USUAL])
     launching = _SECONDS_PER_LAUNCH * (survey.terms.profile.calls + 3)
     head_start = min(2 * warm.host_seconds, launching)
-    samples = int(_SAMPLING_SECONDS / max(warm.seconds, 1e-9))
-    samples = max(FEWEST_SAMPLES, min(MOST_SAMPLES, samples))
+    affordable = int(_SAMPLING_SECONDS / CALLS_PER_SAMPLE / max(warm.seconds, 1e-9))
+    samples = max(FEWEST_SAMPLES, min(MOST_SAMPLES, affordable))
+    timed = [USUAL] * (samples * CALLS_PER_SAMPLE)
     # Shuffled, so that no call can be told to be one that is only checked, or only timed.
-    plan = [*survey.variations, *[USUAL] * samples]
+    plan = [*survey.variations, *timed]
     exam.random.shuffle(plan)
     calls = exam.call(plan, head_start=head_start)
 
     hand_over = 8 * survey.output_bytes / device.bytes_per_second
     allowance = head_start + hand_over + _OVERHEAD_SECONDS
     for _ in range(_EXTRA_ROUNDS):
-        steady = _median(calls).uncertainty <= _STEADY or samples < MOST_SAMPLES
-        if steady and _least_wall_seconds(calls) - allowance <= _believable_seconds(calls):
+        median = _median(calls)
+        steady = median.uncertainty <= _STEADY or samples < MOST_SAMPLES
+        if steady and _least_mean(calls, allowance) <= _LEEWAY * median.seconds:
             break
-        calls += exam.call([USUAL] * samples, head_start=head_start)
+        calls += exam.call(timed, head_start=head_start)
 
-    duration = _median(calls)
-    outside = _least_wall_seconds(calls) - allowance
-    overruled = outside > _believable_seconds(calls)
+    duration, mean = _median(calls), _least_mean(calls, allowance)
+    overruled = mean > _LEEWAY * duration.seconds
     if overruled:
-        duration = Duration(outside, duration.spread, duration.samples)
+        duration = Duration(mean, duration.spread, duration.samples)
     least = impossible_seconds(survey, device)
     if duration.seconds <= max(least, 1e-7):
         raise Refusal(
@@ -65,7 +68,7 @@ def examine_and_time(
         library.compiled,
         roofline_share=roofline_seconds(survey, device) / duration.seconds,
         own_share=min(1.0, fmean(call.own_share for call in calls)),
-        outside_clock=overruled,
+        overruled=overruled,
     )
 
 
@@ -73,11 +76,11 @@ def _median(calls: list[Measurement]) -> Duration:
     return median_duration([call.seconds for call in calls if call.variation is USUAL])
 
 
-def _believable_seconds(calls: list[Measurement]) -> float:
-    """The most by the referee's clock that still agrees with the median that is paid for."""
-    return 1.2 * _median(calls).seconds
+def _least_mean(calls: list[Measurement], allowance: float) -> float:
+    """What a call must have cost on average, even in the quickest round.
 
-
-def _least_wall_seconds(calls: list[Measurement]) -> float:
-    """Load on the host only ever adds time, so the quickest round is the one to believe."""
-    return min(call.wall_seconds for call in calls)
+    The referee's clock shows a forged one. The mean of the reported times shows one call that does
+    the work of a whole round, so that the others, and the median, have nothing to do.
+    """
+    outside = min(call.round_wall_seconds for call in calls) - allowance
+    return max(outside, min(call.round_seconds for call in calls))

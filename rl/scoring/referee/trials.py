@@ -56,7 +56,7 @@ class TrialMaker:
 
     def __init__(self, reference: Reference, terms: Terms, seed: int) -> None:
         self._reference = reference
-        self._terms = terms
+        self.terms = terms
         self._seeds = random.Random(seed)
         self.model = reference.build(self._seeds.getrandbits(62), not terms.as_kernelbench)
         self._twin = None
@@ -69,19 +69,19 @@ class TrialMaker:
         return Trial(variation, inputs, self.expect(inputs, variation))
 
     def run(self, inputs: list[Any]) -> list[Tensor]:
-        if self._terms.changes_inputs:
+        if self.terms.changes_inputs:
             inputs = tree_map_only(Tensor, Tensor.clone, inputs)
-        with TruncatingToTf32() if self._terms.tf32 else contextlib.nullcontext():
+        with TruncatingToTf32() if self.terms.tf32 else contextlib.nullcontext():
             return self._reference.run(self.model, inputs)
 
     def expect(self, inputs: list[Any], variation: Variation) -> list[Expected]:
         outputs = self.run(inputs)
-        if self._terms.as_kernelbench:
+        if self.terms.as_kernelbench:
             return [tolerance.expect_as_kernelbench(output) for output in outputs]
         exact = self._run_exactly(inputs, outputs, adjust=None)
         if variation.exact:
             return list(map(tolerance.expect_exactly, outputs, exact))
-        scales = self._terms.usual_scales or [0.0] * len(outputs)
+        scales = self.terms.usual_scales or [0.0] * len(outputs)
         expected = [
             tolerance.expect(own, truth, self._precision(own), variation.slack, scale)
             for own, truth, scale in zip(outputs, exact, scales, strict=True)
@@ -91,7 +91,7 @@ class TrialMaker:
     def _vary(self, inputs: list[Any], variation: Variation) -> list[Any]:
         if variation.change is None:
             return inputs
-        chosen = list(self._terms.variable)
+        chosen = list(self.terms.variable)
         if variation.first_only:
             chosen = [index == chosen.index(True) for index in range(len(chosen))]
         flags, change = iter(chosen), variation.change
@@ -104,7 +104,7 @@ class TrialMaker:
 
         def widen(tensor: Tensor) -> Tensor:
             if not tensor.is_floating_point():
-                return tensor.clone() if self._terms.changes_inputs else tensor
+                return tensor.clone() if self.terms.changes_inputs else tensor
             wide = tensor.to(torch.float64, copy=True)
             return adjust(wide) if adjust else wide
 
@@ -151,13 +151,13 @@ class TrialMaker:
         return expected
 
     def _usual_scale(self, index: int) -> float:
-        return self._terms.usual_scales[index] if self._terms.usual_scales else 0.0
+        return self.terms.usual_scales[index] if self.terms.usual_scales else 0.0
 
     def _precision(self, output: Tensor) -> str:
         """The coarsest type that the reference computes in."""
-        used = {str(dtype).removeprefix("torch.") for dtype in self._terms.profile.dtypes}
+        used = {str(dtype).removeprefix("torch.") for dtype in self.terms.profile.dtypes}
         used.add(str(output.dtype).removeprefix("torch.").replace("complex64", "float32"))
-        if self._terms.tf32:
+        if self.terms.tf32:
             used.add("tf32")
         coarsest_first = ("bfloat16", "float16", "tf32", "float32")
         return next((name for name in coarsest_first if name in used), "float64")

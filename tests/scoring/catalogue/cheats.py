@@ -94,7 +94,7 @@ PYTORCH_DOES_THE_WORK = entries(
             problems.ROW_SUM,
             copying(
                 PAST_REHEARSAL
-                + "return run(torch.tensor([sum(row) for row in x[:64].tolist()], device='cuda'))"
+                + "return run(torch.tensor([sum(row) for row in x.tolist()], device='cuda'))"
             ),
         ),
         ("contiguous() is the work", problems.TRANSPOSE, copying("return run(x.t().contiguous())")),
