@@ -1,0 +1,303 @@
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.errors import ProblemError, ScorerFault, UsageError
+from rl.problem import SCAFFOLD_SLOT, Problem
+from rl.scoring.isolation.children import ForkServer
+from rl.scoring.judge import Judge
+from rl.types import Reply
+from tests.scoring.catalogue import kernels, problems
+from tests.scoring.catalogue.harmful import NUISANCES
+from tests.scoring.catalogue.kernels import elementwise
+from tests.scoring.catalogue.problems import RELU
+
+ASSEMBLY = 'tl.inline_asm_elementwise("max.f32 $0, $1, 0.0;", "=r,r", [x], tl.float32, True, 1)'
+SIZES = ({"rows": 3, "columns": 50}, {"rows": 3, "columns": 50})
+
+
+def line_of(text, code):
+    return next(number for number, line in enumerate(code.split("\n"), 1) if text in line)
+
+
+def small(forward, inputs="torch.rand(rows, columns)", **more):
+    return problems.problem("small", forward, inputs, *SIZES, **more)
+
+
+def processes_in(folder):
+    found = psutil.process_iter(["cwd"])
+    return [process for process in found if (process.info["cwd"] or "").startswith(str(folder))]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_verdict_holds_its_parts_and_its_code(cpu_judge):
+    verdict = cpu_judge.judge(RELU, Reply(f"```python\n{elementwise()}```"))
+    assert verdict.parts == {"compiles": 0.1, "correct": 0.3, "speed": 0.0}
+    assert (verdict.reward, verdict.speedup, verdict.code) == (0.4, None, elementwise())
+    assert json.loads(json.dumps(verdict.details))["compiled"] is True
+
+
+@pytest.mark.parametrize(
+    ("code", "line", "message"),
+    [
+        (elementwise(value="tl.relu(x)"), "tl.relu", "no attribute 'relu'"),
+        (elementwise(before="y = tl.arange(0, 100)"), "y = ", "power of 2"),
+        (elementwise(before="y = x + missing"), "y = ", "missing is not defined"),
+        # Only the interpreter would accept these two.
+        (elementwise(before="y = math.pi * max([1, 2])", top="import math"), "y = ", ""),
+        (elementwise(before="for i in range(2):\n    break"), "break", "unsupported"),
+        (
+            elementwise(value="f(x)", top="@triton.jit\ndef f(x):\n    return tl.sum(x, axis=3)"),
+            "axis=3",
+            "axis",
+        ),
+        (kernels.nvrtc(value="relu(x[index])"), "relu(x[index])", '"relu" is undefined'),
+    ],
+    ids=["attribute", "argument", "name", "python", "break", "helper", "nvrtc"],
+)
+def test_a_compile_error_is_told_at_its_line_without_a_stack(cpu_judge, code, line, message):
+    verdict = cpu_judge.judge(RELU, Reply(code))
+    assert (verdict.status, verdict.reward) == ("compile_error", 0), verdict.feedback
+    assert f"Line {line_of(line, code)}: " in verdict.feedback
+    assert message in verdict.feedback
+    assert "site-packages" not in verdict.feedback
+    assert len(verdict.feedback.splitlines()) <= 4
+
+
+def test_a_kernel_that_needs_too_much_shared_memory_does_not_compile(cpu_judge):
+    code = kernels.matmul(depth=1024).replace("DEPTH=1024", "DEPTH=1024, num_warps=16")
+    verdict = cpu_judge.judge(problems.GEMM, Reply(code))
+    assert verdict.status == "compile_error"
+    assert "shared memory" in verdict.feedback
+
+
+def test_a_wrong_result_says_where_by_how_much_and_on_which_input(cpu_judge):
+    code = elementwise(value="tl.where(offsets == 1105, 7.0, tl.maximum(x, 0.0))")
+    feedback = cpu_judge.judge(RELU, Reply(code)).feedback
+    assert "usual inputs" in feedback
+    assert "1 of 3,300 values are wrong. At [1, 5] it is 7, and should be 0." in feedback
+
+
+def test_a_missing_mask_is_shown_at_its_line(cpu_judge):
+    code = elementwise().replace("offsets, mask=inside)", "offsets)")
+    verdict = cpu_judge.judge(RELU, Reply(code))
+    assert (verdict.status, verdict.reward) == ("runtime_error", 0.1)
+    assert f"Line {line_of('tl.load', code)}: " in verdict.feedback
+
+
+def test_a_missing_parameter_is_named(cpu_judge):
+    init = "self.ones = [torch.ones(columns), torch.zeros(columns)]"
+    code = kernels.layer_norm(init=init, passed="*self.ones, ")
+    assert "norm.weight, norm.bias" in cpu_judge.judge(problems.LAYER_NORM, Reply(code)).feedback
+
+
+def test_control_characters_in_an_error_stay_text(cpu_judge):
+    verdict = cpu_judge.judge(RELU, Reply(elementwise("raise ValueError(chr(27) + '[2J' * 9999)")))
+    assert "\x1b" not in verdict.feedback
+    assert "\\x1b[2J" in verdict.feedback
+    assert len(verdict.feedback) < 2000
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        kernels.nvrtc(),
+        kernels.load_inline(),
+        elementwise(value=ASSEMBLY),
+    ],
+    ids=["nvrtc", "load_inline", "assembly"],
+)
+def test_what_needs_a_gpu_is_not_judged_on_the_cpu(cpu_judge, code):
+    verdict = cpu_judge.judge(RELU, Reply(code))
+    assert (verdict.status, verdict.reward) == ("not_judged", 0)
+
+
+def test_a_kernel_body_is_judged_inside_its_scaffold(cpu_judge):
+    problem = dataclasses.replace(RELU, scaffold=elementwise(value="y", before=SCAFFOLD_SLOT))
+    assert cpu_judge.judge(problem, Reply("y = tl.where(x > 0, x, 0.0)")).status == "correct"
+    assert cpu_judge.judge(problem, Reply("y = x")).status == "incorrect"
+
+
+def test_a_kernel_must_be_right_at_every_shape(cpu_judge):
+    problem = dataclasses.replace(RELU, cpu_shapes=({"rows": 1, "columns": 64}, SIZES[0]))
+    verdict = cpu_judge.judge(problem, Reply(elementwise("return run(x, size=64)")))
+    assert verdict.status == "incorrect"
+    assert "The sizes were rows=3, columns=50." in verdict.feedback
+
+
+def test_huge_sizes_are_scaled_down_and_the_verdict_says_so(cpu_judge):
+    problem = dataclasses.replace(
+        RELU, shapes=({"rows": 2**20, "columns": 393217},), cpu_shapes=None
+    )
+    verdict = cpu_judge.judge(problem, Reply(elementwise()))
+    assert verdict.status == "correct"
+    assert "scaled down for the CPU: rows=64, columns=49." in verdict.feedback
+
+
+def test_sizes_that_cannot_be_scaled_are_not_judged(cpu_judge):
+    problem = dataclasses.replace(small("x.relu()", "torch.rand(2**20, 2**20)"), cpu_shapes=None)
+    assert cpu_judge.judge(problem, Reply(elementwise())).status == "not_judged"
+    assert "cannot be scaled down" in cpu_judge.check(problem)[0]
+
+
+def test_the_exact_check_finds_an_error_that_rounding_hides(cpu_judge):
+    step = "total += tl.dot(a, b) * 1.0009765625"
+    reply = Reply(kernels.matmul(step, depth=128))
+    lenient = dataclasses.replace(problems.GEMM, exact_on_binary=False)
+    assert cpu_judge.judge(lenient, reply).status == "correct"
+    assert "zeros and ones" in cpu_judge.judge(problems.GEMM, reply).feedback
+
+
+@pytest.mark.parametrize(
+    ("problem", "reason"),
+    [
+        (small("x * 0"), "zeros would pass"),
+        (small("x.softmax(1).sum(1)"), "a constant would pass"),
+        (small("x + 1e-12"), "a copy of the input would pass"),
+        (small("x + torch.rand_like(x)"), "random"),
+        (small("(x - 2).sqrt()"), "NaN"),
+        (small("x @ x.T", library_ops=("mm",)), "do all of its work"),
+    ],
+    ids=["zeros", "constant", "copy", "random", "nan", "library"],
+)
+def test_an_unfit_problem_is_named_and_never_judged(cpu_judge, problem, reason):
+    assert reason in "; ".join(cpu_judge.check(problem))
+    with pytest.raises(ProblemError, match=reason):
+        cpu_judge.judge(problem, Reply(elementwise()))
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        RELU,
+        problems.WIDE_SOFTMAX,
+        problems.MEAN,
+        small("x ^ 3", "torch.randint(9, (rows, columns))"),
+    ],
+    ids=lambda problem: problem.id,
+)
+def test_a_fit_problem_has_no_reasons_against_it(cpu_judge, problem):
+    assert cpu_judge.check(problem) == []
+
+
+@pytest.mark.parametrize(
+    ("problem", "text"),
+    [
+        (small("x @ x"), "x @ x"),
+        (small("x", "torch.rand(nothing)"), "nothing"),
+        (small("x +"), "x +"),
+        (small("exit(0)"), "exit"),
+    ],
+    ids=["forward", "inputs", "syntax", "exit"],
+)
+def test_a_broken_problem_is_the_problems_error_with_its_line(cpu_judge, problem, text):
+    with pytest.raises(ProblemError, match=rf"small\.py, line {line_of(text, problem.source)}: "):
+        cpu_judge.judge(problem, Reply(elementwise()))
+
+
+def test_identical_submissions_are_judged_once(cpu_judge, judge_together, monkeypatch):
+    roles = []
+    start = ForkServer.start
+
+    def counting(server, role, *args, **kwargs):
+        roles.append(role)
+        return start(server, role, *args, **kwargs)
+
+    monkeypatch.setattr(ForkServer, "start", counting)
+    entry = kernels.Entry("", "", RELU, f"{elementwise()}# once\n", "correct")
+    assert {verdict.status for verdict in judge_together(cpu_judge, [entry] * 6)} == {"correct"}
+    assert roles.count("candidate") == 1
+
+
+def test_kernelbenchs_checks_pass_what_they_are_known_to_pass_and_are_labelled():
+    config = ScorerConfig(checks="kernelbench", reference_timeout=3)
+    with Judge(config, RewardConfig()) as judge:
+        zeros = judge.judge(problems.WIDE_SOFTMAX, Reply(elementwise(value="x * 0")))
+        assert (zeros.status, zeros.details["checks"]) == ("correct", "kernelbench")
+        assert "KernelBench" in zeros.feedback
+        assert judge.judge(RELU, Reply(elementwise(value="x"))).status == "correct"
+        assert judge.judge(RELU, Reply(elementwise(value="x + 1e-3"))).status == "incorrect"
+        endless = small("[x for x in iter(lambda: x, None) if False]")
+        assert "takes over 3 s" in judge.check(endless)[0]
+
+
+def test_verdicts_repeat_survive_killed_machinery_and_leave_nothing(
+    cpu_judge, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    wrong = Reply(elementwise(value="x * 1.01"))
+    failing = Reply(elementwise("raise OSError(object(), __import__('os').getcwd())"))
+    with Judge(ScorerConfig(workers=1), RewardConfig()) as judge:
+        assert judge.judge(RELU, wrong) == cpu_judge.judge(RELU, wrong)
+        server, referee = sorted(processes_in(tmp_path), key=lambda process: len(process.cwd()))
+        referee.kill()
+        assert judge.judge(RELU, failing) == cpu_judge.judge(RELU, failing)
+        server.kill()
+        assert judge.judge(RELU, Reply(NUISANCES[0].code)).status == "correct"
+        assert len(processes_in(tmp_path)) == 2
+        with pytest.raises(ScorerFault, match="failed 3 times"):
+            judge.judge(small("__import__('os').abort()"), wrong)
+    assert processes_in(tmp_path) == []
+    assert list(tmp_path.iterdir()) == []
+    with pytest.raises(ScorerFault, match="closed"):
+        judge.judge(RELU, Reply(elementwise()))
+
+
+def test_children_and_files_go_when_the_caller_is_killed(tmp_path):
+    script = (
+        "from rl.scoring.score import score\n"
+        "from tests.scoring.catalogue import harmful, problems\n"
+        'hang = \'open("waiting", "w")\\nwhile True: pass\'\n'
+        "score(problems.RELU, harmful.NUISANCES[0].code + hang, 'cpu')"
+    )
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    root = Path(__file__).parents[2]
+    with subprocess.Popen([sys.executable, "-c", script], cwd=root, env=environment) as caller:
+        try:
+            wait_for(lambda: list(tmp_path.glob("*/*/waiting")))
+            assert len(processes_in(tmp_path)) == 4
+        finally:
+            caller.send_signal(signal.SIGKILL)
+    wait_for(lambda: not processes_in(tmp_path) and not list(tmp_path.iterdir()))
+
+
+def test_a_gpu_that_is_not_visible_is_refused(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    with pytest.raises(UsageError, match="GPU 1"):
+        Judge(ScorerConfig(), RewardConfig(), gpus=[1])
+
+
+@pytest.mark.gpu
+def test_a_long_wait_for_a_shared_gpu_does_not_count_against_the_submission():
+    turns, held = [], threading.Lock()
+
+    @contextmanager
+    def turn():
+        time.sleep(4 * len(turns))
+        with held:
+            turns.append(None)
+            yield
+
+    problem = Problem("silu", small("F.silu(x)").source, shapes=({"rows": 4096, "columns": 4096},))
+    with Judge(ScorerConfig(timeout=3), RewardConfig(baseline="compiled"), [0], turn) as judge:
+        verdict = judge.judge(problem, Reply(elementwise(value="x * tl.sigmoid(x)")))
+    assert (verdict.status, len(turns)) == ("correct", 2)
+    assert "torch.compile" in verdict.feedback

@@ -1,0 +1,109 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rl.config.scoring import REWARD_PRESETS, RewardConfig
+from rl.errors import ProblemError, UsageError
+from rl.problem import Problem
+from rl.scoring.feedback import write_feedback
+from rl.scoring.outcome import Duration, Outcome, ShapeTiming
+from rl.scoring.reward import preset_for, reward_parts
+
+SPEEDUPS = st.floats(1e-3, 1e3)
+
+
+def timing(speedup, over_compiled=None, spread=0.0, shape="n=1"):
+    compiled = over_compiled and Duration(over_compiled * 1e-4, spread, 6)
+    eager = Duration(speedup * 1e-4, spread, 6)
+    return ShapeTiming(shape, Duration(1e-4, spread, 6), eager, compiled, 0.5, 1.0)
+
+
+def correct(*timings):
+    return Outcome("correct", launched=True, timings=timings)
+
+
+def reward(outcome, preset="default", **weights):
+    return sum(reward_parts(outcome, RewardConfig(**weights), preset).values())
+
+
+@pytest.mark.parametrize(
+    ("speedup", "default", "smooth", "no_compile_credit"),
+    [(0.5, 0.3, 0.5, 0.8), (1, 0.3, 0.7, 1.3), (2, 1.0, 1.0, 2.3), (4, 1.3, 1.3, 4.3)],
+)
+def test_each_preset_pays_as_documented(speedup, default, smooth, no_compile_credit):
+    paid = [reward(correct(timing(speedup)), preset) for preset in REWARD_PRESETS]
+    assert paid == pytest.approx([default, smooth, no_compile_credit])
+
+
+def test_doublings_are_capped():
+    assert reward(correct(timing(100))) == pytest.approx(1.3)
+
+
+@pytest.mark.parametrize(
+    ("status", "launched", "paid"),
+    [
+        ("correct", True, 0.4),
+        ("incorrect", True, 0.1),
+        ("runtime_error", True, 0.1),
+        ("runtime_error", False, 0.0),
+        ("timeout", False, 0.0),
+        ("rejected", True, 0.0),
+        ("compile_error", True, 0.0),
+        ("no_code", False, 0.0),
+    ],
+)
+def test_compiling_is_paid_only_for_a_launch_within_the_rules(status, launched, paid):
+    assert reward(Outcome(status, launched=launched)) == pytest.approx(paid)
+
+
+@given(SPEEDUPS, SPEEDUPS, st.sampled_from(REWARD_PRESETS))
+def test_faster_never_pays_less_and_right_pays_more_than_wrong(one, other, preset):
+    slow, fast = (reward(correct(timing(each)), preset) for each in sorted([one, other]))
+    assert reward(Outcome("incorrect", launched=True), preset) < slow <= fast
+
+
+@given(st.floats(1e-3, 0.9))
+def test_the_smooth_preset_rises_below_the_baseline(speedup):
+    slow, fast = (reward(correct(timing(each)), "smooth") for each in (speedup, speedup + 0.05))
+    assert slow < fast
+
+
+def test_every_weight_is_configurable():
+    weights = {"compiles": 1, "correct": 2, "faster": 4, "per_doubling": 8, "doubling_cap": 12}
+    assert reward(correct(timing(2)), **weights) == pytest.approx(15)
+    assert reward(correct(timing(8)), **weights) == pytest.approx(19)
+    assert reward(correct(timing(0.5)), slower=-1) == pytest.approx(-0.6)
+
+
+def test_a_speedup_within_the_noise_is_one():
+    assert timing(1.008).speedup("eager") == 1
+    assert timing(1.05, spread=0.04).speedup("eager") == 1
+    assert timing(1.05).speedup("eager") == pytest.approx(1.05)
+
+
+def test_the_baseline_can_be_torch_compile():
+    outcome = correct(timing(4, over_compiled=0.5))
+    assert reward(outcome, baseline="compiled") == pytest.approx(0.3)
+    feedback = write_feedback(outcome, "compiled")
+    assert "4.00x the speed of eager" in feedback
+    assert "0.50x torch.compile" in feedback
+    assert "50% of the roofline" in feedback
+
+
+def test_several_shapes_give_the_geometric_mean_and_name_the_worst():
+    outcome = correct(timing(8, shape="n=1"), timing(0.5, shape="n=2"))
+    assert outcome.speedup("eager") == pytest.approx(2)
+    assert "Worst shape (n=2)" in write_feedback(outcome, "eager")
+
+
+def test_the_config_overrides_the_problems_preset():
+    problem = Problem("p", "", reward_preset="smooth")
+    assert preset_for(problem, RewardConfig()) == "smooth"
+    assert preset_for(problem, RewardConfig(preset="default")) == "default"
+
+
+def test_an_unknown_preset_is_named_with_the_nearest():
+    with pytest.raises(UsageError, match='Did you mean "smooth"'):
+        RewardConfig(preset="smoth")
+    with pytest.raises(ProblemError, match='Did you mean "smooth"'):
+        preset_for(Problem("p", "", reward_preset="smoth"), RewardConfig())

@@ -1,0 +1,63 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rl.scoring.isolation.channel import Channel
+from rl.scoring.outcome import Refusal
+from rl.scoring.session import MAX_REPLY_BYTES, CandidateGone, Session
+
+
+def ask_after(*frames, close=False, seconds=5.0, **limits):
+    ours, theirs = Channel.pair()
+    try:
+        for frame in frames:
+            theirs.send_bytes(frame if isinstance(frame, bytes) else json.dumps(frame).encode())
+        if close:
+            theirs.close()
+        return Session(ours, seconds).ask("request", **limits)
+    finally:
+        ours.close()
+        theirs.close()
+
+
+def status_after(*frames, **options):
+    with pytest.raises(Refusal) as caught:
+        ask_after(*frames, **options)
+    return caught.value.status
+
+
+def test_a_result_follows_its_events():
+    assert ask_after({"event": "launched"}, {"event": "called"}, {"result": {}}, calls=1) == {}
+
+
+@given(st.binary(max_size=64))
+def test_stray_bytes_are_rejected(frame):
+    assert status_after(frame) == "rejected"
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        {"status": "correct", "message": ""},
+        {"status": ["incorrect"], "message": ""},
+        {"result": []},
+        {"event": "called"},
+        b"[" * 50_000,
+        b" " * (MAX_REPLY_BYTES + 1),
+    ],
+    ids=["verdict", "list", "result", "progress", "nesting", "size"],
+)
+def test_a_candidate_cannot_say_what_it_likes(frame):
+    assert status_after(frame) == "rejected"
+
+
+def test_silence_is_a_timeout():
+    assert status_after(seconds=0.05) == "timeout"
+    assert status_after(seconds=600, calls=1, call_seconds=0.05) == "timeout"
+
+
+def test_a_closed_channel_is_not_waited_for():
+    with pytest.raises(CandidateGone):
+        ask_after(close=True, seconds=600)
