@@ -1,12 +1,11 @@
 import numpy as np
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from rl.sync.checksum import checksummer, position_keys
 from rl.sync.manifest import Block
 
-quick = settings(max_examples=50, deadline=None, derandomize=True)
 dtypes = st.sampled_from([torch.bfloat16, torch.float16, torch.float32])
 WEIGHT = torch.randn(9, 7, generator=torch.Generator().manual_seed(0))
 WHOLE = Block("w", 0, 0, 9, 7)
@@ -23,7 +22,6 @@ def test_it_is_the_sum_that_its_formula_gives():
     assert (int(checksum(WEIGHT, torch.bfloat16)) - exact) % 2**64 == 0
 
 
-@quick
 @given(st.integers(0, 9), st.integers(0, 7), dtypes)
 def test_the_checksums_of_the_pieces_add_up_to_that_of_the_whole(row, column, dtype):
     spans = [(0, row), (row, 9 - row)], [(0, column), (column, 7 - column)]
@@ -32,7 +30,6 @@ def test_the_checksums_of_the_pieces_add_up_to_that_of_the_whole(row, column, dt
     assert np.sum(checksummer(pieces, blocks, dtype)()) == checksum(WEIGHT.to(dtype), dtype)
 
 
-@quick
 @given(st.permutations(range(9)), st.permutations(range(7)), dtypes)
 def test_moving_rows_or_columns_changes_it(rows, columns, dtype):
     assume(rows != sorted(rows) and columns != sorted(columns))
@@ -40,7 +37,6 @@ def test_moving_rows_or_columns_changes_it(rows, columns, dtype):
     assert len({checksum(matrix, dtype) for matrix in moved}) == 4
 
 
-@quick
 @given(st.integers(0, 62), st.integers(0, 31))
 def test_one_flipped_bit_changes_it(element, bit):
     flipped = WEIGHT.clone()

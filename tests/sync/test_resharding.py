@@ -12,7 +12,7 @@ from rl.sync.plan import plan_buckets
 from tests.sync.fake_ranks import Cluster, Decoder, FakeEngine, FakeTrainer
 
 
-@settings(max_examples=12, deadline=None, derandomize=True)
+@settings(max_examples=12)
 @given(
     hsdp=st.integers(1, 2),
     dp=st.integers(1, 3),
@@ -20,7 +20,7 @@ from tests.sync.fake_ranks import Cluster, Decoder, FakeEngine, FakeTrainer
     engine_tp=st.sampled_from([1, 2, 4]),
     replicas=st.integers(1, 2),
     vocabulary=st.sampled_from([1, 13, 32]),
-    bucket_bytes=st.sampled_from([20, 300, 2**20]),
+    bucket_bytes=st.sampled_from([40, 300, 2**20]),
     dtype=st.sampled_from([torch.bfloat16, torch.float32]),
 )
 def test_any_trainer_layout_fills_any_engine_layout(

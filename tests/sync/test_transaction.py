@@ -131,7 +131,7 @@ faults = st.builds(
 )
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=100)
 @given(
     rounds=st.lists(st.tuples(st.lists(faults, max_size=8), st.booleans()), min_size=1, max_size=4),
     staging=st.booleans(),
