@@ -1,0 +1,81 @@
+"""Every built-in problem is fit to train on, and the Judge accepts a Triton kernel for it."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.scoring.judge import Judge
+from rl.tasks.catalog import find_problem, load_problems
+from rl.types import Reply
+
+SOLUTIONS = Path(__file__).parents[2] / "solutions"
+CORE = load_problems(["core"])
+# The other problems of these suites differ from them in size alone.
+FAMILIES = load_problems(["gemm", "gptq"], ids=["gemm_??", "gptq_matmul", "gptq_mlp"])
+PROBLEMS = {problem.id: problem for problem in CORE + FAMILIES}
+
+
+def solution(name):
+    return (SOLUTIONS / f"{name}.py").read_text()
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param((), id="cpu"), pytest.param((0,), id="gpu", marks=pytest.mark.gpu)],
+)
+def judge(request):
+    with closing(Judge(ScorerConfig(time_compiled=False), RewardConfig(), request.param)) as judge:
+        yield judge
+
+
+@pytest.fixture(scope="module")
+def verdicts(judge, request):
+    """Those of the selected tests, judged side by side ahead of the tests that read them."""
+    names = [
+        item.callspec.params["name"]
+        for item in request.session.items
+        if "verdicts" in item.fixturenames and item.module is request.module
+    ]
+    threads = ThreadPoolExecutor(judge.workers)
+    yield {
+        name: threads.submit(judge.judge, PROBLEMS[name], Reply(solution(name)))
+        for name in dict.fromkeys(names)
+    }
+    threads.shutdown(wait=False, cancel_futures=True)
+
+
+def test_core_has_a_hundred_distinct_problems_over_seven_levels():
+    assert len({problem.source for problem in CORE}) == len(CORE) >= 100
+    by_level = Counter(problem.level for problem in CORE)
+    assert sorted(by_level) == [1, 2, 3, 4, 5, 6, 7]
+    assert min(by_level.values()) >= 10
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_problem_is_fit_and_its_solution_is_correct(judge, verdicts, name):
+    assert judge.check(PROBLEMS[name]) == []
+    verdict = verdicts[name].result()
+    assert verdict.status == "correct", verdict.feedback
+
+
+@pytest.mark.parametrize(
+    ("problem", "right", "wrong"),
+    [
+        ("gelu", "(1 + tl.erf(x * 0.7071067811865476))", "2 * tl.sigmoid(1.702 * x)"),
+        ("row_variance", "(columns - 1)", "columns"),
+        ("layer_norm", "normed * weight + bias", "normed * weight"),
+        ("softmax", "x - tl.max(x, axis=0)", "x"),
+        ("sliding_window_attention", "> query - 48", ">= query - 48"),
+        ("decode_attention", "key[None, :] < length", "key[None, :] < keys"),
+        ("gemm_nn", "tl.dot(a, b, total)", "tl.dot(a, b, total).to(tl.bfloat16).to(tl.float32)"),
+        ("gptq_matmul", "& 15) + 1", "& 15)"),
+    ],
+)
+def test_problem_tells_its_solution_from_the_usual_mistake(judge, problem, right, wrong):
+    assert right in solution(problem)
+    verdict = judge.judge(find_problem(problem), Reply(solution(problem).replace(right, wrong)))
+    assert verdict.status == "incorrect", verdict.feedback
