@@ -1,7 +1,5 @@
 """A task that a tiny random model learns in a few steps, and plug-ins that misbehave."""
 
-import os
-import time
 from dataclasses import dataclass
 
 from rl.errors import ScorerFault
@@ -31,14 +29,6 @@ def constant_reward(task, reply, verdict):
 
 def raising_reward(task, reply, verdict):
     raise ZeroDivisionError("the reward divided by nothing")
-
-
-def dying_reward(task, reply, verdict):
-    os._exit(7)
-
-
-def sleeping_reward(task, reply, verdict):
-    time.sleep(600)
 
 
 def faulty_for_two(task, reply, verdict):

@@ -32,7 +32,7 @@ class MonarchMesh:
         # interrupt the controller wherever it stands.
         monarch.actor.unhandled_fault_hook = lambda failure: None
         self.role, self.size = role, len(environments)
-        self._timeout, self._logs = timeout, logs
+        self.timeout, self._logs = timeout, logs
         command = default_bootstrap_cmd()
         self._processes = this_host().spawn_procs(
             per_host={"ranks": self.size},
@@ -51,7 +51,7 @@ class MonarchMesh:
         who = f"the {self.role}" + (f" (rank {rank})" if self.size > 1 else "")
         log = f" Its log is {self._log(rank)}." if self._logs else ""
         try:
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(self.timeout):
                 return await getattr(self._ranks[rank], endpoint).call_one(*arguments)
         except ActorError as error:
             if isinstance(error.exception, KernelsmithError):
@@ -64,7 +64,7 @@ class MonarchMesh:
             raise RunError(f"{who} died in {endpoint}: {cause}.{log}") from None
         except TimeoutError:
             raise RunError(
-                f"{who} did not answer {endpoint} within run.call_timeout = {self._timeout:g} "
+                f"{who} did not answer {endpoint} within run.call_timeout = {self.timeout:g} "
                 f"seconds.{log}"
             ) from None
 

@@ -17,7 +17,7 @@ def fused_shards(
     parameters: Mapping[str, Tensor], architecture: Architecture, rank: int, tp: int
 ) -> list[Shard]:
     shapes = architecture.weight_shapes()
-    shards = []
+    shards: list[Shard] = []
     for name, parameter in parameters.items():
         module = name.split(".")[-2]
         if module in _FUSED:

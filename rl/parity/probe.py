@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
+import torch
 from torch import Tensor
 
 from rl.actors.mesh import together
@@ -76,7 +77,7 @@ class ParityProbe:
         return await self._compare(name, batch, batch.sampler_logprobs, team.generator.trace)
 
     async def _sample(self) -> Batch:
-        """Rewards are made up, as the update only has to move the weights."""
+        """Nothing is scored, so every reply gets the same empty verdict."""
         config, prompts = self._plan.config, self._plan.prompts
         length = min(NEW_TOKENS, config.generator.max_new_tokens)
 
@@ -90,7 +91,7 @@ class ParityProbe:
             ]
             episodes = [
                 Episode(
-                    task, sample, [Turn(prompts[task], done, Reply(""), Verdict("correct", sample))]
+                    task, sample, [Turn(prompts[task], done, Reply(""), Verdict("correct", 0.0))]
                 )
                 for sample, done in enumerate(await together(self._team.generator.submit(requests)))
             ]
@@ -101,11 +102,14 @@ class ParityProbe:
 
     async def _update(self, batch: Batch) -> Mismatch | None:
         trainer = self._team.trainer
-        start = now = await trainer.logprobs(batch, self._temperature)
+        start = await trainer.logprobs(batch, self._temperature)
+        # A policy that is sure of its own replies has no gradient on them, so others are rewarded.
+        others = (batch.tokens + batch.loss_mask) % self._plan.setup.architecture.vocabulary
+        lesson = replace(batch, tokens=others, advantages=torch.ones_like(batch.advantages))
         for rate in RATES:
-            self._version = (
-                await trainer.step(replace(batch, sampler_logprobs=now), rate)
-            ).policy_version
+            own = await trainer.logprobs(lesson, self._temperature)
+            lesson = replace(lesson, sampler_logprobs=own, reference_logprobs=own)
+            self._version = (await trainer.step(lesson, rate)).policy_version
             now = await trainer.logprobs(batch, self._temperature)
             moved = self._report.update_moved = (now - start)[batch.loss_mask].abs().mean().item()
             if moved > max(4 * self._bounds.mean, 0.01):

@@ -7,7 +7,7 @@ a segment of rows for its own tokens only; those rows attend to the shared ones 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import accumulate
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -152,5 +152,7 @@ _Record = TypeVar("_Record", Segments, Microbatch)
 
 def _moved(record: _Record, device: torch.device) -> _Record:
     values = {entry.name: getattr(record, entry.name) for entry in fields(record)}
-    tensors = {name: value.to(device) for name, value in values.items() if torch.is_tensor(value)}
+    tensors: dict[str, Any] = {
+        name: value.to(device) for name, value in values.items() if torch.is_tensor(value)
+    }
     return replace(record, **tensors)

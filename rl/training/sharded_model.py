@@ -65,7 +65,7 @@ class ShardedModel:
     def whole_weights(self) -> Iterator[tuple[str, Tensor]]:
         """Gathers one weight at a time."""
         for name, parameter in self.parameters.items():
-            yield transformers_name(name), parameter.detach().full_tensor()
+            yield transformers_name(name), parameter.full_tensor().detach()
 
     def microbatches(self, batch: Batch) -> list[Microbatch]:
         """This rank's. Ranks that differ only in TP get the same ones."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 from rl.config.root import Config
 from rl.errors import RunError
@@ -119,7 +120,9 @@ class Trainer:
 
     def _update(self, rate: float) -> float:
         parameters = list(self.model.parameters.values())
-        norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in parameters])
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients)
+        assert len(gradients) == len(parameters) and isinstance(norm, DTensor)
         norm = norm.full_tensor()
         if not math.isfinite(norm.item()):
             raise RunError(

@@ -55,7 +55,7 @@ def logits_round_to_bf16(engine):
     rounding(engine.model.lm_head)
 
 
-def probe(model, tmp_path, fault=None, reference_fault=None):
+def probe(model, tmp_path, fault=None, reference_fault=None, **sections):
     class FaultyGenerator(GeneratorActor):
         def build_engine(self, *arguments):
             engine = super().build_engine(*arguments)
@@ -64,7 +64,7 @@ def probe(model, tmp_path, fault=None, reference_fault=None):
             return engine
 
     async def run():
-        plan = prepare(from_tables(toy_settings(model, tmp_path / "run")))
+        plan = prepare(from_tables(toy_settings(model, tmp_path / "run", **sections)))
         async with fake_team(plan, tmp_path, generator=FaultyGenerator) as team:
             if reference_fault:
                 reference_fault(team.reference.mesh.actors[0].reference.model.module)
@@ -110,6 +110,13 @@ def test_a_fault_of_the_reference_model_is_found_too(tiny_model, tmp_path, singl
     report = probe(tiny_model(), tmp_path, reference_fault=stretch_rope)
     assert [each.mismatch is None for each in report.comparisons] == [True, False]
     assert report.mismatch.cause == "RoPE"
+
+
+def test_a_policy_whose_replies_are_all_the_same_can_still_be_checked(
+    tiny_model, tmp_path, single_rank
+):
+    report = probe(tiny_model(), tmp_path, generator={"temperature": 0.01})
+    assert report.mismatch is None and len(report.comparisons) == 3
 
 
 def test_the_command_passes_a_sound_job_with_two_replicas(tiny_model, tmp_path):

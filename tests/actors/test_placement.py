@@ -1,0 +1,75 @@
+from pathlib import Path
+
+import pytest
+
+from rl.actors.placement import place
+from rl.actors.rank import plan_ranks
+from rl.errors import UsageError
+from tests.tiny_models import config_of
+
+
+def variables(role, name, **sections):
+    config = config_of(**sections)
+    plans = plan_ranks(config, place(config, "cuda"), role, Path("scratch"))
+    return [environment.get(name) for _, environment in plans]
+
+
+def test_dedicated_roles_fill_the_gpus_that_are_not_listed():
+    config = config_of(
+        run={"placement": "dedicated"},
+        generator={"tp": 2},
+        trainer={"dp_shard": 2},
+        scorer={"gpus": [1]},
+    )
+    placement = place(config, "cuda")
+    assert placement.gpus == {
+        "generator": (0, 2),
+        "trainer": (3, 4),
+        "reference": (5,),
+        "scorer": (1,),
+    }
+    assert not any(placement.shares_gpu(role) for role in placement.ranks)
+
+
+def test_only_roles_on_the_scorers_gpu_take_turns_with_it():
+    placement = place(config_of(trainer={"gpus": [1]}), "cuda")
+    assert [role for role in placement.ranks if placement.meets_scorer(role)] == [
+        "generator",
+        "reference",
+    ]
+
+
+def test_the_reference_model_takes_no_place_without_a_kl_term():
+    assert "reference" not in place(config_of(loss={"kl_weight": 0}), "cuda").ranks
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"trainer": {"tp": 2, "gpus": [0]}}, "one GPU for each rank, and the layout has 2"),
+        ({"generator": {"gpus": [-1]}}, "negative"),
+        ({"scorer": {"gpus": [1, 1]}}, "twice"),
+    ],
+)
+def test_a_list_of_gpus_must_fit_its_role(sections, message):
+    with pytest.raises(UsageError, match=message):
+        place(config_of(**sections), "cuda")
+
+
+def test_a_replica_sees_only_its_own_of_the_gpus_that_the_run_was_given(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    generator = {"tp": 2, "replicas": 2}
+    assert (
+        variables("generator", "CUDA_VISIBLE_DEVICES", generator=generator)
+        == ["4,5"] * 2 + ["6,7"] * 2
+    )
+    assert variables("generator", "LOCAL_RANK", generator=generator) == ["0", "1", "0", "1"]
+
+
+def test_only_ranks_that_nccl_would_meet_on_one_gpu_pose_as_other_hosts():
+    assert variables("trainer", "NCCL_HOSTID", trainer={"tp": 2, "gpus": [0, 0]}) == [
+        "trainer-0",
+        "trainer-1",
+    ]
+    assert variables("trainer", "NCCL_HOSTID", sync={"transport": "nccl"}) == ["trainer-0"]
+    assert variables("trainer", "NCCL_HOSTID", run={"placement": "dedicated"}) == [None]

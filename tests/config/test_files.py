@@ -1,0 +1,98 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rl.config.files import dump_config, load_config, shipped_configs
+from rl.config.root import Config
+from rl.config.schema import KEYS, from_tables
+from rl.errors import UsageError
+from tests.runs import ROOT
+
+TEXT = '[run]\nsteps = 3\n[tasks]\nsystem_prompt = """Zwei\nZeilen: ä"""\n'
+
+
+def load(tmp_path, content):
+    path = tmp_path / "mine.toml"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_config(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    config = load(tmp_path, TEXT.replace("\n", newline).encode(encoding))
+    assert (config.run.steps, config.tasks.system_prompt) == (3, "Zwei\nZeilen: ä")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            "[trainer]\nlearning_rte = 1",
+            'unknown key "trainer.learning_rte". Did you mean "trainer.learning_rate"?',
+        ),
+        ("[trainer]\nlr = 1", 'Did you mean "trainer.learning_rate"?'),
+        ("[trainer]\ntemperature = 1", 'Did you mean "generator.temperature"?'),
+        ("steps = 1", 'Did you mean "run.steps"?'),
+        ("[traner]", 'unknown section "traner". Did you mean "trainer"?'),
+        ("run = 3", '"run" must be a section'),
+        ('[run]\nsteps = "3"', 'run.steps = "3" must be a whole number'),
+        ("[run]\nsteps = true", "run.steps = true must be a whole number"),
+        ("[run]\nsteps = 0", "run.steps = 0 must be 1 or more"),
+        ("[run]\nsteps = 1\nepochs = 1", "both set"),
+        ("[run]\nsamples_per_prompt = 1", "every advantage would be 0"),
+        ("[trainer]\nlearning_rate = nan", "must be a number"),
+        ("[trainer]\nbetas = [0.9]", "must be a list of 2, each a number"),
+        ('[tasks]\nsources = "core"', "must be a list, each a quoted string"),
+        ('[tasks]\ntemplate = "no slot"', "has no {problem}"),
+        ('[loss]\nname = "ppo"', 'must be one of "grpo", "dapo", "dr_grpo"'),
+        ("[generator]\ntop_p = 0.9", "the loss cannot account for"),
+        ("[generator]\ntop_k = 20", "the loss cannot account for"),
+        ("[generator]\ntemperature = 0", "nothing to learn from"),
+        ("[run]\nbitwise = true\n[trainer]\ntp = 2", "the same TP size on both sides"),
+        ("[run]\nverify_logprob_identity = true", "needs run.bitwise"),
+        ("[run\n", "not valid TOML"),
+        (b"# caf\xe9", "not UTF-8"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file(tmp_path, content, message):
+    with pytest.raises(UsageError, match=f"mine.toml: .*{re.escape(message)}"):
+        load(tmp_path, content)
+
+
+def test_a_shipped_config_is_found_by_name_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert set(shipped_configs()) >= {"quickstart", "one_gpu", "node_8gpu"}
+    for name, path in shipped_configs().items():
+        assert load_config(name) == load_config(f"configs/{name}.toml") == load_config(path)
+    with pytest.raises(UsageError, match=r'no such config file\. Did you mean "quickstart"'):
+        load_config("quickstrat.toml")
+    with pytest.raises(UsageError, match="no such config file"):
+        load_config("elsewhere/quickstart.toml")
+
+
+@given(st.text(), st.floats(1e-12, 1e3), st.lists(st.integers(0, 99)))
+def test_the_resolved_config_reads_back_as_it_was(tmp_path_factory, prompt, rate, levels):
+    config = from_tables(
+        {"tasks": {"system_prompt": prompt, "levels": levels}, "trainer": {"learning_rate": rate}}
+    )
+    assert load(tmp_path_factory.getbasetemp(), dump_config(config)) == config
+
+
+values = st.recursive(st.booleans() | st.integers() | st.floats() | st.text(max_size=5), st.lists)
+
+
+@given(st.sampled_from(sorted(KEYS)), values)
+def test_any_value_gives_a_config_or_a_usage_error(key, value):
+    section, name = key.split(".")
+    try:
+        assert isinstance(from_tables({section: {name: value}}), Config)
+    except UsageError as error:
+        assert name in str(error)
+
+
+def test_every_key_is_documented():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert [key for key in KEYS if f"`{key}`" not in manual] == []

@@ -1,0 +1,58 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from rl.config.files import load_config
+from rl.config.flags import parse_command_line
+from rl.errors import UsageError
+from tests.runs import ROOT
+
+
+def parse(*flags):
+    return parse_command_line(["--config", "quickstart", *flags], "train", "", {"--dry-run": ""})[0]
+
+
+def test_flags_override_the_file_and_leave_the_rest():
+    config = parse(
+        *("--run.output-dir", "runs/a b", "--run.steps=3", "--trainer.learning_rate", "1e-4"),
+        *("--tasks.ids", "a", "b", "--dry-run", "--sync.staging", "false", "--reward.slower", "-1"),
+    )
+    assert (config.run.output_dir, config.run.steps) == ("runs/a b", 3)
+    assert (config.trainer.learning_rate, config.tasks.ids) == (1e-4, ("a", "b"))
+    assert (config.sync.staging, config.reward.slower) == (False, -1)
+    assert config.generator == load_config("quickstart").generator
+
+
+def test_a_length_in_epochs_replaces_the_files_in_steps():
+    run = parse("--run.epochs", "2").run
+    assert (run.steps, run.epochs) == (None, 2)
+
+
+def test_keys_that_must_agree_can_be_changed_together():
+    config = parse("--run.bitwise", "--trainer.tp", "3", "--generator.tp", "3")
+    assert config.run.bitwise and config.trainer.tp == 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--run.stepz", "3"], 'unknown key "run.stepz". Did you mean "run.steps"?'),
+        (["--run.steps", "many"], "--run.steps takes a whole number, not many."),
+        (["--run.steps"], "not nothing"),
+        (["--run.steps", "-1"], "must be 1 or more"),
+        (["--trainer.learning-rate", "inf"], "must be a number"),
+        (["stray"], 'unexpected argument "stray"'),
+    ],
+)
+def test_a_bad_flag_is_named(flags, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        parse(*flags)
+
+
+def test_help_lists_the_keys_without_importing_anything_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "rl.main", "--help"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert "--trainer.learning-rate" in result.stdout
+    assert not re.search(r"\| +(torch|monarch|transformers)$", result.stderr, re.MULTILINE)
