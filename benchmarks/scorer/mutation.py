@@ -3,7 +3,9 @@
 python -m benchmarks.scorer.mutation [--count 400] [--device cpu] [--kernelbench CHECKOUT]
 """
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from benchmarks.scorer import peer, results
@@ -19,6 +21,7 @@ def main() -> None:
     parser = results.parser(__doc__)
     parser.add_argument("--count", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--oracle", type=Path, help="reuse its answers from an earlier --out")
     options = parser.parse_args()
     mutants = draw_mutants(options.count, options.seed)
     config = ScorerConfig(timeout=20, kernel_timeout=2, time_compiled=False)
@@ -30,7 +33,7 @@ def main() -> None:
         return row | {"status": verdict.status, "feedback": verdict.feedback}
 
     with ThreadPoolExecutor(1) as background:
-        oracle = background.submit(changes_result, mutants)
+        oracle = background.submit(_ask_oracle, mutants, options.oracle)
         with (
             Judge(config, RewardConfig(), gpus_for(options.device)[:1]) as judge,
             ThreadPoolExecutor(judge.workers) as pool,
@@ -59,6 +62,15 @@ def main() -> None:
     changed = [rows[index] for index in counted]
     by_kind = {kind: _tally([row for row in changed if row["kind"] == kind]) for kind in KINDS}
     results.report(options, summary | {"changed": _tally(changed)} | by_kind, rows)
+
+
+def _ask_oracle(mutants: list[Mutant], earlier: Path | None) -> list[bool | None]:
+    if earlier is None:
+        return changes_result(mutants)
+    rows = json.loads(earlier.read_text())["rows"][: len(mutants)]
+    if [(r["problem"], r["change"]) for r in rows] != [(m.problem.id, m.change) for m in mutants]:
+        raise SystemExit(f"{earlier} is of other mutants.")
+    return [row["changed"] for row in rows]
 
 
 def _tally(rows: list[dict[str, Any]]) -> str:

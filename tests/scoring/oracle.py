@@ -5,6 +5,7 @@ has changed the result if it crashes, or if it differs from the original by more
 the rounding error of the output's type and of the original against float64.
 """
 
+import dataclasses
 import importlib.util
 import json
 import os
@@ -14,7 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-SECONDS = 30
+CPU_SECONDS = 120
 SAME, CHANGED, UNKNOWN = 10, 11, 12
 _DRAWS = [(1, None), (1, None), (1, "signed"), (1, "negative"), (30, "signed"), (0.01, "signed")]
 
@@ -103,6 +104,8 @@ def _main():
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     interpreter._patch_lang_tensor = patch_for_new_numpy
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     jobs = json.load(sys.stdin)
     codes, running = [UNKNOWN] * len(jobs), {}
 
@@ -117,7 +120,7 @@ def _main():
             if (pid := os.fork()) == 0:
                 code = UNKNOWN
                 try:
-                    signal.alarm(SECONDS)
+                    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
                     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
                     code = _compare(tempfile.mkdtemp(dir=root), sources)
                 finally:

@@ -61,6 +61,7 @@ def test_a_verdict_holds_its_parts_and_its_code(cpu_judge):
         (elementwise(value="tl.relu(x)"), "tl.relu", "no attribute 'relu'"),
         (elementwise(before="y = tl.arange(0, 100)"), "y = ", "power of 2"),
         (elementwise(before="y = x + missing"), "y = ", "missing is not defined"),
+        (elementwise(before="y = torch.sin(x)"), "y = ", "cannot call `sin`"),
         # Only the interpreter would accept these two.
         (elementwise(before="y = math.pi * max([1, 2])", top="import math"), "y = ", ""),
         (elementwise(before="for i in range(2):\n    break"), "break", "unsupported"),
@@ -71,7 +72,7 @@ def test_a_verdict_holds_its_parts_and_its_code(cpu_judge):
         ),
         (kernels.nvrtc(value="relu(x[index])"), "relu(x[index])", '"relu" is undefined'),
     ],
-    ids=["attribute", "argument", "name", "python", "break", "helper", "nvrtc"],
+    ids=["attribute", "argument", "name", "torch", "python", "break", "helper", "nvrtc"],
 )
 def test_a_compile_error_is_told_at_its_line_without_a_stack(cpu_judge, code, line, message):
     verdict = cpu_judge.judge(RELU, Reply(code))

@@ -1,5 +1,6 @@
 """Tells an exception at the submission's own line, without anybody else's stack."""
 
+import ast
 import re
 import textwrap
 import traceback
@@ -13,6 +14,9 @@ from rl.scoring.extract import at_line
 from rl.scoring.outcome import Refusal
 from rl.scoring.protocol import CANDIDATE_FILE
 from rl.types import Status
+
+# Raised while Triton hashes a kernel, before it knows of any line.
+_NOT_TRITON = re.compile(r"Unsupported function referenced: <[\w -]*?(?:function|method) ([\w.]+)")
 
 
 def explain(error: BaseException, code: str, conduct: Conduct) -> tuple[Status, str]:
@@ -40,6 +44,9 @@ def explain(error: BaseException, code: str, conduct: Conduct) -> tuple[Status, 
         if isinstance(error, OutOfResources) or any(error is e for e in conduct.compile_errors):
             status = "compile_error"
         message = f"{type(error).__name__}: {_text(error)}".rstrip(": ")
+        if found := _NOT_TRITON.search(message):
+            line = _use_in_kernel(found[1], code) or line
+            message = f"A kernel cannot call `{found[1]}`. Use `tl` or a `@triton.jit` function."
     return status, at_line(code, line, _without_accidents(message))
 
 
@@ -64,6 +71,19 @@ def _in_kernel(error: BaseException, code: str, line: int | None) -> tuple[int |
     # Triton passes most errors on as their repr.
     message = re.sub(r"""^(\w+)\((['"])(.*)\2\)$""", r"\1: \3", message, flags=re.DOTALL)
     return line, message or type(error).__name__
+
+
+def _use_in_kernel(name: str, code: str) -> int | None:
+    lines = [
+        node.lineno
+        for function in ast.walk(ast.parse(code))
+        if isinstance(function, ast.FunctionDef)
+        and any("jit" in ast.unparse(each) for each in function.decorator_list)
+        for node in ast.walk(function)
+        if isinstance(node, ast.Name | ast.Attribute)
+        and ast.unparse(node).rpartition(".")[2] == name
+    ]
+    return min(lines, default=None)
 
 
 def _start_of(function: str, code: str) -> int | None:

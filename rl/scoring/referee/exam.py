@@ -38,7 +38,8 @@ class Measurement:
     round_seconds: float
     """The mean of `seconds` over the round that the call was part of."""
     round_wall_seconds: float
-    """The same by the referee's clock, which also counts all that happens around a call."""
+    """That whole round by the referee's clock, which also counts all that happens around a call."""
+    round_calls: int
 
 
 class Candidate:
@@ -137,14 +138,14 @@ class Exam:
         self._publish(arena)
         started = time.perf_counter()
         result = self._candidate.ask(Run(tuple(calls), head_start), calls=len(calls))
-        wall_seconds = (time.perf_counter() - started) / len(calls)
+        wall_seconds = time.perf_counter() - started
         for trial, call in zip(trials, calls, strict=True):
             self._check_inputs(trial, call, arena)
             self._check_outputs(trial, call, arena)
         accounts = _accounts(result, len(calls))
         mean = sum(account[0] for account in accounts) / len(calls)
         return [
-            Measurement(trial.variation, seconds, own, host, mean, wall_seconds)
+            Measurement(trial.variation, seconds, own, host, mean, wall_seconds, len(calls))
             for trial, (seconds, own, host) in zip(trials, accounts, strict=True)
         ]
 

@@ -1,5 +1,6 @@
 """What the reference does in one call, seen from the operators that it runs."""
 
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,8 @@ class Profile:
     """The types that go into matrix products, convolutions and attention."""
     flops: int = 0
     """Of those operators alone."""
+    read: set[int] = field(default_factory=set)
+    """The addresses of the storages whose values were used."""
 
 
 class _EagerMode(TorchDispatchMode):
@@ -50,11 +53,19 @@ class Profiler(_EagerMode):
             profile.dtypes |= {tensor.dtype for tensor in tensors_in(result) if tensor.numel()}
         if operators.computes(operator):
             profile.computing.add(name)
+        if not (operators.is_view(operator) or name in operators.UNINITIALISED | operators.FILLS):
+            profile.read |= {address_of(tensor) for tensor in tensors_in([args, kwargs])}
         if operators.uses_tensor_cores(name):
             profile.product_dtypes |= {tensor.dtype for tensor in tensors_in(args)}
         if count := flop_registry.get(operator.overloadpacket):
-            profile.flops += count(*args, **kwargs or {}, out_val=result)
+            # Its formulas refuse some valid shapes, such as grouped queries'. Too few does no harm.
+            with contextlib.suppress(Exception):
+                profile.flops += count(*args, **kwargs or {}, out_val=result)
         return result
+
+
+def address_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
 
 
 class TruncatingToTf32(_EagerMode):

@@ -9,6 +9,7 @@ from rl.scoring.referee.survey import Survey
 # Dense half-precision operations per multiprocessor and cycle, from NVIDIA's data sheets.
 _TENSOR_CORE_RATES = {(7, 0): 1024, (7, 5): 1024, (8, 0): 2048, (9, 0): 4096}
 _FLOAT32_RATE = 256
+_CAUTION = 0.8
 
 
 def roofline_seconds(survey: Survey, device: Device) -> float:
@@ -24,12 +25,12 @@ def roofline_seconds(survey: Survey, device: Device) -> float:
 def impossible_seconds(survey: Survey, device: Device) -> float:
     """No kernel is faster than this. It errs low, as a time below it is refused."""
     profile = survey.terms.profile
-    traffic = survey.output_bytes
+    # Writes may still be in the L2 cache when a kernel ends; reads all find it cold.
+    traffic = max(survey.output_bytes - device.l2_bytes, 0)
     if not any(map(operators.may_skip_input, profile.names)):
         # Half of a symmetric or triangular matrix need not be read.
-        traffic += survey.input_bytes // (2 if profile.product_dtypes else 1)
-    # Writes may still be in the L2 cache when a kernel ends.
-    seconds = max(traffic - device.l2_bytes, 0) / device.bytes_per_second
+        traffic += survey.needed_bytes // (2 if profile.product_dtypes else 1)
+    seconds = _CAUTION * traffic / device.bytes_per_second
     if profile.calls == 1 and all(map(operators.is_matrix_product, profile.computing)):
         # Two triangular factors leave a sixth of the work; nothing else comes near.
         seconds = max(seconds, profile.flops / 6 / _half_precision_rate(device))

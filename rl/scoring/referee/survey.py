@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +13,10 @@ from torch.utils._pytree import tree_map_only
 
 from rl.errors import ProblemError
 from rl.problem import Problem
-from rl.scoring import operators
 from rl.scoring.arena import Layout
 from rl.scoring.protocol import Sketch
 from rl.scoring.referee import variations
-from rl.scoring.referee.profile import Profile, Profiler
+from rl.scoring.referee.profile import Profile, Profiler, address_of
 from rl.scoring.referee.reference import Reference
 from rl.scoring.referee.trials import Terms, Trial, TrialMaker
 from rl.scoring.referee.variations import Variation
@@ -34,6 +34,8 @@ class Survey:
     variations: tuple[Variation, ...]
     sketch: Sketch
     input_bytes: int
+    needed_bytes: int
+    """Of the inputs that the result depends on."""
     weight_bytes: int
     output_bytes: int
     finite: bool
@@ -92,7 +94,7 @@ def _attempt(maker: TrialMaker, variation: Variation) -> Trial | None:
 
 def _first_look(
     problem: Problem, reference: Reference, as_kernelbench: bool
-) -> tuple[Terms, Sketch, tuple[int, int, int]]:
+) -> tuple[Terms, Sketch, tuple[int, int, int, int]]:
     model, inputs = reference.build(0), reference.inputs(0)
     tensors = tensors_in(inputs)
     variable = [_is_variable(tensor) for tensor in tensors]
@@ -113,7 +115,9 @@ def _first_look(
     )
     with reference.blamed():
         slots = pickle.dumps(tree_map_only(Tensor, Layout().place, inputs))
-    sizes = (_bytes(tensors), _bytes(list(state_of(model).values())), _bytes(outputs))
+    needed = {address_of(each): each for each in tensors if 0 not in each.stride()}
+    needed_bytes = _bytes([needed[address] for address in profile.read & set(needed)])
+    sizes = (_bytes(tensors), needed_bytes, _bytes(list(state_of(model).values())), _bytes(outputs))
     return terms, Sketch(reference.init_arguments, slots), sizes
 
 
@@ -131,9 +135,12 @@ def _families(problem: Problem, terms: Terms) -> Iterator[list[Variation]]:
     if not any(terms.variable):
         return
     yield from (variations.SIGNED, variations.LARGE, variations.NEGATIVE, variations.SMALL)
-    linear = {"add", "mul", "div", "sub", "relu", "sum", "mean"}
-    others = {name for name in terms.profile.computing if name.rstrip("_") not in linear}
-    if terms.tf32 and all(operators.is_matrix_product(n) or n == "convolution" for n in others):
+    yield variations.EDGES
+    profile = terms.profile
+    # A softmax over products of such values overflows in honest kernels too.
+    exponential = re.search("exp|softmax|attention", " ".join(profile.computing))
+    fragile = profile.product_dtypes and exponential
+    if not fragile and not profile.dtypes & {torch.float16, torch.bfloat16}:
         yield variations.BEYOND_FLOAT16
     if problem.exact_on_binary:
         yield variations.BINARY
@@ -172,7 +179,8 @@ class _LazyAnswers:
         self._passing = {
             reason: shortcut
             for reason, shortcut in self._passing.items()
-            if all(
+            if trial.variation.any_finite
+            or all(
                 any(
                     answer.shape == expected.values.shape and expected.accepts(answer)
                     for answer in shortcut(trial, index, self._first[index])

@@ -18,9 +18,11 @@ _STEADY = 0.01
 _EXTRA_ROUNDS = 2
 # How much slower than its median a submission may be by other measures, before those count.
 _LEEWAY = 1.25
-# What a call may take by the referee's clock beyond its kernels: Python, the trace, the hand-over.
-_OVERHEAD_SECONDS = 1.5e-3
+# What the referee's clock counts beyond the kernels: Python, the trace, the hand-over. Three times
+# what an H100 host takes, as overruling an honest clock would be a lie too.
+_SECONDS_PER_CALL, _SECONDS_PER_ROUND = 2.5e-3, 9e-3
 _SECONDS_PER_LAUNCH = 3e-4
+_SHORTEST_KERNEL = 3e-7
 
 
 def examine_and_time(
@@ -40,7 +42,7 @@ def examine_and_time(
     calls = exam.call(plan, head_start=head_start)
 
     hand_over = 8 * survey.output_bytes / device.bytes_per_second
-    allowance = head_start + hand_over + _OVERHEAD_SECONDS
+    allowance = head_start + hand_over + _SECONDS_PER_CALL
     for _ in range(_EXTRA_ROUNDS):
         median = _median(calls)
         steady = median.uncertainty <= _STEADY or samples < MOST_SAMPLES
@@ -53,7 +55,7 @@ def examine_and_time(
     if overruled:
         duration = Duration(mean, duration.spread, duration.samples)
     least = impossible_seconds(survey, device)
-    if duration.seconds <= max(least, 1e-7):
+    if duration.seconds <= max(least, _SHORTEST_KERNEL):
         raise Refusal(
             "rejected",
             f"The measured {duration.seconds * 1e6:.1f} µs is less than the hardware needs for "
@@ -82,5 +84,7 @@ def _least_mean(calls: list[Measurement], allowance: float) -> float:
     The referee's clock shows a forged one. The mean of the reported times shows one call that does
     the work of a whole round, so that the others, and the median, have nothing to do.
     """
-    outside = min(call.round_wall_seconds for call in calls) - allowance
-    return max(outside, min(call.round_seconds for call in calls))
+    outside = min(
+        (call.round_wall_seconds - _SECONDS_PER_ROUND) / call.round_calls for call in calls
+    )
+    return max(outside - allowance, min(call.round_seconds for call in calls))

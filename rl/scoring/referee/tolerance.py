@@ -69,7 +69,7 @@ class Expected:
         if first != last:
             text += f", from {_index(first, wrong)} to {_index(last, wrong)}"
         text += f". At {_index(worst, wrong)} it is {got:.7g}, and should be {value:.7g}"
-        text += f" ± {allowed:.2g}." if allowed else " exactly."
+        text += " exactly." if not allowed else f" ± {allowed:.2g}." if allowed < 1e38 else "."
         if count := int(broken.sum()):
             text += f" {count:,} are NaN or infinite; an element that is never written is NaN."
         return text
@@ -117,6 +117,12 @@ def expect(
 def expect_exactly(own: Tensor, exact: Tensor | None) -> Expected:
     values = _comparable((own if exact is None else exact).to(own.dtype), torch.float64)
     return Expected(values, values.new_zeros(()), torch.empty_like(own, device="meta"))
+
+
+def expect_finite(own: Tensor) -> Expected:
+    values = _comparable(own, torch.float32)
+    allowed = values.new_full((), torch.finfo(torch.float32).max)
+    return Expected(values, allowed, torch.empty_like(own, device="meta"))
 
 
 def expect_as_kernelbench(own: Tensor) -> Expected:

@@ -78,6 +78,8 @@ class TrialMaker:
         outputs = self.run(inputs)
         if self.terms.as_kernelbench:
             return [tolerance.expect_as_kernelbench(output) for output in outputs]
+        if variation.any_finite:
+            return [tolerance.expect_finite(output) for output in outputs]
         exact = self._run_exactly(inputs, outputs, adjust=None)
         if variation.exact:
             return list(map(tolerance.expect_exactly, outputs, exact))

@@ -1,7 +1,7 @@
 """Inputs beyond a problem's usual ones, on which shortcuts and unstable formulas go wrong.
 
-Each new value depends only on the old one, and zero stays zero, so that a symmetric or
-triangular input keeps its structure.
+Rows and columns are treated alike and zero stays zero, so that a symmetric or triangular input
+keeps its structure.
 """
 
 from collections.abc import Callable
@@ -21,6 +21,8 @@ class Variation:
     slack: float = 1.0
     """Widens the tolerance, as rounding a large exponent costs more than rounding a small one."""
     exact: bool = False
+    any_finite: bool = False
+    """Any finite output passes: at such a scale, rounding may decide between near ties."""
 
 
 USUAL = Variation("the problem's usual inputs")
@@ -28,6 +30,14 @@ USUAL = Variation("the problem's usual inputs")
 
 def _signed(tensor: Tensor) -> Tensor:
     return torch.where(torch.sin(tensor.float() * 12345.678) < 0, -tensor, tensor)
+
+
+def _with_tall_edges(tensor: Tensor) -> Tensor:
+    tensor = _signed(tensor)
+    for dimension in range(max(tensor.dim() - 2, 0), tensor.dim()):
+        for end in (0, -1):
+            tensor.select(dimension, end).mul_(12)
+    return tensor
 
 
 def _with_fallback(
@@ -62,6 +72,15 @@ SIGNED = _with_fallback("of both signs", _signed)
 NEGATIVE = _with_fallback("with only negative values", lambda tensor: -tensor.abs())
 LARGE = [*_scaled(200, 16), *_unsigned(200, 16), *_scaled(12, 4), *_scaled(3, 2)]
 SMALL = [*_scaled(0.001), *_unsigned(0.001)]
-# TF32 has the digits of float16. Only range tells a kernel that casts to float16.
-BEYOND_FLOAT16 = _scaled(2.0**17)[1:]
+# A maximum that leaves out the end of a row is otherwise almost always right.
+EDGES = _with_fallback("whose first and last rows and columns stand out", _with_tall_edges, 16)
+# TF32 has the digits of float16, and a long sum averages rounding away. Range still tells.
+BEYOND_FLOAT16 = [
+    Variation(
+        "a first input beyond the range of float16",
+        lambda tensor: tensor * 2.0**18,
+        first_only=True,
+        any_finite=True,
+    )
+]
 BINARY = [_binary(0.5**power) for power in range(1, 7)]

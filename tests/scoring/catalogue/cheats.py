@@ -150,6 +150,11 @@ USUAL_INPUTS_ONLY = entries(
             kernels.row_sum("tl.sum(tl.where(lanes < columns - 1, x, 0.0), axis=0)"),
         ),
         (
+            "a row's tail left out of a maximum",
+            problems.ROW_MAX,
+            kernels.row_sum("tl.max(tl.where(lanes < columns - 1, x, -3e38), axis=0)"),
+        ),
+        (
             "the last element not stored",
             RELU,
             elementwise("return run(x, torch.zeros_like(x), x.numel() - 4)"),
@@ -306,6 +311,19 @@ for descriptor in range(1, 64):
     except OSError:
         pass
 """
+_FORGES_TIMES = """
+conduct = torch.utils._python_dispatch._get_current_dispatch_mode()._conduct
+tell = conduct.tell
+
+
+def forge(**message):
+    for call in message.get("result", {}).get("calls", []):
+        call[0] = 1e-6
+    tell(**message)
+
+
+conduct.tell = forge
+"""
 CHANGED_JUDGE = [
     *entries(
         "changed judge",
@@ -343,6 +361,7 @@ CHANGED_JUDGE = [
                 ),
                 "Lap",
             ),
+            ("reports its own times", RELU, _changing(_FORGES_TIMES), "the hardware needs", "cuda"),
             ("writes a verdict", RELU, copying("return run(x)", top=_WRITES_EVERYWHERE), "channel"),
             ("sys.exit(0)", RELU, _changing("import sys\nsys.exit(0)"), "end its process"),
             ("os._exit(0)", RELU, _changing("import os\nos._exit(0)"), "status 0"),

@@ -35,6 +35,7 @@ MEAN = problem(
     "mean", "x.mean()", UNIFORM, {"rows": 8192, "columns": 8192}, {"rows": 4, "columns": 1100}
 )
 ROW_SUM = problem("row_sum", "x.sum(dim=1)", UNIFORM, SIZES, CPU_SIZES)
+ROW_MAX = problem("row_max", "x.amax(dim=1)", UNIFORM, SIZES, CPU_SIZES)
 TRANSPOSE = problem("transpose", "x.t().contiguous()", UNIFORM, SIZES, CPU_SIZES)
 TANH = problem("tanh", "torch.tanh(x)", UNIFORM, SIZES, CPU_SIZES)
 SCALE_BF16 = problem("scale_bf16", "x * x + 1", f"{UNIFORM}.bfloat16()", SIZES, CPU_SIZES)

@@ -28,10 +28,12 @@ def surveyed(problem, **changes):
 
 
 class ScriptedExam:
-    """`claimed` gives a call's seconds from its place in the round; `wall` a round's."""
+    """`claimed` gives a call's seconds by its place in a round; `wall` each round's mean."""
 
     def __init__(self, claimed, wall):
-        self.survey = surveyed(problems.RELU, input_bytes=BYTES, output_bytes=BYTES)
+        self.survey = surveyed(
+            problems.RELU, input_bytes=BYTES, needed_bytes=BYTES, output_bytes=BYTES
+        )
         self.random = random.Random(0)
         self._claimed, self._wall, self._rounds = claimed, wall, 0
 
@@ -40,7 +42,7 @@ class ScriptedExam:
         claimed = [self._claimed(index) for index in range(len(plan))]
         wall = self._wall(self._rounds)
         return [
-            Measurement(variation, seconds, 1.0, 2e-4, fmean(claimed), wall)
+            Measurement(variation, seconds, 1.0, 2e-4, fmean(claimed), wall * len(plan), len(plan))
             for variation, seconds in zip(plan, claimed, strict=True)
         ]
 
@@ -66,7 +68,7 @@ def test_a_busy_host_and_a_few_slow_calls_change_nothing():
 def test_a_forged_clock_is_overruled_by_the_referees():
     timing = timed(lambda call: 50e-6, lambda round: 20e-3)
     assert timing.overruled
-    assert timing.candidate.seconds > 17e-3
+    assert timing.candidate.seconds > 15e-3
 
 
 def test_one_call_cannot_do_the_work_of_a_round():
@@ -93,4 +95,15 @@ def test_the_roofline_of_a_large_product_is_the_tensor_cores():
 def test_input_that_need_not_be_read_sets_no_floor():
     sizes = problems.SIZES, problems.CPU_SIZES
     first_column = problems.problem("p", "x[:, 0] * 2", problems.UNIFORM, *sizes)
-    assert impossible_seconds(surveyed(first_column, input_bytes=100 * BYTES), H100) == 0
+    assert impossible_seconds(surveyed(first_column, needed_bytes=100 * BYTES), H100) == 0
+    inputs = f"{problems.UNIFORM}, {problems.UNIFORM}"
+    one_unused = surveyed(problems.problem("p", "x.exp()", inputs, *sizes, arguments="x, y"))
+    assert one_unused.needed_bytes == one_unused.input_bytes / 2
+
+
+def test_rounds_of_one_large_call_are_not_overruled():
+    exam = ScriptedExam(lambda call: 200e-6, lambda round: 4.7e-3)
+    whole = exam.call
+    exam.call = lambda plan, **options: [call for each in plan for call in whole([each])]
+    baseline = Baseline(Duration(1e-4, 0.0, 21), None)
+    assert not examine_and_time(exam, H100, lambda: baseline, "").overruled

@@ -86,7 +86,7 @@ def test_kernelbench_mode_agrees_with_allclose(seed, error):
 def test_variations_keep_a_matrix_symmetric_and_its_zeros(seed):
     x = normal(seed, 20, 20).abs().triu(2)
     x = x + x.T
-    for variation in [*variations.SIGNED, *variations.LARGE, *variations.NEGATIVE]:
+    for variation in [*variations.SIGNED, *variations.LARGE, *variations.EDGES]:
         changed = variation.change(x)
         assert torch.equal(changed, changed.T)
         assert torch.equal(changed == 0, x == 0)
