@@ -14,6 +14,7 @@ COMMANDS = {
     "parity": "check that Generator, Trainer and ReferenceModel agree, also after a sync",
     "score": "judge one kernel",
     "tasks": "list problems, or check that they are fit to train on",
+    "report": "write one HTML page about a run, or several side by side",
     "serve": "judge kernels for OpenEnv's kernrl client",
     "rescore": "score a run's stored episodes again, into a new file",
 }
