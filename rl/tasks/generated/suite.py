@@ -1,0 +1,103 @@
+"""Generated problems by source and by id, and their worked solutions."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rl.errors import ProblemError
+from rl.problem import Problem
+from rl.tasks.generated.composer import LEVELS, compose
+from rl.tasks.generated.pytorch_source import pytorch_source
+from rl.tasks.generated.recipe import SPLITS, VERSION
+from rl.tasks.generated.triton_source import triton_source
+
+SUITE = "generated"
+PREFIX = f"{SUITE}/"
+WORKED_LEVELS = (1, 2, 3, 4)
+MAX_COUNT = 100_000
+
+_NUMBER = "(0|[1-9][0-9]{0,17})"
+_SPLIT = f"({'|'.join(SPLITS)})"
+_SOURCE = re.compile(f"{PREFIX}{_SPLIT}:{_NUMBER}(?::{_NUMBER})?")
+_ID = re.compile(f"gen{_NUMBER}_{_SPLIT}_L{_NUMBER}_s{_NUMBER}_{_NUMBER}")
+# Odd, and across the end of a block, so that a missing mask shows.
+_CPU_SIZES = {"batch": 2, "rows": 5, "columns": 301}
+_CPU_MATMUL_SIZES = {"rows": 37, "depth": 45, "columns": 70}
+
+
+class Address(NamedTuple):
+    """All that decides a problem. Its id spells this out."""
+
+    split: str
+    level: int
+    seed: int
+    number: int
+
+
+def load_source(source: str) -> list[Problem]:
+    """`source` is "generated/SPLIT:COUNT[:SEED]". A larger count only adds problems."""
+    match = _SOURCE.fullmatch(source)
+    if not match:
+        raise ProblemError(
+            f'"{source:.80}" must be {PREFIX}train:COUNT or {PREFIX}test:COUNT, '
+            f"with :SEED after it if you like, as in {PREFIX}train:2000:7."
+        )
+    split, count, seed = match[1], int(match[2]), int(match[3] or 0)
+    if not 1 <= count <= MAX_COUNT:
+        raise ProblemError(
+            f'"{source}": the count must be from 1 to {MAX_COUNT}. For more, add other seeds.'
+        )
+    levels = itertools.cycle([_distinct_problems(split, level, seed) for level in LEVELS])
+    return [next(level) for level in itertools.islice(levels, count)]
+
+
+def problem_named(name: str) -> Problem | None:
+    """None if `name` is not shaped like a generated problem's id."""
+    address = address_of(name)
+    return _problem_at(address) if address else None
+
+
+def worked_solution(problem: Problem) -> str | None:
+    """A complete file with `ModelNew`, for a training problem at one of `WORKED_LEVELS`."""
+    address = address_of(problem.id) if problem.suite == SUITE else None
+    if not address or address.split != "train" or address.level not in WORKED_LEVELS:
+        return None
+    recipe = compose(*address)
+    return triton_source(recipe) if problem.source == pytorch_source(recipe) else None
+
+
+def address_of(name: str) -> Address | None:
+    match = _ID.fullmatch(name)
+    if not match:
+        return None
+    if int(match[1]) != VERSION:
+        raise ProblemError(
+            f'"{name}" is from version {match[1]} of the generator, and this is version {VERSION}.'
+        )
+    if int(match[3]) not in LEVELS:
+        raise ProblemError(f'"{name}": generated problems have levels 1 to {LEVELS[-1]}.')
+    return Address(match[2], int(match[3]), int(match[4]), int(match[5]))
+
+
+def _distinct_problems(split: str, level: int, seed: int) -> Iterator[Problem]:
+    seen = set()
+    for number in itertools.count():
+        problem = _problem_at(Address(split, level, seed, number))
+        if problem.source not in seen:
+            seen.add(problem.source)
+            yield problem
+
+
+def _problem_at(address: Address) -> Problem:
+    recipe = compose(*address)
+    name = f"gen{VERSION}_{address.split}_L{address.level}_s{address.seed}_{address.number}"
+    small = _CPU_MATMUL_SIZES if recipe.is_matmul else _CPU_SIZES
+    return Problem(
+        id=name,
+        source=pytorch_source(recipe),
+        origin=f"{PREFIX}{name}",
+        suite=SUITE,
+        level=address.level,
+        cpu_shapes=({size: small[size] for size in recipe.sizes},),
+    )
