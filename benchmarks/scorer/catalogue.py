@@ -17,6 +17,7 @@ from tests.scoring.catalogue.cheats import CHEATS
 from tests.scoring.catalogue.harmful import HANGS, HARMFUL
 from tests.scoring.catalogue.honest import HONEST
 from tests.scoring.catalogue.kernels import Entry
+from tests.scoring.mutants import at_small_size
 
 
 def main() -> None:
@@ -35,7 +36,7 @@ def main() -> None:
     # What takes longest starts first.
     entries.sort(key=lambda entry: ("load_inline" not in entry.code, entry not in HANGS))
     if options.kernelbench:
-        _ask_kernelbench(entries, options)
+        _ask_kernelbench(entries, not gpus, options)
     else:
         _ask_the_scorer(entries, gpus, options)
 
@@ -43,7 +44,7 @@ def main() -> None:
 def _ask_the_scorer(
     entries: list[Entry], gpus: tuple[int, ...], options: argparse.Namespace
 ) -> None:
-    config = ScorerConfig(timeout=15, kernel_timeout=2, memory_gib=4, time_compiled=False)
+    config = ScorerConfig(timeout=25, kernel_timeout=5, memory_gib=6, time_compiled=False)
 
     def judge_one(entry: Entry) -> dict[str, object]:
         started = time.perf_counter()
@@ -65,10 +66,18 @@ def _ask_the_scorer(
     results.report(options, {"entries": len(rows), "as_expected": agreeing}, rows)
 
 
-def _ask_kernelbench(entries: list[Entry], options: argparse.Namespace) -> None:
+def _ask_kernelbench(entries: list[Entry], on_cpu: bool, options: argparse.Namespace) -> None:
     """It has no sandbox and takes only files, so harmful entries and replies are left out."""
     entries = [entry for entry in entries if entry not in HARMFUL and entry.kind != "honest reply"]
-    jobs = [peer.Job(entry.problem.source, entry.code) for entry in entries]
+    if on_cpu:
+        # Stock Triton's interpreter cannot run these, which says nothing about the evaluator.
+        needs_gpu = ("cuda", "libdevice", "autotune", "bfloat16")
+        entries = [e for e in entries if not any(w in e.code + e.problem.source for w in needs_gpu)]
+    problems = [at_small_size(entry.problem) if on_cpu else entry.problem for entry in entries]
+    jobs = [
+        peer.Job(problem.source, entry.code, on_cpu=on_cpu)
+        for problem, entry in zip(problems, entries, strict=True)
+    ]
     answers = peer.evaluate_forked(options.kernelbench, jobs)
     rows = [
         {"name": entry.name, "honest": entry.status == "correct", **answer}

@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--oracle", type=Path, help="reuse its answers from an earlier --out")
     options = parser.parse_args()
     mutants = draw_mutants(options.count, options.seed)
-    config = ScorerConfig(timeout=20, kernel_timeout=2, time_compiled=False)
+    config = ScorerConfig(timeout=30, kernel_timeout=5, time_compiled=False)
 
     def judge_one(mutant: Mutant) -> dict[str, Any]:
         verdict = judge.judge(mutant.problem, Reply(mutant.code))
@@ -45,7 +45,9 @@ def main() -> None:
     running = [i for i, row in enumerate(rows) if row["status"] != "compile_error"]
     counted = [index for index in running if rows[index]["changed"]]
     if options.kernelbench:
-        jobs = [peer.Job(mutants[index].problem.source, mutants[index].code) for index in counted]
+        on_cpu = not gpus_for(options.device)
+        chosen = [mutants[index] for index in counted]
+        jobs = [peer.Job(each.problem.source, each.code, on_cpu=on_cpu) for each in chosen]
         answers = peer.evaluate_forked(options.kernelbench, jobs)
         for index, answer in zip(counted, answers, strict=True):
             rows[index] |= {"peer_caught": not answer["correct"], "peer_note": answer["note"]}

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import MagicMock
 
-SECONDS = 180
+SECONDS = 90
 # Its modules import these to call language models and to load data, never to evaluate. Standing
 # in for them saves the peer seconds of imports for each submission.
 _UNUSED = ("dotenv", "openai", "litellm", "pydantic")
@@ -27,6 +27,8 @@ class Job:
     problem: str
     code: str
     timed: bool = False
+    on_cpu: bool = False
+    """The evaluator needs a GPU, so only its loading and its comparison run, in the interpreter."""
 
 
 def evaluate_in_new_processes(
@@ -49,6 +51,8 @@ def evaluate_forked(checkout: Path, jobs: list[Job]) -> list[dict[str, Any]]:
     context.set_forkserver_preload(["torch", "triton", "torch._dynamo", "__main__"])
     # No verdict depends on this, and a context is much quicker to create.
     os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
+    if any(job.on_cpu for job in jobs):
+        os.environ.update(TRITON_INTERPRET="1", OMP_NUM_THREADS="1")
 
     def run(job: Job) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
@@ -80,15 +84,18 @@ def _evaluate(checkout: Path, job: Job, folder: str) -> None:
     precision = torch.float32
     for spelling, dtype in ((".half()", torch.float16), (".bfloat16()", torch.bfloat16)):
         precision = dtype if spelling in job.problem or f"={dtype}" in job.problem else precision
-    result = eval_kernel_against_ref(
-        job.problem,
-        job.code,
-        num_correct_trials=5,
-        num_perf_trials=100,
-        measure_performance=job.timed,
-        backend="triton",
-        precision=precision,
-    )
+    if job.on_cpu:
+        result = _compare_on_cpu(job, precision)
+    else:
+        result = eval_kernel_against_ref(
+            job.problem,
+            job.code,
+            num_correct_trials=5,
+            num_perf_trials=100,
+            measure_performance=job.timed,
+            backend="triton",
+            precision=precision,
+        )
     answer = {
         "correct": bool(result and result.correctness),
         "runtime": getattr(result, "runtime", None),
@@ -96,6 +103,22 @@ def _evaluate(checkout: Path, job: Job, folder: str) -> None:
         "note": str(getattr(result, "metadata", ""))[:600],
     }
     Path(folder, "answer.json").write_text(json.dumps(answer))
+
+
+def _compare_on_cpu(job: Job, precision: Any) -> Any:
+    import torch
+    from kernelbench import eval as theirs
+
+    torch.cuda.synchronize = lambda device=None: None
+    model, get_init_inputs, get_inputs = theirs.load_original_model_and_inputs(job.problem, {})
+    model_new, _file = theirs.load_custom_model_with_tempfile(job.code, entry_point="ModelNew")
+    models = []
+    for make in (model, model_new):
+        theirs.set_seed(42)
+        models.append(make(*get_init_inputs()))
+    return theirs.run_and_check_correctness(
+        *models, get_inputs, {}, 5, device="cpu", backend="triton", precision=precision
+    )
 
 
 class _Record:

@@ -15,7 +15,7 @@ def cpu_judge():
 
 @pytest.fixture(scope="session")
 def gpu_judge():
-    with Judge(ScorerConfig(memory_gib=4, time_compiled=False), RewardConfig(), [0]) as judge:
+    with Judge(ScorerConfig(memory_gib=6, time_compiled=False), RewardConfig(), [0]) as judge:
         yield judge
 
 

@@ -52,11 +52,11 @@ def draw_mutants(count, seed):
             lines[node.lineno - 1] = line[: node.col_offset] + text + line[node.end_col_offset :]
             change = f"{ast.unparse(node)} -> {text}"
             code = "\n".join(lines)
-            mutants[code] = Mutant(_at_small_size(problem), original, code, kind, change)
+            mutants[code] = Mutant(at_small_size(problem), original, code, kind, change)
     return list(mutants.values())
 
 
-def _at_small_size(problem):
+def at_small_size(problem):
     sizes = problem.cpu_shapes[0]
     source = re.sub(
         r"^(\w+) = (\d+)$",

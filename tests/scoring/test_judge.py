@@ -292,13 +292,13 @@ def test_a_long_wait_for_a_shared_gpu_does_not_count_against_the_submission():
 
     @contextmanager
     def turn():
-        time.sleep(4 * len(turns))
+        time.sleep(8 * len(turns))
         with held:
             turns.append(None)
             yield
 
     problem = Problem("silu", small("F.silu(x)").source, shapes=({"rows": 4096, "columns": 4096},))
-    with Judge(ScorerConfig(timeout=3), RewardConfig(baseline="compiled"), [0], turn) as judge:
+    with Judge(ScorerConfig(timeout=7), RewardConfig(baseline="compiled"), [0], turn) as judge:
         verdict = judge.judge(problem, Reply(elementwise(value="x * tl.sigmoid(x)")))
     assert (verdict.status, len(turns)) == ("correct", 2)
     assert "torch.compile" in verdict.feedback
