@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rl.errors import ProblemError, did_you_mean
 from rl.problem import Problem
-from rl.tasks import folders, parquet
+from rl.tasks import folders, generated, parquet
 from rl.tasks.public_suites import KERNELBENCH, problem_folder
 from rl.tasks.suites import gemm, gptq
 
@@ -32,7 +32,8 @@ def load_problems(
     """The problems of all sources, in a fixed order, narrowed to `levels` and `ids` if given.
 
     A source is a built-in suite's name, a Python or Parquet file, a folder of either, a checkout
-    of KernelBench or kernrl, or "hf:OWNER/NAME". An id may hold the wildcards `*` and `?`.
+    of KernelBench or kernrl, "hf:OWNER/NAME", or "generated/SPLIT:COUNT[:SEED]". An id may hold the
+    wildcards `*` and `?`.
     """
     if not sources:
         raise ProblemError(f"no source of problems is named. {_source_advice()}")
@@ -61,7 +62,7 @@ def find_problem(id_or_path: str) -> Problem:
 
 
 def _find_built_in(name: str) -> Problem:
-    for problem_named in _ANY_SIZE.values():
+    for problem_named in (*_ANY_SIZE.values(), generated.problem_named):
         if problem := problem_named(name):
             return problem
     known: dict[str, Problem] = {}
@@ -84,6 +85,8 @@ def _load_source(source: str) -> list[Problem]:
     path = _as_path(source)
     if source and path.exists():
         problems = _load_path(path)
+    elif source.partition("/")[0] == generated.SUITE:
+        problems = generated.load_source(source)
     elif (hub_name := _ALIASES.get(source, source)).startswith(HUB_PREFIX):
         problems = parquet.load_hub_dataset(hub_name.removeprefix(HUB_PREFIX))
     else:
@@ -166,4 +169,5 @@ def _natural_order(name: str) -> list[str | int]:
 
 
 def _source_advice() -> str:
-    return f"Name a path, or one of: {', '.join([*BUILT_IN_SUITES, *_ALIASES])}."
+    names = [*BUILT_IN_SUITES, *_ALIASES, f"{generated.SUITE}/train:COUNT"]
+    return f"Name a path, or one of: {', '.join(names)}."

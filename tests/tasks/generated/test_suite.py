@@ -1,0 +1,99 @@
+import hashlib
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rl.errors import ProblemError
+from rl.tasks.catalog import find_problem, load_problems
+from rl.tasks.generated import WORKED_LEVELS, load_source, problem_named, worked_solution
+from rl.tasks.generated.recipe import VERSION
+
+TRAIN = load_source("generated/train:600")
+TEST = load_source("generated/test:200")
+# Results are only comparable while these hold. A change to the generator needs a new VERSION.
+DIGESTS = {1: ("3ccdde698ad81e9d", "77e80b4ceee0a4de")}
+
+
+def digest(problems):
+    content = [(each.id, each.source, worked_solution(each)) for each in problems]
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
+
+
+def test_problems_and_solutions_stay_fixed_within_a_version():
+    assert (digest(TRAIN), digest(TEST)) == DIGESTS[VERSION]
+
+
+def test_a_source_gives_its_count_of_distinct_problems_evenly_over_the_levels():
+    problems = load_source("generated/train:3000")
+    assert len({problem.source for problem in problems}) == 3000
+    assert Counter(problem.level for problem in problems) == dict.fromkeys(range(1, 7), 500)
+    assert problems[:600] == TRAIN
+    assert max(len(problem.source) for problem in problems) < 1200
+
+
+def test_another_seed_gives_other_problems():
+    assert load_source("generated/test:200:0") == TEST
+    other = load_source("generated/test:200:1")
+    assert not {each.id for each in other} & {each.id for each in TEST}
+    assert len({each.source for each in other} & {each.source for each in TEST}) < 5
+
+
+@given(st.sampled_from(["train", "test"]), st.integers(1, 12), st.integers(0, 10**18 - 1))
+def test_an_id_is_an_identifier_that_finds_its_problem_again(split, count, seed):
+    last = load_source(f"generated/{split}:{count}:{seed}")[-1]
+    assert last.id.isidentifier()
+    assert find_problem(last.id) == last
+
+
+def test_the_catalog_narrows_a_generated_source_like_any_other():
+    chosen = load_problems(["generated/test:200"], levels=[3])
+    assert chosen == [problem for problem in TEST if problem.level == 3]
+    assert find_problem(f"generated/test:200:{TEST[7].id}") == TEST[7]
+    with pytest.raises(ProblemError, match="no problem of generated/train:12 is called"):
+        load_problems(["generated/train:12"], ids=[TEST[0].id])
+
+
+def test_only_the_lower_levels_of_the_training_split_have_worked_solutions():
+    solved = [problem for problem in TRAIN + TEST if worked_solution(problem)]
+    assert solved == [problem for problem in TRAIN if problem.level in WORKED_LEVELS]
+    assert WORKED_LEVELS == (1, 2, 3, 4)
+    assert worked_solution(find_problem("relu")) is None
+    assert worked_solution(replace(TRAIN[0], source=TEST[0].source)) is None
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("generated", "must be generated/train:COUNT"),
+        ("generated/train", "must be generated/train:COUNT"),
+        ("generated/validation:5", "or generated/test:COUNT"),
+        ("generated/train:-5", "must be generated/train:COUNT"),
+        ("generated/train:5:x", "with :SEED after it"),
+        ("generated/train:0", "the count must be from 1 to 100000"),
+        ("generated/test:99999999999", "the count must be from 1 to 100000"),
+    ],
+)
+def test_a_bad_source_is_told_how_to_be_written(source, message):
+    with pytest.raises(ProblemError, match=message):
+        load_problems([source])
+
+
+def test_an_id_of_another_version_or_level_is_refused():
+    with pytest.raises(ProblemError, match="from version 99 of the generator"):
+        problem_named("gen99_train_L1_s0_0")
+    with pytest.raises(ProblemError, match="levels 1 to 6"):
+        problem_named(f"gen{VERSION}_train_L7_s0_0")
+    assert problem_named("softmax") is None
+
+
+def test_generating_imports_no_torch():
+    code = (
+        "import sys; from rl.tasks.catalog import load_problems;"
+        "print(len(load_problems(['generated/train:12'])), 'torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "12 False\n"
