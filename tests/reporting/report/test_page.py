@@ -69,6 +69,7 @@ def test_best_kernel_is_the_first_of_the_fastest_in_any_turn(run):
     assert "relu correct 4× solved in 3 of 4" in text
     assert "Best at step 2, turn 2 of 3" in text
     assert "Turn 1: incorrect reward 0.1 reply Row 3 is off. Turn 2: correct" in text
+    assert "Turn 2: correct 4× reward 1" in text
     assert "gelu incorrect solved in 0 of 1" in text
 
 
