@@ -3,7 +3,6 @@
 python -m benchmarks.scorer.soak [--count 2000]
 """
 
-import os
 import tempfile
 import time
 from pathlib import Path
@@ -58,7 +57,6 @@ def _held(folder: str, on_gpu: bool) -> dict[str, int]:
         "processes": len(processes),
         "files": sum(1 for _ in Path(folder).rglob("*")),
         "descriptors": sum(process.num_fds() for process in everyone),
-        "shared_memory_files": len(os.listdir("/dev/shm")),  # noqa: PTH208
         "host_mib": sum(process.memory_full_info().pss for process in everyone) >> 20,
     }
     return held | {"gpu_mib": int(results.ask_nvidia_smi("memory.used"))} if on_gpu else held

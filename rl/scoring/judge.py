@@ -97,7 +97,7 @@ class Judge:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            self._server.close()
+            self._stop_server()
 
     def __enter__(self) -> Self:
         return self
@@ -201,7 +201,7 @@ class Judge:
                 if self._closed:
                     raise ScorerFault("The Scorer has been closed.")
                 if not self._server.alive:
-                    self._server.close()
+                    self._stop_server()
                     self._server, self._lanes = self._start_server()
             try:
                 return attempt()
@@ -219,6 +219,11 @@ class Judge:
         finally:
             with self._lock:
                 lane.waiting -= 1
+
+    def _stop_server(self) -> None:
+        self._server.close()
+        for lane in self._lanes:
+            lane.close()
 
     def _start_server(self) -> tuple[ForkServer, list[Lane]]:
         memory_bytes = int(self._config.memory_gib * 2**30)

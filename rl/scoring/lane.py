@@ -85,6 +85,20 @@ class Lane:
             raise answer
         return answer
 
+    def close(self) -> None:
+        """Call once the server has ended every process. Those in use are closed by their users."""
+        if self._lock.acquire(blocking=False):
+            try:
+                self._drop_referee()
+            finally:
+                self._lock.release()
+        for _ in range(self._spares.qsize()):
+            with contextlib.suppress(queue.Empty):
+                spare = self._spares.get_nowait()
+                self._spares.put(None)
+                if spare:
+                    spare.discard()
+
     def _drop_referee(self) -> None:
         referee, self._referee = self._referee, None
         if referee:

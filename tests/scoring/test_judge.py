@@ -246,16 +246,20 @@ def test_verdicts_repeat_survive_killed_machinery_and_leave_nothing(
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     wrong = Reply(elementwise(value="x * 1.01"))
     failing = Reply(elementwise("raise OSError(object(), __import__('os').getcwd())"))
+    earlier = [cpu_judge.judge(RELU, reply) for reply in (wrong, failing)]
+    descriptors = psutil.Process().num_fds()
     with Judge(ScorerConfig(workers=1), RewardConfig()) as judge:
-        assert judge.judge(RELU, wrong) == cpu_judge.judge(RELU, wrong)
+        assert judge.judge(RELU, wrong) == earlier[0]
         server, referee = sorted(processes_in(tmp_path), key=lambda process: len(process.cwd()))
         referee.kill()
-        assert judge.judge(RELU, failing) == cpu_judge.judge(RELU, failing)
+        assert judge.judge(RELU, failing) == earlier[1]
         server.kill()
         assert judge.judge(RELU, Reply(NUISANCES[0].code)).status == "correct"
         assert len(processes_in(tmp_path)) == 2
         with pytest.raises(ScorerFault, match="failed 3 times"):
             judge.judge(small("__import__('os').abort()"), wrong)
+        assert judge.check(problems.TANH) == []
+    assert psutil.Process().num_fds() <= descriptors
     assert processes_in(tmp_path) == []
     assert list(tmp_path.iterdir()) == []
     with pytest.raises(ScorerFault, match="closed"):
