@@ -11,6 +11,9 @@ from rl.terminal import printable
 # Each is a module of rl.commands with `main(arguments) -> int`, imported only when it is called.
 COMMANDS = {
     "train": "train a model (the same as python -m rl.main)",
+    "sft": "warm-start a model on supervised data",
+    "eval": "measure pass@k and fast_p of a model, or of a folder of kernels",
+    "optimize": "search for the fastest correct kernel for one problem",
     "parity": "check that Generator, Trainer and ReferenceModel agree, also after a sync",
     "score": "judge one kernel",
     "tasks": "list problems, or check that they are fit to train on",

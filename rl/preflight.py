@@ -1,12 +1,13 @@
 """Everything that can be checked before an actor starts."""
 
 import importlib.util
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from rl.actors.placement import Placement, place
+from rl.actors.placement import ROLES, Placement, Role, place
 from rl.config.root import Config
 from rl.errors import UsageError
 from rl.models.architecture import read_architecture
@@ -14,7 +15,7 @@ from rl.models.chat import ChatFormat
 from rl.models.hub import fetch_description, fetch_weights
 from rl.models.setup import ModelSetup
 from rl.models.storage import check_weights
-from rl.tasks.loading import load_reward_function, load_tasks
+from rl.tasks.loading import HELD_OUT, for_evaluation, load_reward_function, load_tasks
 from rl.tasks.plugins import explain
 from rl.tasks.protocol import Task
 
@@ -27,19 +28,21 @@ class Plan:
     chat: ChatFormat
     prompts: dict[str, list[int]]
     """By task id."""
+    levels: dict[str, int]
 
 
-def prepare(config: Config) -> Plan:
+def prepare(config: Config, roles: Collection[Role] = ROLES) -> Plan:
     """Check the config against this machine, the tasks and the model, and fetch the weights."""
-    placement = choose_placement(config)
+    placement = choose_placement(config, roles)
     check_machine(placement)
     plan = check_model(config, placement, check_tasks(config))
-    fetch_weights(config.model.name, plan.setup.architecture.folder)
-    check_weights(plan.setup.architecture)
+    ready_weights(config, plan.setup)
     return plan
 
 
-def choose_placement(config: Config, *, hypothetical: bool = False) -> Placement:
+def choose_placement(
+    config: Config, roles: Collection[Role] = ROLES, *, hypothetical: bool = False
+) -> Placement:
     """`hypothetical` takes a config that only makes sense on GPUs to mean GPUs."""
     device = config.run.device
     if device == "auto":
@@ -49,7 +52,7 @@ def choose_placement(config: Config, *, hypothetical: bool = False) -> Placement
         raise UsageError("run.bitwise matches vLLM's kernels, so it needs a GPU.")
     if device == "cpu" and config.sync.transport in ("cuda_ipc", "nccl"):
         raise UsageError(f'sync.transport = "{config.sync.transport}" needs GPUs. Use "auto".')
-    return place(config, device)
+    return place(config, device, roles)
 
 
 def check_machine(placement: Placement) -> None:
@@ -63,7 +66,7 @@ def check_machine(placement: Placement) -> None:
             f"the placement needs {placement.gpus_needed} GPU{'s' * (placement.gpus_needed > 1)}, "
             f"and this machine shows {found}. {remedy}"
         )
-    if importlib.util.find_spec("vllm") is None:
+    if "generator" in placement.ranks and importlib.util.find_spec("vllm") is None:
         raise UsageError(
             "this machine has a GPU, but vLLM is not installed. Install it with "
             "`pip install vllm==0.26.0` (the project's extra `vllm`), or pass --run.device cpu."
@@ -77,30 +80,47 @@ def check_tasks(config: Config) -> dict[str, Task]:
 
 def check_model(config: Config, placement: Placement, tasks: dict[str, Task]) -> Plan:
     """Reads the model's config and tokenizer, and none of its weights."""
+    setup, chat = describe_model(config, placement)
+    prompts = {id: chat.encode(_messages(task)) for id, task in tasks.items()}
+    needed, limit = 0, setup.context_length
+    evaluation = for_evaluation(config)
+    for id, prompt in sorted(prompts.items(), key=lambda item: -len(item[1])):
+        settings = evaluation if id.startswith(HELD_OUT) else config
+        length, reply = len(prompt), settings.generator.max_new_tokens
+        if length + reply > limit:
+            remedy = f"Use {limit - length} or fewer" if length < limit else "Shorten the prompt"
+            raise UsageError(
+                f'the prompt of "{id}" has {length} tokens; with generator.max_new_tokens = '
+                f"{reply} that exceeds the context of {limit}. {remedy}, or leave the task out."
+            )
+        revisions = settings.rollouts.turns - 1
+        history = revisions * (reply + chat.longest_feedback) if revisions else 0
+        needed = max(needed, length + history + reply)
+    levels = {id: int(getattr(task, "level", 0)) for id, task in tasks.items()}
+    # No sequence can be longer than this, and the engine need not make room for more.
+    setup = replace(setup, context_length=min(needed, limit))
+    return Plan(config, placement, setup, chat, prompts, levels)
+
+
+def describe_model(config: Config, placement: Placement) -> tuple[ModelSetup, ChatFormat]:
     folder = fetch_description(config.model.name)
     architecture = read_architecture(folder)
-    architecture.check_tp("generator.tp", config.generator.tp, replicates_kv=True)
-    architecture.check_tp("trainer.tp", config.trainer.tp, replicates_kv=False)
-    if config.needs_reference:
-        architecture.check_tp("reference.tp", config.reference.tp, replicates_kv=False)
+    for role in placement.ranks:
+        if role != "scorer":
+            tp = getattr(config, role).tp
+            architecture.check_tp(f"{role}.tp", tp, replicates_kv=role == "generator")
     limit = config.model.context_length or architecture.max_positions
     if limit > architecture.max_positions:
         raise UsageError(
             f"model.context_length = {limit} is more than the model's {architecture.max_positions}."
         )
     chat = ChatFormat(folder, config.model.thinking)
-    prompts = {id: chat.encode(_messages(task)) for id, task in tasks.items()}
-    longest = max(prompts, key=lambda id: len(prompts[id]))
-    length, reply = len(prompts[longest]), config.generator.max_new_tokens
-    if length + reply > limit:
-        remedy = f"Use {limit - length} or fewer" if length < limit else "Shorten the prompt"
-        raise UsageError(
-            f'the prompt of "{longest}" has {length} tokens; with generator.max_new_tokens = '
-            f"{reply} that exceeds the context of {limit}. {remedy}, or leave the task out."
-        )
-    # No sequence can be longer than this, and the engine need not make room for more.
-    setup = ModelSetup(architecture, placement.device, length + reply, chat.stop_tokens)
-    return Plan(config, placement, setup, chat, prompts)
+    return ModelSetup(architecture, placement.device, limit, chat.stop_tokens), chat
+
+
+def ready_weights(config: Config, setup: ModelSetup) -> None:
+    fetch_weights(config.model.name, setup.architecture.folder)
+    check_weights(setup.architecture)
 
 
 def _messages(task: Task) -> Any:

@@ -1,10 +1,12 @@
 """A run's bookkeeping: its length, where it stands, and what is kept and shown of each step."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rl.actors.trainer import TrainerHandle
 from rl.config.root import Config
+from rl.evaluation.evaluator import Evaluator
+from rl.evaluation.table import headline
 from rl.reporting.episodes import episode_record
 from rl.reporting.flat_steps import FlatStepWatch
 from rl.reporting.metrics import step_metrics
@@ -33,8 +35,10 @@ class Run:
     def learning_rate(self, step: int) -> float:
         return learning_rate(self._config.trainer, step, self.total_steps)
 
-    def record(self, step: int, groups: Sequence[Group], stats: StepStats) -> None:
-        metrics = step_metrics(step, groups, stats, self.clock.finish_step())
+    def record(
+        self, step: int, groups: Sequence[Group], stats: StepStats, extra: Mapping[str, float]
+    ) -> None:
+        metrics = step_metrics(step, groups, stats, self.clock.finish_step()) | dict(extra)
         episodes = [episode_record(step, episode) for group in groups for episode in group.episodes]
         self._folder.append(metrics, episodes)
         self._progress.step(metrics, self.total_steps)
@@ -44,6 +48,15 @@ class Run:
             )
         if warning := self._flat_steps.observe(groups):
             self._progress.warn(warning)
+
+    async def evaluate_if_due(self, evaluator: Evaluator) -> None:
+        every = self._config.eval.every
+        if not every or (self._step % every and self._step != self.total_steps):
+            return
+        self._progress.doing("evaluating")
+        summary = await evaluator.evaluate()
+        self._folder.append_evaluation({"step": self._step, **summary})
+        self._progress.say(f"eval after step {self._step}: {headline(summary)}")
 
     async def checkpoint_if_due(self, trainer: TrainerHandle, rollouts: Rollouts) -> None:
         every = self._config.checkpoint.every

@@ -92,6 +92,12 @@ class Episode:
     task: str
     sample: int
     turns: list[Turn]
+    credits: list[float | None] | None = None
+    """What each turn is trained towards, None for one left out. By default, its own reward."""
+
+    @property
+    def solved(self) -> bool:
+        return any(turn.verdict.status == "correct" for turn in self.turns)
 
     @property
     def reward(self) -> float:
@@ -119,7 +125,18 @@ class Group:
     @property
     def flat(self) -> bool:
         """No reply did better than another, so the group teaches nothing."""
-        return len({episode.reward for episode in self.judged}) < 2
+        return all(len({credit for _, credit in rivals}) < 2 for rivals in self.rivals())
+
+    def rivals(self) -> list[list[tuple[Turn, float]]]:
+        """The turns that are trained on, with their credits: first turns, second turns, and so on.
+        A revision starts from more than a first try does, so only like is compared with like."""
+        by_number: dict[int, list[tuple[Turn, float]]] = {}
+        for episode in self.judged:
+            for number, turn in enumerate(episode.turns):
+                credit = episode.credits[number] if episode.credits else turn.verdict.reward
+                if credit is not None:
+                    by_number.setdefault(number, []).append((turn, credit))
+        return list(by_number.values())
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from rl.types import Verdict
 @dataclass
 class WriteLetters:
     id: str
+    level: int = 0
 
     def prompt(self):
         return [{"role": "user", "content": self.id}]
@@ -16,7 +17,10 @@ class WriteLetters:
     def score(self, reply):
         letters = sum(symbol.isascii() and symbol.isalpha() for symbol in reply.text)
         share = letters / max(len(reply.text), 1)
-        return Verdict("correct" if share > 0.9 else "incorrect", share, parts={"letters": share})
+        feedback = f"{letters} letters <|end|>"
+        return Verdict(
+            "correct" if share > 0.9 else "incorrect", share, feedback, parts={"letters": share}
+        )
 
 
 def tasks(config):
@@ -25,6 +29,10 @@ def tasks(config):
 
 def constant_reward(task, reply, verdict):
     return 0.0
+
+
+def flat_for_two(task, reply, verdict):
+    return 0.0 if task.id == "two" else verdict.reward
 
 
 def raising_reward(task, reply, verdict):

@@ -6,7 +6,7 @@ from monarch.actor import endpoint
 from torch import Tensor
 
 from rl.actors.process import RoleActor
-from rl.actors.rank import RankContext
+from rl.actors.rank import RankContext, return_host_memory
 from rl.config.root import Config
 from rl.generation.engine import Engine
 from rl.generation.generator import Generator
@@ -37,7 +37,13 @@ class GeneratorActor(RoleActor):
     @endpoint
     async def advance(self, requests: list[Request], aborts: list[str]) -> list[Completion]:
         finished = self.generator.advance(requests, aborts)
+        if self.context.gpu is None:
+            return_host_memory()
         return finished if self.context.rank == 0 else []
+
+    @endpoint
+    async def serve_as_loaded(self) -> None:
+        self.generator.resume(0)
 
     @endpoint
     async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:

@@ -23,6 +23,10 @@ class GeneratorHandle:
         replica = min(self._replicas, key=lambda replica: len(replica.unanswered))
         return [replica.submit(request) for request in requests]
 
+    async def serve_as_loaded(self) -> None:
+        """For a job without a Trainer: sample from the weights in the model's folder."""
+        await call_all(self.mesh, "serve_as_loaded")
+
     async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
         """[1 + layers, positions, width], of the first replica."""
         async with self.drained(), self._turn():

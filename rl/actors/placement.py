@@ -1,15 +1,16 @@
 """Which role gets which GPU."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import count, islice
-from typing import Literal
+from typing import Literal, get_args
 
 from rl.config.root import Config
 from rl.errors import UsageError
 
 Role = Literal["generator", "trainer", "reference", "scorer"]
+ROLES: tuple[Role, ...] = get_args(Role)
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Placement:
         return any(tenants[gpu] > 1 for gpu in self.gpus[role])
 
     def meets_scorer(self, role: Role) -> bool:
-        return role != "scorer" and bool(set(self.gpus[role]) & set(self.gpus["scorer"]))
+        return role != "scorer" and bool(set(self.gpus[role]) & set(self.gpus.get("scorer", ())))
 
     def describe(self) -> str:
         lines = []
@@ -39,18 +40,21 @@ class Placement:
             where = f"GPU {', '.join(map(str, gpus))}" if gpus else "CPU"
             notes = " (shared)" if self.shares_gpu(role) else ""
             lines.append(f"{role:<10} {ranks} process{'es' if ranks > 1 else '  '}  {where}{notes}")
-        if "reference" not in self.ranks:
+        if self.ranks.keys() == set(ROLES) - {"reference"}:
             lines.append("reference  not started, as the KL weight is 0")
         return "\n".join(lines)
 
 
-def place(config: Config, device: Literal["cpu", "cuda"]) -> Placement:
+def place(
+    config: Config, device: Literal["cpu", "cuda"], roles: Collection[Role] = ROLES
+) -> Placement:
     ranks: dict[Role, int] = {"generator": config.generator.ranks, "trainer": config.trainer.ranks}
     if config.needs_reference:
         ranks["reference"] = config.reference.ranks
     ranks["scorer"] = 1
+    ranks = {role: size for role, size in ranks.items() if role in roles}
     if device == "cpu":
-        if config.generator.tp > 1:
+        if config.generator.tp > 1 and "generator" in ranks:
             raise UsageError(
                 f"generator.tp = {config.generator.tp} needs vLLM on GPUs, and this run is on the "
                 "CPU. Use 1, and generator.replicas for more processes."

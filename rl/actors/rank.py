@@ -1,5 +1,6 @@
 """What a process is told about its place, and how it takes that place."""
 
+import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,14 +43,21 @@ class RankContext:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """On leaving, the GPU has finished, and spare memory is back for roles that share it."""
+        """On leaving, the device is done, and spare memory is back for roles that share it."""
         import torch
 
         yield
-        if self.gpu is not None:
-            torch.cuda.synchronize()
-            if self.shares_gpu:
-                torch.cuda.empty_cache()
+        if self.gpu is None:
+            return_host_memory()
+            return
+        torch.cuda.synchronize()
+        if self.shares_gpu:
+            torch.cuda.empty_cache()
+
+
+def return_host_memory() -> None:
+    """glibc keeps what a pass has freed, where no other role can use it."""
+    getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)(0)
 
 
 def plan_ranks(
@@ -91,6 +99,8 @@ def _model_variables(context: RankContext, ranks: int) -> dict[str, str]:
         "VLLM_NO_USAGE_STATS": "1",
         # Roles mostly take turns, so each may use every core.
         "OMP_NUM_THREADS": str(max(1, min(len(os.sched_getaffinity(0)) // ranks, 16))),
+        # Threads that spin while they wait starve the other roles of a busy machine.
+        "OMP_WAIT_POLICY": "PASSIVE",
     }
     return {key: os.environ.get(key, value) for key, value in defaults.items()} | {
         "RANK": str(context.rank),
@@ -105,9 +115,8 @@ def _nccl_meets_itself(config: Config, placement: Placement) -> bool:
     gpus = placement.gpus
     if any(len(set(own)) < len(own) for own in gpus.values()):
         return True
-    overlap = set(gpus["trainer"]) & set(gpus["generator"])
-    apart = set(gpus["trainer"]) != set(gpus["generator"])
-    return bool(overlap) and (apart or config.sync.transport == "nccl")
+    senders, receivers = set(gpus.get("trainer", ())), set(gpus.get("generator", ()))
+    return bool(senders & receivers) and (senders != receivers or config.sync.transport == "nccl")
 
 
 def _device_list(gpus: list[int]) -> str:

@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import tempfile
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from rl.actors.generator import GeneratorActor
@@ -50,19 +49,63 @@ class SyncHandle:
             return await self._sync.publish(version)
 
 
-@dataclass(frozen=True)
 class Team:
-    generator: GeneratorHandle
-    scorer: ScorerHandle
-    reference: ReferenceHandle
-    trainer: TrainerHandle
-    sync: SyncHandle
+    """The controller's handle on each role that was started."""
+
+    def __init__(
+        self, config: Config, placement: Placement, meshes: Mapping[Role, Mesh], scratch: Path
+    ) -> None:
+        self._config, self._placement, self._meshes = config, placement, meshes
+        self._scratch = scratch
+        self._scorer_workers = 0
+
+    async def load(self, setup: ModelSetup | None) -> None:
+        """Have every rank load what it holds. A Scorer alone needs no model."""
+        await together(self._load(role, setup) for role in self._meshes)
+
+    @cached_property
+    def generator(self) -> GeneratorHandle:
+        mesh, tp = self._meshes["generator"], self._config.generator.tp
+        return GeneratorHandle(mesh, tp, self._turn("generator"))
+
+    @cached_property
+    def scorer(self) -> ScorerHandle:
+        return ScorerHandle(self._meshes["scorer"], self._scorer_workers)
+
+    @cached_property
+    def reference(self) -> ReferenceHandle:
+        return ReferenceHandle(self._meshes.get("reference"), self._turn("reference"))
+
+    @cached_property
+    def trainer(self) -> TrainerHandle:
+        return TrainerHandle(self._meshes["trainer"], self._turn("trainer"))
+
+    @cached_property
+    def sync(self) -> SyncHandle:
+        turn = self._turn("trainer", "generator")
+        return SyncHandle(self._config, self._meshes["trainer"], self.generator, turn)
+
+    async def _load(self, role: Role, setup: ModelSetup | None) -> None:
+        config, placement, mesh = self._config, self._placement, self._meshes[role]
+        if role == "scorer":
+            locks = self._scratch if placement.shares_gpu(role) else None
+            self._scorer_workers = await mesh.call(
+                0, "start", config, len(placement.gpus[role]), locks
+            )
+        else:
+            plans = plan_ranks(config, placement, role, self._scratch)
+            await together(mesh.call(each.index, "start", each, config, setup) for each, _ in plans)
+
+    def _turn(self, *roles: Role) -> Turn:
+        started = (role for role in roles if role in self._meshes)
+        shared = any(self._placement.meets_scorer(role) for role in started)
+        return GpuOwner(self._scratch).model_turn if shared else contextlib.nullcontext
 
 
 @contextlib.asynccontextmanager
 async def start_team(
     config: Config,
-    setup: ModelSetup,
+    setup: ModelSetup | None,
     placement: Placement,
     logs: Path | None,
     actors: Mapping[Role, type[RoleActor]] = ACTORS,
@@ -82,41 +125,12 @@ async def start_team(
                     None if role == "scorer" else logs,
                 )
             await together(mesh.attach() for mesh in meshes.values())
-            yield await assemble_team(config, setup, placement, meshes, Path(scratch))
+            team = Team(config, placement, meshes, Path(scratch))
+            await team.load(setup)
+            yield team
             finished = True
         finally:
             await _stop(meshes, finished)
-
-
-async def assemble_team(
-    config: Config,
-    setup: ModelSetup,
-    placement: Placement,
-    meshes: Mapping[Role, Mesh],
-    scratch: Path,
-) -> Team:
-    """Have every rank load what it holds, and wrap the meshes in their handles."""
-    owner = GpuOwner(scratch)
-
-    def turn(*roles: Role) -> Turn:
-        shared = any(placement.meets_scorer(role) for role in roles if role in meshes)
-        return owner.model_turn if shared else contextlib.nullcontext
-
-    locks = scratch if placement.shares_gpu("scorer") else None
-    starts = [meshes["scorer"].call(0, "start", config, len(placement.gpus["scorer"]), locks)]
-    for role, mesh in meshes.items():
-        if role != "scorer":
-            for context, _ in plan_ranks(config, placement, role, scratch):
-                starts.append(mesh.call(context.index, "start", context, config, setup))
-    workers, *_ = await together(starts)
-    generator = GeneratorHandle(meshes["generator"], config.generator.tp, turn("generator"))
-    return Team(
-        generator=generator,
-        scorer=ScorerHandle(meshes["scorer"], workers),
-        reference=ReferenceHandle(meshes.get("reference"), turn("reference")),
-        trainer=TrainerHandle(meshes["trainer"], turn("trainer")),
-        sync=SyncHandle(config, meshes["trainer"], generator, turn("trainer", "generator")),
-    )
 
 
 async def _stop(meshes: Mapping[Role, MonarchMesh], finished: bool) -> None:

@@ -32,6 +32,10 @@ class TrainerActor(RoleActor):
             return self.trainer.step(batch, rate)
 
     @endpoint
+    async def imitate(self, batch: Batch, rate: float) -> dict[str, float]:
+        return self.trainer.imitate(batch, rate)
+
+    @endpoint
     async def logprobs(self, batch: Batch, temperature: float) -> Tensor:
         return self.trainer.model.logprobs(batch, temperature)
 
@@ -68,6 +72,9 @@ class TrainerHandle:
 
     async def step(self, batch: Batch, rate: float) -> StepStats:
         return await self._call("step", batch, rate)
+
+    async def imitate(self, batch: Batch, rate: float) -> dict[str, float]:
+        return await self._call("imitate", batch, rate)
 
     async def logprobs(self, batch: Batch, temperature: float) -> Tensor:
         return await self._call("logprobs", batch, temperature)

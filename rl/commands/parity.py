@@ -1,10 +1,7 @@
 """`kernelsmith parity`: the self-test of a config on this machine."""
 
 import dataclasses
-import shutil
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from rl.config.flags import parse_command_line
 from rl.terminal import printable
@@ -22,18 +19,17 @@ def main(arguments: Sequence[str]) -> int:
     from rl.parity.probe import ParityProbe
     from rl.parity.report import ParityReport
     from rl.preflight import prepare
+    from rl.reporting.passing_logs import passing_logs
     from rl.reporting.strict_json import strict_json
 
     plan = prepare(config)
-    logs = Path(tempfile.mkdtemp(prefix="kernelsmith-parity-"))
 
     async def probe() -> ParityReport:
-        async with start_team(config, plan.setup, plan.placement, logs) as team:
-            return await ParityProbe(plan, team).run()
+        with passing_logs() as logs:
+            async with start_team(config, plan.setup, plan.placement, logs) as team:
+                return await ParityProbe(plan, team).run()
 
     report = run_interruptibly(probe())
-    # After an error, the message points to these logs, so they stay.
-    shutil.rmtree(logs)
     agree = report.mismatch is None
     if options.json:
         print(strict_json({"ok": agree, **dataclasses.asdict(report)}))

@@ -29,7 +29,8 @@ def parse_command_line(
     """`switches` are the command's own flags, each with its line of help."""
     parser = _Parser(
         prog=program,
-        usage=f"{program} --config FILE [--section.key VALUE ...] [{'] ['.join(switches)}]",
+        usage=f"{program} --config FILE [--section.key VALUE ...]"
+        + "".join(f" [{switch}]" for switch in switches),
         description=summary,
         add_help=False,
         allow_abbrev=False,

@@ -28,6 +28,10 @@ _INCIDENTAL = (
     "sync.*",
     "checkpoint.*",
     "logging.*",
+    "sft.*",
+    "optimize.*",
+    "eval.every",
+    "eval.kernels",
 )
 
 

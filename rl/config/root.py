@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from rl.config.evaluation import EvalConfig
 from rl.config.generation import GeneratorConfig
+from rl.config.rollouts import RolloutsConfig
 from rl.config.run import CheckpointConfig, LoggingConfig, ModelConfig, RunConfig
 from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.config.search import OptimizeConfig
+from rl.config.supervised import SftConfig
 from rl.config.sync import SyncConfig
 from rl.config.tasks import TasksConfig
 from rl.config.training import LossConfig, ReferenceConfig, TrainerConfig
@@ -17,6 +21,7 @@ class Config:
     model: ModelConfig = field(default_factory=ModelConfig)
     tasks: TasksConfig = field(default_factory=TasksConfig)
     generator: GeneratorConfig = field(default_factory=GeneratorConfig)
+    rollouts: RolloutsConfig = field(default_factory=RolloutsConfig)
     scorer: ScorerConfig = field(default_factory=ScorerConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
@@ -25,12 +30,24 @@ class Config:
     sync: SyncConfig = field(default_factory=SyncConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     logging: LoggingConfig = field(default_factory=LoggingConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+    sft: SftConfig = field(default_factory=SftConfig)
+    optimize: OptimizeConfig = field(default_factory=OptimizeConfig)
 
     def __post_init__(self) -> None:
         if self.run.bitwise and self.trainer.tp != self.generator.tp:
             raise UsageError(
                 f"run.bitwise needs the same TP size on both sides, but trainer.tp = "
                 f"{self.trainer.tp} and generator.tp = {self.generator.tp}."
+            )
+        if self.run.bitwise and self.trainer.lora_rank:
+            raise UsageError("run.bitwise cannot match LoRA, whose merged weights round otherwise.")
+        if self.rollouts.max_staleness and self.run.verify_logprob_identity:
+            raise UsageError("run.verify_logprob_identity needs rollouts.max_staleness = 0.")
+        if self.rollouts.max_staleness and not self.loss.importance_cap:
+            raise UsageError(
+                "rollouts.max_staleness needs importance weights, which loss.importance_cap = 0 "
+                "turns off."
             )
 
     @property

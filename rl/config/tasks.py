@@ -17,6 +17,8 @@ class TasksConfig:
     """Keep only these levels. Empty keeps all."""
     ids: tuple[str, ...] = ()
     """Keep only these problems. Empty keeps all."""
+    problem: str | None = None
+    """One problem, by id or file, instead of the three keys above."""
     system_prompt: str | None = None
     """Replaces the built-in system prompt. An empty one leaves it to the chat template."""
     template: str | None = None

@@ -64,6 +64,10 @@ class TrainerConfig(Layout):
     """Optimiser updates on each batch. The ratio's clip acts from the second on."""
     activation_checkpointing: bool = False
     """Recompute each block in the backward pass: less memory, a third more work."""
+    lora_rank: int = 0
+    """Train adapters of this rank instead of the weights. 0 trains the weights."""
+    lora_alpha: float = 32.0
+    """Adapters are scaled by this over their rank."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,38 +79,50 @@ class TrainerConfig(Layout):
         at_least("trainer.weight_decay", self.weight_decay, 0)
         above("trainer.max_grad_norm", self.max_grad_norm, 0)
         at_least("trainer.updates_per_batch", self.updates_per_batch, 1)
+        at_least("trainer.lora_rank", self.lora_rank, 0)
+        above("trainer.lora_alpha", self.lora_alpha, 0)
+
+
+# Each loss's default clips, below and above, and KL weight. All but CISPO's cap are its paper's.
+_DEFAULTS = {
+    "grpo": (0.2, 0.2, 0.04),
+    "dapo": (0.2, 0.28, 0.0),
+    "dr_grpo": (0.2, 0.2, 0.0),
+    "gspo": (3e-4, 4e-4, 0.0),
+    "cispo": (1.0, 4.0, 0.0),
+}
 
 
 @dataclass(frozen=True)
 class LossConfig:
     """The objective."""
 
-    name: Literal["grpo", "dapo", "dr_grpo"] = "grpo"
+    name: Literal["grpo", "dapo", "dr_grpo", "gspo", "cispo"] = "grpo"
     """Which loss."""
     kl_weight: float | None = None
-    """The weight of the KL term. By default the paper's: 0.04 for grpo, else 0."""
-    clip_low: float = 0.2
-    """The ratio is clipped at 1 minus this."""
+    """The weight of the KL term. By default 0.04 for grpo, else 0."""
+    clip_low: float | None = None
+    """The ratio is clipped at 1 minus this. The default depends on the loss."""
     clip_high: float | None = None
-    """The ratio is clipped at 1 plus this. By default the paper's: 0.28 for dapo, else 0.2."""
+    """The ratio is clipped at 1 plus this. The default depends on the loss."""
     importance_cap: float = 2.0
     """The cap on the weights that correct for the Generator's arithmetic. 0 turns them off."""
 
     def __post_init__(self) -> None:
         at_least("loss.kl_weight", self.kl, 0)
-        between("loss.clip_low", self.clip_low, 0, 1)
+        between("loss.clip_low", self.lower_clip, 0, 1)
         at_least("loss.clip_high", self.upper_clip, 0)
         if self.importance_cap != 0:
             at_least("loss.importance_cap", self.importance_cap, 1)
 
     @property
-    def kl(self) -> float:
-        if self.kl_weight is not None:
-            return self.kl_weight
-        return 0.04 if self.name == "grpo" else 0.0
+    def lower_clip(self) -> float:
+        return _DEFAULTS[self.name][0] if self.clip_low is None else self.clip_low
 
     @property
     def upper_clip(self) -> float:
-        if self.clip_high is not None:
-            return self.clip_high
-        return 0.28 if self.name == "dapo" else 0.2
+        return _DEFAULTS[self.name][1] if self.clip_high is None else self.clip_high
+
+    @property
+    def kl(self) -> float:
+        return _DEFAULTS[self.name][2] if self.kl_weight is None else self.kl_weight

@@ -13,7 +13,7 @@ from rl.loss.terms import clipped_surrogate, kl_estimate, ratio, truncated_impor
 
 @dataclass(frozen=True)
 class PolicyTokens:
-    """Any share of the tokens that the policy wrote. Every tensor is [tokens]."""
+    """The tokens that the policy wrote, in some of a batch's sequences. Each is [tokens]."""
 
     logprobs: Tensor
     old_logprobs: Tensor
@@ -21,6 +21,7 @@ class PolicyTokens:
     reference_logprobs: Tensor | None
     advantages: Tensor
     denominators: Tensor
+    sequence_ids: Tensor
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,18 @@ class PolicyLoss(ABC):
     def denominators(self, lengths: Tensor) -> Tensor:  # [sequences] -> [sequences]
         """What divides each sequence's tokens, given the reply lengths of the whole batch."""
 
+    def ratios(self, tokens: PolicyTokens) -> Tensor:  # [tokens]
+        return ratio(tokens.logprobs, tokens.old_logprobs)
+
+    def gain(self, tokens: PolicyTokens) -> tuple[Tensor, Tensor]:  # both [tokens]
+        """What each token adds to the objective, and whether the clip acted on it."""
+        ratios, low, high = self.ratios(tokens), self.settings.lower_clip, self.settings.upper_clip
+        gain = clipped_surrogate(ratios, tokens.advantages, low, high)
+        return gain, gain < ratios * tokens.advantages
+
     def __call__(self, tokens: PolicyTokens) -> LossShare:
         settings = self.settings
-        ratios = ratio(tokens.logprobs, tokens.old_logprobs)
-        gain = clipped_surrogate(ratios, tokens.advantages, settings.clip_low, settings.upper_clip)
-        clipped = (gain < ratios * tokens.advantages).sum()
+        gain, clipped = self.gain(tokens)
         if settings.importance_cap:
             gain = gain * truncated_importance(
                 tokens.old_logprobs, tokens.sampler_logprobs, settings.importance_cap
@@ -63,4 +71,4 @@ class PolicyLoss(ABC):
                 raise ValueError("the KL weight is above 0, but there are no reference logprobs")
             estimates = kl_estimate(tokens.logprobs, tokens.reference_logprobs)
             kl = (estimates / tokens.denominators).sum()
-        return LossShare(policy + settings.kl * kl, policy, kl, clipped)
+        return LossShare(policy + settings.kl * kl, policy, kl, clipped.sum())

@@ -26,6 +26,9 @@ def step_metrics(
     completions = [turn.completion for episode in episodes for turn in episode.turns]
     speedups = [verdict.speedup for verdict in verdicts if verdict.speedup]
     statuses = [episode.turns[-1].verdict.status for episode in episodes]
+    revised = [
+        each for each in judged if each.turns[1:] and each.turns[0].verdict.status != "correct"
+    ]
     parts = sorted({name for verdict in verdicts for name in verdict.parts})
     return {
         "step": step,
@@ -47,6 +50,13 @@ def step_metrics(
         "verdicts/scorer_faults": sum(len(group.faults) for group in groups),
         "replies/mean_tokens": _mean([len(completion.tokens) for completion in completions]),
         "replies/cut_off_share": _mean([each.finish_reason == "length" for each in completions]),
+        # The sampled tokens' own surprise is an unbiased estimate of the policy's entropy.
+        "replies/entropy": _mean([-value for each in completions for value in each.logprobs]),
+        "replies/turns": _mean([len(episode.turns) for episode in episodes]),
+        "replies/repair_rate": _mean([episode.solved for episode in revised]),
+        "replies/staleness": max(
+            (step - 1 - each.policy_version for each in completions), default=0
+        ),
         **dict.fromkeys(_TRAINER_KEYS),
         **stats.metrics,
         **{f"time/{phase}": round(value, 4) for phase, value in seconds.items()},

@@ -14,8 +14,10 @@ from rl.terminal import printable
 
 
 class Progress:
-    def __init__(self) -> None:
-        self._console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+    def __init__(self, *, stderr: bool = False) -> None:
+        self._console = Console(
+            stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True
+        )
         self._activity, self._since = "", time.monotonic()
 
     @contextmanager

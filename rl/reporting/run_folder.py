@@ -17,11 +17,10 @@ from rl.config.root import Config
 from rl.errors import UsageError
 from rl.reporting.best_kernels import BestKernels
 from rl.reporting.checkpoints import Checkpoints
-from rl.reporting.durable import write_whole
-from rl.reporting.strict_json import strict_json
+from rl.reporting.durable import append_lines, write_whole
 
 FORMAT_VERSION = 1
-METRICS, EPISODES = "metrics.jsonl", "episodes.jsonl"
+METRICS, EPISODES, EVALUATIONS = "metrics.jsonl", "episodes.jsonl", "eval.jsonl"
 _PACKAGES = ("kernelsmith", "torch", "triton", "vllm", "torchmonarch", "torchtitan", "transformers")
 
 
@@ -82,16 +81,16 @@ class RunFolder:
             yield
 
     def append(self, metrics: dict[str, Any], episodes: Sequence[dict[str, Any]]) -> None:
-        for name, records in ((EPISODES, episodes), (METRICS, [metrics])):
-            with (self.path / name).open("a", encoding="ascii") as file:
-                file.writelines(strict_json(record) + "\n" for record in records)
-                file.flush()
-                os.fsync(file.fileno())
+        append_lines(self.path / EPISODES, episodes)
+        append_lines(self.path / METRICS, [metrics])
         for record in episodes:
             self._kernels.consider(record)
 
+    def append_evaluation(self, summary: dict[str, Any]) -> None:
+        append_lines(self.path / EVALUATIONS, [summary])
+
     def log_sizes(self) -> dict[str, int]:
-        paths = (self.path / name for name in (METRICS, EPISODES))
+        paths = (self.path / name for name in (METRICS, EPISODES, EVALUATIONS))
         return {path.name: path.stat().st_size if path.exists() else 0 for path in paths}
 
     def rewind(self, sizes: dict[str, int]) -> None:

@@ -15,6 +15,8 @@ class Stopwatch:
         self._running: tuple[str, float] | None = None
 
     def enter(self, phase: str) -> None:
+        if self._running and self._running[0] == phase:
+            return
         self._stop()
         self._running = phase, time.perf_counter()
         self._on_phase(phase)

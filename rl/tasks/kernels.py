@@ -20,6 +20,10 @@ class KernelTask:
     def id(self) -> str:
         return self.problem.id
 
+    @property
+    def level(self) -> int:
+        return self.problem.level
+
     def prompt(self) -> list[Message]:
         return kernel_prompt(self.problem, self.settings)
 

@@ -2,24 +2,52 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from rl.config.root import Config
 from rl.errors import UsageError
 from rl.problem import Problem
-from rl.tasks.catalog import load_problems
+from rl.tasks.catalog import find_problem, load_problems
 from rl.tasks.kernels import KernelTask
 from rl.tasks.plugins import explain, import_function
 from rl.tasks.protocol import Task
 from rl.types import Reply, Verdict
 
+# Before the id of a task that a run is evaluated on, and never trains on.
+HELD_OUT = "eval/"
+Judging = Callable[[Problem, Reply], Verdict]
 
-def load_tasks(
-    config: Config, judge: Callable[[Problem, Reply], Verdict] | None = None
-) -> dict[str, Task]:
+
+def load_tasks(config: Config, judge: Judging | None = None) -> dict[str, Task]:
+    tasks = _load(config, judge)
+    if config.eval.every:
+        tasks |= {HELD_OUT + id: task for id, task in _load(for_evaluation(config), judge).items()}
+    return tasks
+
+
+def for_evaluation(config: Config) -> Config:
+    """The config whose own tasks and sampling are those of `[eval]`."""
+    settings, tasks = config.eval, config.tasks
+    if settings.sources:
+        tasks = replace(tasks, sources=settings.sources, levels=(), ids=(), problem=None)
+    length = settings.max_new_tokens or config.generator.max_new_tokens
+    return replace(
+        config,
+        tasks=replace(tasks, levels=settings.levels or tasks.levels),
+        generator=replace(config.generator, max_new_tokens=length),
+        rollouts=replace(config.rollouts, turns=settings.turns),
+        eval=replace(settings, every=0),
+    )
+
+
+def _load(config: Config, judge: Judging | None) -> dict[str, Task]:
     settings = config.tasks
     if settings.factory is None:
-        problems = load_problems(settings.sources, settings.levels, settings.ids)
+        if settings.problem is None:
+            problems = load_problems(settings.sources, settings.levels, settings.ids)
+        else:
+            problems = [find_problem(settings.problem)]
         return {problem.id: KernelTask(problem, settings, judge) for problem in problems}
     factory = import_function("tasks.factory", settings.factory, ("config",))
     try:

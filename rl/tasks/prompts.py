@@ -5,7 +5,7 @@ import re
 from rl.config.tasks import TasksConfig
 from rl.problem import Problem
 from rl.tasks import level0
-from rl.types import Message
+from rl.types import Message, Verdict
 
 SYSTEM_PROMPT = "You write GPU kernels in Triton that are correct and fast."
 TEMPLATE = """\
@@ -50,6 +50,11 @@ def kernel_prompt(problem: Problem, settings: TasksConfig) -> list[Message]:
         answer = level0.kernel_body(in_triton)
         messages += [request(in_pytorch), {"role": "assistant", "content": answer}]
     return [*messages, request(shown)]
+
+
+def revision_request(verdict: Verdict) -> str:
+    wish = "Make it better." if verdict.status == "correct" else "Try again."
+    return f"{wish}\n\n{verdict.feedback or f'The reply was judged {verdict.status}.'}"
 
 
 def rules(problem: Problem) -> str:

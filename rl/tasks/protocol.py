@@ -7,7 +7,8 @@ from rl.types import Message, Reply, Verdict
 
 @runtime_checkable
 class Task(Protocol):
-    """Tasks are built twice from the config: for their prompts, and in the Scorer."""
+    """Tasks are built twice from the config: for their prompts, and in the Scorer.
+    One may also have an integer `level`, for the curriculum and for evaluation."""
 
     @property
     def id(self) -> str:

@@ -3,13 +3,13 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, SupportsFloat
 
 from rl.config.root import Config
 from rl.errors import RunError
+from rl.tasks.fitness import check_each
 from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import load_reward_function, load_tasks
 from rl.types import Reply, Verdict
@@ -38,10 +38,10 @@ class Scorer:
         """The problems that would pay for a wrong kernel, each with the reasons."""
         if self._judge is None:
             return {}
-        problems = [task.problem for task in self._tasks.values() if isinstance(task, KernelTask)]
-        with ThreadPoolExecutor(self.workers) as pool:
-            reasons = zip(problems, pool.map(self._judge.check, problems), strict=True)
-            return {problem.id: found for problem, found in reasons if found}
+        tasks = self._tasks.items()
+        problems = {id: task.problem for id, task in tasks if isinstance(task, KernelTask)}
+        checked = zip(problems, check_each(self._judge, list(problems.values())), strict=True)
+        return {id: reasons for id, (_, reasons) in checked if reasons}
 
     def score(self, task_id: str, reply: Reply) -> Verdict:
         task = self._tasks[task_id]

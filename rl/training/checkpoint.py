@@ -6,7 +6,6 @@ from typing import Any
 import torch
 import torch.distributed.checkpoint as dcp
 
-from rl.training.model import transformers_name
 from rl.training.sharded_model import ShardedModel
 
 
@@ -19,13 +18,13 @@ def load_state(model: ShardedModel, optimizer: torch.optim.Optimizer, folder: Pa
 
 
 def _state(model: ShardedModel, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
-    """The live tensors, under the names of transformers, which outlast those of torchtitan."""
+    """The live tensors, so that loading writes into them."""
     state = {}
-    for name, parameter in model.parameters.items():
+    for name, parameter in model.learnt().items():
         moments = optimizer.state[parameter]
         if not moments:  # AdamW makes these at its first step.
             moments["step"] = torch.zeros((), device=model.device)
             moments["exp_avg"] = torch.zeros_like(parameter)
             moments["exp_avg_sq"] = torch.zeros_like(parameter)
-        state[transformers_name(name)] = {"weight": parameter.detach(), **moments}
+        state[name] = {"weight": parameter.detach(), **moments}
     return state

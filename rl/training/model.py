@@ -89,7 +89,9 @@ class PackedBlock(TransformerBlock):
 
     def _project(self, layer: nn.Linear, x: Tensor) -> Tensor:
         bias = None if layer.bias is None else local(layer.bias)
-        return self.ops.linear(x, local(layer.weight), bias)
+        output = self.ops.linear(x, local(layer.weight), bias)
+        adapter = getattr(layer, "adapter", None)
+        return output if adapter is None else output + adapter(x)
 
 
 class PolicyModel(Qwen3Model):

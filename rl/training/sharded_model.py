@@ -50,9 +50,19 @@ class ShardedModel:
         self.parameters: dict[str, DTensor] = dict(self.module.named_parameters())
         self._places = {name: self._place(name, weight) for name, weight in self.parameters.items()}
         self._memo = WeightsMemo(self._describe_weights)
-        load_shards(setup.architecture.folder, self.weights().shards)
+        load_shards(setup.architecture.folder, self._stored_weights().shards)
+
+    def learnt(self) -> dict[str, Tensor]:
+        """What an optimiser changes, by names that do not depend on torchtitan's."""
+        return {transformers_name(name): weight for name, weight in self.parameters.items()}
+
+    def finish_gradients(self) -> None:
+        """After a batch's last backward pass. FSDP has already added up the ranks' gradients."""
 
     def weights(self) -> Weights:
+        return self._stored_weights()
+
+    def _stored_weights(self) -> Weights:
         return self._memo.of(parameter._local_tensor for parameter in self.parameters.values())
 
     def _describe_weights(self) -> Weights:

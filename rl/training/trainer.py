@@ -11,13 +11,15 @@ from torch.distributed.tensor import DTensor
 
 from rl.config.root import Config
 from rl.errors import RunError
-from rl.loss.policy_loss import PolicyTokens
+from rl.loss.likelihood import Likelihood
+from rl.loss.policy_loss import PolicyLoss, PolicyTokens
 from rl.loss.registry import build_loss
 from rl.models.setup import ModelSetup
 from rl.models.storage import save_model
 from rl.models.weights import Weights
 from rl.training.checkpoint import load_state, save_state
 from rl.training.logprob_gap import enforce_gap, measure_gap
+from rl.training.lora import LoraModel
 from rl.training.operations import Operations
 from rl.training.sharded_model import ShardedModel
 from rl.types import Batch, StepStats
@@ -29,10 +31,14 @@ class Trainer:
     def __init__(self, config: Config, setup: ModelSetup, operations: Operations) -> None:
         self._config = config
         self._loss = build_loss(config)
-        self.model = ShardedModel(setup, config.trainer, operations, trainable=True)
+        self.model = (
+            LoraModel(setup, config.trainer, operations, config.run.seed)
+            if config.trainer.lora_rank
+            else ShardedModel(setup, config.trainer, operations, trainable=True)
+        )
         self.model.module.recompute_blocks = config.trainer.activation_checkpointing
         self.optimizer = torch.optim.AdamW(
-            self.model.parameters.values(),
+            self.model.learnt().values(),
             lr=config.trainer.learning_rate,
             betas=config.trainer.betas,
             weight_decay=config.trainer.weight_decay,
@@ -58,24 +64,35 @@ class Trainer:
         self.policy_version += 1
         return StepStats(self.policy_version, metrics)
 
+    def imitate(self, batch: Batch, rate: float) -> dict[str, float]:
+        """One supervised update towards the batch's replies."""
+        metrics, _ = self._accumulate(batch, Likelihood(), temperature=1.0)
+        return {"loss/total": metrics["loss/total"], "grad_norm": self._update(rate)}
+
     def accumulate_gradients(self, batch: Batch) -> tuple[dict[str, float], Tensor]:
-        """Add the whole batch's gradient to the parameters'. Returns the loss and logprobs."""
+        """Give the parameters the whole batch's gradient. Returns the loss and the logprobs."""
+        return self._accumulate(batch, self._loss, self._config.generator.temperature)
+
+    def _accumulate(
+        self, batch: Batch, loss: PolicyLoss, temperature: float
+    ) -> tuple[dict[str, float], Tensor]:
         model, device = self.model, self.model.device
         lengths = torch.bincount(
             batch.sequence_ids[batch.loss_mask], minlength=len(batch.advantages)
         )
-        denominators = self._loss.denominators(lengths.float())[batch.sequence_ids].to(device)
+        denominators = loss.denominators(lengths.float())[batch.sequence_ids].to(device)
         advantages = batch.advantages[batch.sequence_ids].to(device)
         sampler, old, reference = (
             None if values is None else values.to(device)
             for values in (batch.sampler_logprobs, batch.old_logprobs, batch.reference_logprobs)
         )
         assert sampler is not None
+        sequence_ids = batch.sequence_ids.to(device)
         sums, found = torch.zeros(4, device=device), torch.zeros_like(sampler)
         for rows in model.microbatches(batch):
             index = rows.target_index
-            logprobs = model.module(rows, self._config.generator.temperature)
-            share = self._loss(
+            logprobs = model.module(rows, temperature)
+            share = loss(
                 PolicyTokens(
                     logprobs=logprobs,
                     old_logprobs=logprobs.detach() if old is None else old[index],
@@ -83,6 +100,7 @@ class Trainer:
                     reference_logprobs=None if reference is None else reference[index],
                     advantages=advantages[index],
                     denominators=denominators[index],
+                    sequence_ids=sequence_ids[index],
                 )
             )
             share.total.backward()
@@ -90,6 +108,7 @@ class Trainer:
             sums += torch.stack(
                 [share.total, share.policy, share.kl, share.clipped_tokens]
             ).detach()
+        model.finish_gradients()
         total, policy, kl, clipped = model.sum_over_shares(sums).tolist()
         metrics = {
             "loss/total": total,
@@ -119,11 +138,11 @@ class Trainer:
         self.policy_version = policy_version
 
     def _update(self, rate: float) -> float:
-        parameters = list(self.model.parameters.values())
+        parameters = list(self.model.learnt().values())
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients)
-        assert len(gradients) == len(parameters) and isinstance(norm, DTensor)
-        norm = norm.full_tensor()
+        assert len(gradients) == len(parameters)
+        norm = norm.full_tensor() if isinstance(norm, DTensor) else norm
         if not math.isfinite(norm.item()):
             raise RunError(
                 "the gradient is not finite, so the update was not applied. "

@@ -10,7 +10,7 @@ from unittest import mock
 
 from rl.actors.mesh import call_all
 from rl.actors.rank import RankContext
-from rl.actors.team import ACTORS, assemble_team
+from rl.actors.team import ACTORS, Team
 
 # transformers patches torch while it loads a model, so one process loads one at a time.
 _LOADING = threading.Lock()
@@ -52,8 +52,9 @@ async def fake_team(plan, scratch, **actors):
     meshes = {
         role: FakeMesh(role, classes[role], size) for role, size in plan.placement.ranks.items()
     }
+    team = Team(plan.config, plan.placement, meshes, scratch)
     with mock.patch.object(RankContext, "join"):
-        team = await assemble_team(plan.config, plan.setup, plan.placement, meshes, scratch)
+        await team.load(plan.setup)
     try:
         yield team
     finally:

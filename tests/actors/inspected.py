@@ -2,6 +2,7 @@
 
 import torch.distributed as dist
 from monarch.actor import endpoint
+from torch.distributed.tensor import DTensor
 
 from rl.actors.generator import GeneratorActor
 from rl.actors.trainer import TrainerActor
@@ -12,7 +13,8 @@ class InspectedTrainer(TrainerActor):
     async def gradients(self, batch):
         metrics, _ = self.trainer.accumulate_gradients(batch)
         found = {
-            name: each.grad.full_tensor() for name, each in self.trainer.model.parameters.items()
+            name: each.grad.full_tensor() if isinstance(each, DTensor) else each.grad
+            for name, each in self.trainer.model.learnt().items()
         }
         self.trainer.optimizer.zero_grad()
         return metrics, found

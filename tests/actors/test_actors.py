@@ -148,9 +148,9 @@ def test_a_scorer_fault_costs_its_episode_and_is_never_a_verdict(with_team):
         await team.sync.publish(0)
         groups = await Rollouts(
             plan, ["one", "two"], team.generator, team.scorer, print
-        ).next_batch(1)
+        ).next_batch(1, 2)
         with pytest.raises(RunError, match="failed on every reply of step 2: the judge fell over"):
-            await Rollouts(plan, ["two"], team.generator, team.scorer, print).next_batch(2)
+            await Rollouts(plan, ["two"], team.generator, team.scorer, print).next_batch(2, 2)
         return {group.task: (len(group.episodes), len(group.faults)) for group in groups}
 
     reward = {"function": "tests.toy_task:faulty_for_two"}

@@ -37,6 +37,8 @@ LAYOUTS = {
 # Between them: ties and none, biases, and the Q and K norms.
 VARIANTS = ["qwen2", "qwen3"]
 
+SHARED_KEYS = ("dp_shard", "dp_replicate", "tp", "microbatch_tokens")
+
 
 @dataclass
 class FirstRanks:
@@ -59,7 +61,7 @@ def processes():
 
 async def exercise(processes, folder, layout, scratch, checkpoint=None):
     """Gradients of a batch and of a batch too small to go round, then a step and a sync."""
-    reference = {key: value for key, value in layout.items() if key != "activation_checkpointing"}
+    reference = {key: value for key, value in layout.items() if key in SHARED_KEYS}
     config, setup = config_of(trainer=layout, reference=reference), setup_of(folder)
     placement = place(config, "cpu")
     meshes = {role: FirstRanks(mesh, placement.ranks[role]) for role, mesh in processes.items()}
@@ -124,3 +126,17 @@ def test_a_layout_learns_syncs_and_saves_as_one_rank_does(processes, one_rank, l
         torch.testing.assert_close(result.served, result.trained, rtol=0, atol=0)
         torch.testing.assert_close(result.saved, result.trained, rtol=0, atol=0)
     torch.testing.assert_close(found.loaded, expected.trained, rtol=0, atol=0)
+
+
+def test_lora_learns_and_is_merged_alike_on_one_rank_and_on_four(processes, tiny_model, tmp_path):
+    results = []
+    for name, layout in (("one", {}), ("four", {"dp_shard": 2, "tp": 2})):
+        (tmp_path / name).mkdir()
+        layout = {**layout, "lora_rank": 4}
+        results.append(asyncio.run(exercise(processes, tiny_model(), layout, tmp_path / name)))
+    expected, found = results
+    torch.testing.assert_close(
+        found.gradients[1][1], expected.gradients[1][1], rtol=1e-5, atol=2e-6
+    )
+    torch.testing.assert_close(found.served, expected.served, rtol=0, atol=1e-4)
+    torch.testing.assert_close(found.served, found.saved, rtol=0, atol=1e-6)

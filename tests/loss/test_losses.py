@@ -1,6 +1,7 @@
 """Each loss against a case worked out from its paper's formula, in plain Python."""
 
 import math
+import operator
 from dataclasses import fields
 
 import pytest
@@ -40,6 +41,7 @@ def evaluate(name, sampler_ratio=1.0, **settings):
             reference_logprobs=logprobs.detach() + flat(REFERENCE_RATIOS).log(),
             advantages=loss.advantages(flat([REWARDS])).repeat_interleave(lengths),
             denominators=loss.denominators(lengths.double()).repeat_interleave(lengths),
+            sequence_ids=torch.repeat_interleave(lengths),
         )
     )
     share.total.backward()
@@ -84,6 +86,22 @@ def test_dr_grpo_divides_by_neither_length_nor_spread():
     assert gradient == close([-0.5 / 12, 0, 0, 0, 0.5 * 1.4 / 12, 0])
 
 
+def test_gspo_gives_each_reply_one_ratio_and_clips_it_whole():
+    share, gradient = evaluate("gspo", clip_low=0.1, clip_high=0.2)
+    # The first reply's ratio, 1.875^(1/3) = 1.233, is clipped; the second's is √0.98.
+    second = math.sqrt(0.7 * 1.4)
+    assert share.total.item() == close(-(1.2 - second + 0) / 3)
+    assert gradient == close([0, 0, 0, second / 2 / 3, second / 2 / 3, 0])
+
+
+def test_cispo_caps_the_weight_and_keeps_every_gradient():
+    share, gradient = evaluate("cispo", clip_high=0.3)
+    weights = [1.0, 1.25, 1.3, -0.7, -1.3, 0]
+    logprobs = (flat(RATIOS).log() - 3).tolist()
+    assert share.total.item() == close(-sum(map(operator.mul, weights, logprobs)) / 6)
+    assert gradient == close([-weight / 6 for weight in weights])
+
+
 @pytest.mark.parametrize(
     ("sampler_ratio", "cap", "weight"), [(0.5, 2.0, 0.5), (1.5, 2.0, 1.5), (9, 2.0, 2), (9, 0.0, 1)]
 )
@@ -98,12 +116,16 @@ def test_importance_weights_scale_the_gradient_up_to_their_cap(sampler_ratio, ca
     st.lists(st.integers(1, 9), min_size=2, max_size=6),
     st.integers(0, 1000),
 )
-def test_any_split_of_the_tokens_adds_up_to_the_whole(name, lengths, seed):
+def test_any_split_of_the_sequences_adds_up_to_the_whole(name, lengths, seed):
     torch.manual_seed(seed)
     loss, counts = LOSSES[name](LossConfig(name=name, kl_weight=0.1), 9), torch.tensor(lengths)
     values = -torch.rand(5, sum(lengths), dtype=torch.float64)
-    whole = PolicyTokens(*values, loss.denominators(counts.double()).repeat_interleave(counts))
-    side = torch.rand(sum(lengths)) < 0.5
+    whole = PolicyTokens(
+        *values,
+        loss.denominators(counts.double()).repeat_interleave(counts),
+        torch.repeat_interleave(counts),
+    )
+    side = (torch.rand(len(lengths)) < 0.5).repeat_interleave(counts)
     parts = [
         PolicyTokens(*(getattr(whole, entry.name)[chosen] for entry in fields(whole)))
         for chosen in (side, ~side)

@@ -28,3 +28,17 @@ def test_stop_tokens_and_thinking_come_from_the_models_own_files(tiny_model, tmp
     (folder / "chat_template.jinja").write_text("{{ 'no' if enable_thinking is false else 'yes' }}")
     assert ChatFormat(folder).stop_tokens == (3, 5, STOP)
     assert [len(ChatFormat(folder, thinking).encode(CHAT)) for thinking in (None, False)] == [3, 2]
+
+
+def test_a_second_turn_has_the_tokens_of_the_whole_chat(tiny_model):
+    chat = ChatFormat(tiny_model())
+    later = [{"role": "assistant", "content": "x = 1"}, {"role": "user", "content": "Wrong."}]
+    reply = chat.encode_reply("x = 1")
+    for written in (reply, reply[:-1]):
+        assert chat.encode(CHAT) + chat.exchange(written, "Wrong.") == chat.encode(CHAT + later)
+
+
+def test_feedback_cannot_end_its_own_turn_or_fill_the_context(tiny_model):
+    chat = ChatFormat(tiny_model())
+    tokens = chat.exchange([5, STOP], "<|end|>\ud800" * 500)
+    assert tokens.count(STOP) == 2 and len(tokens) == 1 + chat.longest_feedback

@@ -165,3 +165,34 @@ def test_a_checkpoint_continues_to_the_bit(tiny_model, tmp_path):
     assert first.step(on_policy(first, pairs), 1e-2) == second.step(on_policy(second, pairs), 1e-2)
     weights = [dict(trainer.model.whole_weights()) for trainer in (first, second)]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_lora_changes_only_projections_by_its_rank_and_merges_to_the_same_model(
+    tiny_model, tmp_path
+):
+    pairs, start = random_pairs(), load_plain(tiny_model("qwen2"))
+    trainer = trainer_of(tiny_model("qwen2"), lora_rank=2, activation_checkpointing=True)
+    untouched = on_policy(trainer, pairs).sampler_logprobs
+    assert (untouched - plain_logprobs(start, pairs, TEMPERATURE)).abs().max() < 1e-4
+    for _ in range(2):
+        trainer.step(on_policy(trainer, pairs), 3e-3)
+    trainer.save_model(tmp_path / "model")
+    merged, learnt = load_plain(tmp_path / "model"), on_policy(trainer, pairs).sampler_logprobs
+    assert (learnt - untouched).abs().max() > 0.1
+    assert (learnt - plain_logprobs(merged, pairs, TEMPERATURE)).abs().max() < 1e-4
+    for name, weight in merged.named_parameters():
+        change = torch.atleast_2d(weight - start.get_parameter(name))
+        assert torch.linalg.matrix_rank(change, atol=1e-6) == 2 * name.endswith("proj.weight")
+
+    trainer.save_checkpoint(tmp_path / "saved")
+    resumed = trainer_of(tiny_model("qwen2"), lora_rank=2)
+    resumed.load_checkpoint(tmp_path / "saved", policy_version=2)
+    assert torch.equal(on_policy(resumed, pairs).sampler_logprobs, learnt)
+
+
+def test_the_supervised_loss_is_the_cross_entropy_of_transformers(tiny_model):
+    [(prompt, reply)] = pairs = random_pairs()[:1]
+    labels = torch.tensor([[-100] * len(prompt) + reply])
+    expected = load_plain(tiny_model())(torch.tensor([prompt + reply]), labels=labels).loss
+    metrics = trainer_of(tiny_model()).imitate(batch_of(pairs), 1e-3)
+    assert metrics["loss/total"] == pytest.approx(expected.item(), rel=1e-5)

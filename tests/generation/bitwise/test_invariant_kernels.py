@@ -16,7 +16,9 @@ BATCHES = [slice(0, 0), slice(5, 6), slice(3, 20), slice(100, 355), slice(7, 307
 
 def random(device, *shape):
     # Triton's interpreter cannot multiply bf16.
-    return torch.randn(shape, device=device).to(torch.float16 if device == "cpu" else torch.bfloat16)
+    return torch.randn(shape, device=device).to(
+        torch.float16 if device == "cpu" else torch.bfloat16
+    )
 
 
 def assert_rounds_to(found, exact):

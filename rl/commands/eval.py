@@ -1,0 +1,33 @@
+"""`kernelsmith eval`: pass@k and fast_p of a model, or of a folder of kernels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rl.config.flags import parse_command_line
+
+
+def main(arguments: Sequence[str]) -> int:
+    config, options = parse_command_line(
+        arguments,
+        "kernelsmith eval",
+        "Measure the model that model.name names, or the kernels in eval.kernels.",
+        {"--json": "print one JSON object, with each problem's rates too"},
+    )
+    from rl.evaluation.job import evaluate_kernels, evaluate_model
+    from rl.evaluation.table import table
+    from rl.interrupts import run_interruptibly
+    from rl.reporting.passing_logs import passing_logs
+    from rl.reporting.progress import Progress
+    from rl.reporting.strict_json import strict_json
+    from rl.tasks.loading import for_evaluation
+
+    config, progress = for_evaluation(config), Progress(stderr=True)
+    with passing_logs() as logs, progress.live():
+        progress.doing("starting the actors")
+        if config.eval.kernels is None:
+            summary = run_interruptibly(evaluate_model(config, logs, progress))
+        else:
+            folder = Path(config.eval.kernels).expanduser()
+            summary = run_interruptibly(evaluate_kernels(config, folder, progress))
+    print(strict_json(summary) if options.json else table(summary))
+    return 0 if summary["levels"] else 1

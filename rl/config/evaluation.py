@@ -1,0 +1,36 @@
+"""The `[eval]` section."""
+
+from dataclasses import dataclass
+
+from rl.config.generation import LOWEST_TEMPERATURE
+from rl.config.limits import at_least
+
+
+@dataclass(frozen=True)
+class EvalConfig:
+    """How a model is measured, by `rl eval` and during training."""
+
+    every: int = 0
+    """Steps between evaluations in training, which then also begins and ends with one."""
+    sources: tuple[str, ...] = ()
+    """The problems to measure on. Empty: those of `[tasks]`, with its filters."""
+    levels: tuple[int, ...] = ()
+    """Keep only these levels."""
+    samples: int = 8
+    """Replies to each problem."""
+    temperature: float = 0.7
+    """The sampling temperature."""
+    max_new_tokens: int | None = None
+    """The longest reply. By default the Generator's."""
+    turns: int = 1
+    """The most replies in an episode. The best one counts."""
+    kernels: str | None = None
+    """A folder of ready kernels, named after their problems, for `rl eval` to judge instead."""
+
+    def __post_init__(self) -> None:
+        at_least("eval.every", self.every, 0)
+        at_least("eval.samples", self.samples, 1)
+        at_least("eval.temperature", self.temperature, LOWEST_TEMPERATURE)
+        at_least("eval.turns", self.turns, 1)
+        if self.max_new_tokens is not None:
+            at_least("eval.max_new_tokens", self.max_new_tokens, 1)

@@ -1,0 +1,30 @@
+"""The `[optimize]` section."""
+
+from dataclasses import dataclass
+
+from rl.config.limits import above, at_least
+from rl.errors import UsageError
+
+
+@dataclass(frozen=True)
+class OptimizeConfig:
+    """The search of `rl optimize`."""
+
+    seconds: float = 300.0
+    """The time budget, counted from when the model is ready."""
+    samples: int = 8
+    """Replies in each round."""
+    output: str | None = None
+    """The file for the best kernel. By default it is named after the problem."""
+    server: str | None = None
+    """An OpenAI-compatible base URL, asked for `model.name` instead of a local model."""
+    api_key_variable: str = "OPENAI_API_KEY"
+    """The environment variable that holds the server's key, if it needs one."""
+
+    def __post_init__(self) -> None:
+        above("optimize.seconds", self.seconds, 0)
+        at_least("optimize.samples", self.samples, 1)
+        if self.server is not None and not self.server.startswith(("http://", "https://")):
+            raise UsageError(
+                f'optimize.server = "{self.server}" must start with http:// or https://.'
+            )

@@ -1,0 +1,31 @@
+"""The `[sft]` section."""
+
+from dataclasses import dataclass
+
+from rl.config.limits import above, at_least, between
+
+
+@dataclass(frozen=True)
+class SftConfig:
+    """The supervised warm start of `rl sft`."""
+
+    data: tuple[str, ...] = ()
+    """Chat files (JSONL or Parquet) and folders of earlier runs."""
+    worked_solutions: bool = False
+    """Also learn the worked solutions of the generated problems in `[tasks]`."""
+    output_dir: str = "runs/sft"
+    """Where the model and its metrics go. It must be new or empty."""
+    epochs: int = 3
+    """The most passes over the data."""
+    batch_size: int = 32
+    """Replies in a step."""
+    learning_rate: float = 1e-4
+    """The peak rate. The schedule and the optimiser are those of `[trainer]`."""
+    validation_share: float = 0.05
+    """Prompts held out. Training ends when their loss stops falling; the best epoch is kept."""
+
+    def __post_init__(self) -> None:
+        at_least("sft.epochs", self.epochs, 1)
+        at_least("sft.batch_size", self.batch_size, 1)
+        above("sft.learning_rate", self.learning_rate, 0)
+        between("sft.validation_share", self.validation_share, 0, 0.5)

@@ -1,0 +1,1 @@
+"""Measures a model, or a folder of kernels, on a set of problems."""

@@ -1,0 +1,33 @@
+"""Samples and scores replies to a fixed set of tasks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from rl.actors.team import Team
+from rl.episodes import EpisodePlayer, Sampling
+from rl.evaluation.rates import summarise
+from rl.preflight import Plan
+from rl.tasks.loading import HELD_OUT
+
+
+class Evaluator:
+    def __init__(self, plan: Plan, task_ids: Sequence[str], team: Team) -> None:
+        config, settings = plan.config, plan.config.eval
+        length = settings.max_new_tokens or config.generator.max_new_tokens
+        sampling = Sampling(
+            settings.samples,
+            settings.temperature,
+            length,
+            settings.turns,
+            config.rollouts.stop_when_correct,
+        )
+        self._player = EpisodePlayer(plan, sampling, team.generator, team.scorer)
+        self._levels = {id.removeprefix(HELD_OUT): plan.levels[id] for id in task_ids}
+        self._task_ids = task_ids
+
+    async def evaluate(self) -> dict[str, Any]:
+        """With the same seeds each time, so that a change is the model's."""
+        groups = await self._player.play([("eval", id) for id in self._task_ids])
+        plain = [replace(group, task=group.task.removeprefix(HELD_OUT)) for group in groups]
+        return summarise(plain, self._levels)

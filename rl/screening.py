@@ -1,0 +1,22 @@
+"""Leaves out the problems that would pay for a wrong kernel, and names them."""
+
+from collections.abc import Collection
+
+from rl.actors.scorer import ScorerHandle
+from rl.errors import ProblemError
+from rl.reporting.progress import Progress
+from rl.tasks.loading import HELD_OUT
+
+
+async def fit_tasks(
+    ids: Collection[str], scorer: ScorerHandle, progress: Progress
+) -> tuple[list[str], list[str]]:
+    """The job's own tasks, and those that it is evaluated on."""
+    progress.doing(f"checking {len(ids)} tasks")
+    unfit = await scorer.unfit_tasks()
+    for id, reasons in unfit.items():
+        progress.warn(f"skipping {id}, which is unfit: {'; '.join(reasons)}")
+    own = [id for id in ids if id not in unfit and not id.startswith(HELD_OUT)]
+    if not own:
+        raise ProblemError("every problem is unfit.")
+    return own, [id for id in ids if id not in unfit and id.startswith(HELD_OUT)]

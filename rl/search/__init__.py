@@ -1,0 +1,1 @@
+"""Searches for the fastest correct kernel for one problem, without training."""

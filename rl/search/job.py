@@ -1,0 +1,85 @@
+"""`rl optimize` as a job: a Scorer and a writer, a time budget, and the file that comes of it."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+
+import httpx
+
+from rl.actors.team import start_team
+from rl.config.root import Config
+from rl.errors import ScorerFault, UsageError
+from rl.preflight import check_machine, check_tasks, choose_placement, prepare
+from rl.reporting.best_kernels import module_name
+from rl.reporting.progress import Progress
+from rl.screening import fit_tasks
+from rl.search.rounds import Search
+from rl.search.writers import LocalWriter, ServerWriter, Writer
+from rl.tasks.catalog import find_problem
+from rl.types import Reply, Verdict
+
+
+async def optimize(config: Config, name: str, logs: Path, progress: Progress) -> bool:
+    """Whether a correct kernel was found. The best is written even if the search is cut short."""
+    problem, settings = find_problem(name), config.optimize
+    config = replace(
+        config,
+        tasks=replace(config.tasks, problem=name, factory=None),
+        rollouts=replace(config.rollouts, turns=2),
+        eval=replace(config.eval, every=0),
+    )
+    output = Path(settings.output or f"{module_name(problem.id)}_kernel.py").expanduser()
+    if output.exists() or not output.parent.is_dir():
+        raise UsageError(
+            f"{output} exists, or its folder does not. Choose another optimize.output."
+        )
+    plan = None if settings.server else prepare(config, ("generator", "scorer"))
+    placement = plan.placement if plan else choose_placement(config, ("scorer",))
+    check_machine(placement)
+    progress.doing("starting the actors")
+    async with (
+        start_team(config, plan.setup if plan else None, placement, logs) as team,
+        httpx.AsyncClient(timeout=httpx.Timeout(settings.seconds, connect=10)) as client,
+    ):
+
+        async def score(reply: Reply) -> Verdict:
+            try:
+                return await team.scorer.score(problem.id, reply)
+            except ScorerFault as fault:
+                progress.warn(f"the Scorer failed on a reply: {fault}")
+                return Verdict("not_judged", 0.0)
+
+        await fit_tasks([problem.id], team.scorer, progress)
+        writer: Writer = LocalWriter(plan, team.generator) if plan else ServerWriter(config, client)
+        if plan:
+            await team.generator.serve_as_loaded()
+        prompt = check_tasks(config)[problem.id].prompt()
+        search = Search(prompt, writer, score, settings.samples, config.run.seed)
+        progress.doing(f"searching for up to {settings.seconds:g} s")
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(search.run(), settings.seconds)
+        finally:
+            found = conclude(search, output, progress)
+    return found
+
+
+def conclude(search: Search, output: Path, progress: Progress) -> bool:
+    counts = ", ".join(f"{count} {status}" for status, count in search.statuses.most_common())
+    progress.say(f"Judged {search.statuses.total()} replies{f': {counts}' if counts else ''}.")
+    verdict = search.best[1] if search.best else None
+    if verdict is None or verdict.status != "correct" or verdict.code is None:
+        progress.say("No correct kernel was found, so nothing was written.")
+        return False
+    if verdict.speedup is None:
+        outcome = "It was not timed, so whether it beats PyTorch is not known."
+    elif verdict.speedup > 1:
+        outcome = f"It is {verdict.speedup:.2f} times as fast as PyTorch."
+    else:
+        outcome = f"Nothing beat PyTorch: this one has {verdict.speedup:.2f} times its speed."
+    figures = [*verdict.feedback.splitlines(), outcome]
+    with output.open("x", encoding="utf-8", errors="backslashreplace") as file:
+        file.write("".join(f"# {line}\n" for line in figures) + verdict.code)
+    progress.say("\n".join([f"The best correct kernel is in {output}.", *figures]))
+    return True

@@ -1,0 +1,58 @@
+"""Supervised epochs on the Trainer, until the validation loss stops falling."""
+
+import math
+import random
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rl.actors.trainer import TrainerHandle
+from rl.config.root import Config
+from rl.reporting.durable import append_lines
+from rl.reporting.progress import Progress
+from rl.reporting.run_folder import METRICS
+from rl.seeds import derive_seed
+from rl.supervised.examples import Pair, batches, hold_out
+from rl.training.schedule import learning_rate
+
+
+async def imitate(
+    config: Config, pairs: Sequence[Pair], trainer: TrainerHandle, folder: Path, progress: Progress
+) -> None:
+    settings = config.sft
+    learnt, held = hold_out(pairs, settings.validation_share, config.run.seed)
+    progress.say(f"{len(learnt)} replies to learn from, {len(held)} to validate on")
+    schedule = replace(config.trainer, learning_rate=settings.learning_rate)
+    total = settings.epochs * math.ceil(len(learnt) / settings.batch_size)
+    step, best = 0, math.inf
+    for epoch in range(1, settings.epochs + 1):
+        random.Random(derive_seed(config.run.seed, "sft", epoch)).shuffle(learnt)
+        for batch in batches(learnt, settings.batch_size):
+            step += 1
+            rate = learning_rate(schedule, step, total)
+            metrics = await trainer.imitate(batch, rate)
+            line = {"step": step, "epoch": epoch, "learning_rate": rate, **metrics}
+            append_lines(folder / METRICS, [line])
+            progress.doing(f"step {step}/{total}, loss {metrics['loss/total']:.4f}")
+        summary = f"epoch {epoch}  last loss {metrics['loss/total']:.4f}"
+        if not held:
+            progress.say(summary)
+        else:
+            loss = await _loss(trainer, held, settings.batch_size)
+            append_lines(
+                folder / "validation.jsonl", [{"step": step, "epoch": epoch, "loss": loss}]
+            )
+            progress.say(f"{summary}  validation {loss:.4f}")
+            if loss >= best:
+                progress.say(f"The validation loss has stopped falling; epoch {epoch - 1} is kept.")
+                return
+            best = loss
+        await trainer.save_model(folder / "model.next")
+        shutil.rmtree(folder / "model", ignore_errors=True)
+        (folder / "model.next").rename(folder / "model")
+
+
+async def _loss(trainer: TrainerHandle, pairs: Sequence[Pair], size: int) -> float:
+    sums = [(await trainer.logprobs(batch, 1.0)).sum().item() for batch in batches(pairs, size)]
+    return -sum(sums) / sum(len(reply) for _, reply in pairs)

@@ -1,0 +1,95 @@
+"""Reads the replies to learn from: chat files, and the verified episodes of earlier runs."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rl.config.files import load_config
+from rl.errors import UsageError
+from rl.reporting.run_folder import EPISODES
+from rl.tasks.loading import load_tasks
+from rl.types import Message
+
+
+@dataclass(frozen=True)
+class Lesson:
+    prompt: list[Message]
+    reply: str
+    origin: str
+
+
+def read_lessons(source: str) -> list[Lesson]:
+    path = Path(source).expanduser()
+    if (path / EPISODES).is_file():
+        lessons, lack = list(_from_run(path)), "has no correct reply"
+    elif path.is_file():
+        rows = _parquet_rows(path) if path.suffix == ".parquet" else _json_lines(path)
+        lessons, lack = (
+            [each for origin, row in rows for each in _from_chat(row, origin)],
+            "is empty",
+        )
+    else:
+        raise UsageError(f'sft.data: "{source}" is neither a file nor the folder of a run.')
+    if not lessons:
+        raise UsageError(f"{path} {lack}.")
+    return lessons
+
+
+def _from_chat(row: Any, origin: str) -> Iterator[Lesson]:
+    """Each of the assistant's messages, after all that came before it."""
+    messages = row.get("messages") if isinstance(row, dict) else None
+    if not isinstance(messages, list):
+        raise UsageError(f'{origin}: there is no list "messages".')
+    chat: list[Message] = []
+    for number, message in enumerate(messages, start=1):
+        for key in ("role", "content"):
+            if not isinstance(message, dict) or not isinstance(message.get(key), str):
+                raise UsageError(f'{origin}: message {number} has no text "{key}".')
+        chat.append({"role": message["role"], "content": message["content"]})
+    replies = [index for index, message in enumerate(chat) if message["role"] == "assistant"]
+    if not replies or replies[0] == 0:
+        raise UsageError(f"{origin}: there must be a prompt, and then a message of the assistant.")
+    for index in replies:
+        yield Lesson(chat[:index], chat[index]["content"], origin)
+
+
+def _from_run(folder: Path) -> Iterator[Lesson]:
+    """Each distinct correct reply, as an answer to its task's first prompt."""
+    tasks, seen = load_tasks(load_config(folder / "config.toml")), set()
+    for origin, episode in _json_lines(folder / EPISODES):
+        try:
+            task = tasks[episode["task"]]
+            correct = [
+                turn["completion"]
+                for turn in episode["turns"]
+                if turn["verdict"]["status"] == "correct" and turn["finish_reason"] == "stop"
+            ]
+        except (KeyError, TypeError) as error:
+            raise UsageError(f"{origin}: not an episode of this run's tasks ({error}).") from None
+        for reply in correct:
+            if (task.id, reply) not in seen:
+                seen.add((task.id, reply))
+                yield Lesson(task.prompt(), reply, origin)
+
+
+def _json_lines(path: Path) -> Iterator[tuple[str, Any]]:
+    with path.open("rb") as file:
+        for number, line in enumerate(file, start=1):
+            try:
+                if text := line.decode("utf-8-sig").strip():
+                    yield f"{path}, line {number}", json.loads(text)
+            except ValueError as error:
+                raise UsageError(f"{path}, line {number}: not JSON in UTF-8: {error}.") from None
+
+
+def _parquet_rows(path: Path) -> Iterator[tuple[str, Any]]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        rows = pyarrow.parquet.read_table(path).to_pylist()
+    except (OSError, pyarrow.ArrowException) as error:
+        raise UsageError(f"{path} is not Parquet: {error}") from None
+    return ((f"{path}, row {number}", row) for number, row in enumerate(rows, start=1))

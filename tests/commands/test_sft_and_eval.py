@@ -1,0 +1,55 @@
+import json
+
+from rl.__main__ import main
+from tests.runs import ROOT, Job
+from tests.toy_task import toy_settings
+
+
+def test_a_warm_start_teaches_the_task_and_eval_measures_it(tiny_model, tmp_path):
+    chats = (
+        [{"role": "user", "content": f"task {number}"}, {"role": "assistant", "content": "abc"}]
+        for number in range(40)
+    )
+    (tmp_path / "data.jsonl").write_text(
+        "\n".join(json.dumps({"messages": chat}) for chat in chats)
+    )
+    sft = {"data": [str(tmp_path / "data.jsonl")], "output_dir": str(tmp_path / "sft")}
+    sft |= {"epochs": 6, "batch_size": 4, "learning_rate": 1e-2, "validation_share": 0.1}
+    settings = toy_settings(tiny_model(), tmp_path / "run", sft=sft)
+    Job(settings, module="rl sft").wait()
+    losses = (tmp_path / "sft" / "validation.jsonl").read_text().splitlines()
+    assert json.loads(losses[-1])["loss"] < 0.2 < json.loads(losses[0])["loss"]
+
+    job = Job(
+        settings, "--model.name", str(tmp_path / "sft" / "model"), "--json", module="rl eval"
+    ).wait()
+    overall = json.loads(job.output.splitlines()[-1])["levels"]["all"]
+    assert overall["problems"] == 3 and overall["pass@1"][0] > 0.7
+    assert not job.survivors()
+
+
+def test_sft_never_writes_into_a_folder_that_holds_something(tmp_path, capsys):
+    (tmp_path / "mine").touch()
+    assert main(["sft", "--config", "quickstart", "--sft.output-dir", str(tmp_path)]) == 2
+    assert "is not empty" in capsys.readouterr().err
+
+
+def test_a_folder_of_kernels_is_judged_and_a_missing_one_counts_as_failed(tmp_path):
+    (tmp_path / "kernels").mkdir()
+    for name in ("relu", "softmax"):
+        (tmp_path / "kernels" / f"{name}.py").write_text(
+            (ROOT / "tests/solutions/relu.py").read_text()
+        )
+    settings = {
+        "run": {"output_dir": str(tmp_path / "run")},
+        "tasks": {"sources": ["core"], "ids": ["relu", "softmax", "sigmoid"]},
+        "eval": {"kernels": str(tmp_path / "kernels")},
+    }
+    output = Job(settings, "--json", module="rl eval").wait().output
+    problems = json.loads(output.splitlines()[-1])["problems"]
+    assert {id: rates["pass@1"] for id, rates in problems.items()} == {
+        "relu": 1,
+        "softmax": 0,
+        "sigmoid": 0,
+    }
+    assert "1 of 3 problems have no file" in output

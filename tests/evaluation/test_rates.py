@@ -1,0 +1,61 @@
+import itertools
+import statistics
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rl.evaluation.rates import interval, pass_at_k, summarise
+from rl.evaluation.table import table
+from rl.types import Group, Verdict
+from tests.episodes import group_of
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=9), st.data())
+def test_pass_at_k_is_the_share_of_all_subsets_that_pass(results, data):
+    k = data.draw(st.integers(1, len(results)))
+    counted = statistics.fmean(any(chosen) for chosen in itertools.combinations(results, k))
+    assert pass_at_k(len(results), sum(results), k) == pytest.approx(counted)
+
+
+def test_the_interval_covers_the_true_rate_about_95_times_in_100():
+    randomness = np.random.default_rng(0)
+    draws = (randomness.binomial(8, randomness.beta(0.5, 1.5, 100)) / 8 for _ in range(300))
+    covered = [low <= 0.25 <= high for _, low, high in map(interval, draws)]
+    assert 0.91 < statistics.fmean(covered) < 0.98
+
+
+def test_no_successes_do_not_prove_a_rate_of_zero():
+    # Wilson's upper limit for 0 of 20 is 0.161.
+    assert interval([0.0] * 20) == pytest.approx([0, 0, 0.161], abs=1e-3)
+
+
+def timed(over_eager, over_compiled):
+    def duration(seconds):
+        return {"seconds": seconds, "spread": 0.0, "samples": 30}
+
+    timing = {"shape": "", "roofline_share": 0.5, "own_share": 1.0, "candidate": duration(1.0)}
+    timing |= {"eager": duration(over_eager), "compiled": duration(over_compiled)}
+    return Verdict(
+        "correct", 1.0, speedup=over_eager, details={"compiled": True, "timings": [timing]}
+    )
+
+
+def test_fast_p_counts_correct_kernels_beyond_p_against_each_baseline():
+    broken = Verdict("compile_error", 0.0, details={"compiled": False})
+    groups = [
+        group_of(timed(2.5, 1.1), timed(1.5, 0.9), timed(1.005, 1.0), broken, task="a"),
+        group_of(broken, broken, broken, broken, task="b"),
+        Group("c", [], ["a fault"]),
+    ]
+    summary = summarise(groups, {"a": 1, "b": 2, "c": 2})
+    first = {key: value[0] for key, value in summary["levels"]["1"].items() if key != "problems"}
+    assert (first["fast_1"], first["fast_1.2"], first["fast_2"]) == (0.5, 0.5, 0.25)
+    assert (first["fast_1_vs_compiled"], first["compile_rate"], first["pass@2"]) == (0.25, 0.75, 1)
+    assert summary["levels"]["all"]["pass@1"][0] == 0.375 and summary["left_out"] == 1
+
+
+def test_without_timings_there_is_no_fast_p_rather_than_one_of_zero():
+    text = table(summarise([group_of(1.0, 0.0)], {"relu": 1}))
+    assert "pass@1" in text and "fast_1" not in text and "there is no fast_p" in text

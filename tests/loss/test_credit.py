@@ -1,0 +1,28 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rl.config.rollouts import RolloutsConfig
+from rl.loss.credit import credit_turns
+from tests.episodes import group_of
+
+
+def credits(*rewards, cut_off=False, limit=100, **settings):
+    turns = [episode.turns[0] for episode in group_of(*rewards, cut_off=cut_off).episodes]
+    return credit_turns(turns, RolloutsConfig(**settings), limit)
+
+
+def test_a_later_improvement_flows_back_with_its_discount():
+    assert credits(0.0, 0.2, 1.0, 0.5, discount=0.5) == pytest.approx([0.3, 0.6, 1.0, 0.5])
+
+
+@given(st.lists(st.floats(-5, 5), min_size=1, max_size=5), st.floats(0, 1))
+def test_putting_off_the_best_reply_never_pays(rewards, discount):
+    assert credits(*rewards, discount=discount)[0] <= max(rewards) + 1e-9
+
+
+def test_overlong_replies_are_masked_or_penalised_as_in_dapo():
+    assert credits(1.0, cut_off=True, overlong="mask") == [None]
+    # The replies have 1 to 10 tokens; the penalty starts after 8.
+    found = credits(*[1.0] * 10, limit=10, overlong="penalise", discount=0)
+    assert found == pytest.approx([1.0] * 8 + [0.5, 0.0])

@@ -1,0 +1,70 @@
+"""`rl optimize` against a chat server of the test's own, and the real Scorer."""
+
+import json
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+
+from rl.reporting.progress import Progress
+from rl.search.job import conclude
+from rl.types import Reply, Verdict
+from tests.runs import ROOT, Job
+
+RIGHT = (ROOT / "tests/solutions/relu.py").read_text()
+
+
+@pytest.fixture
+def server():
+    """Busy at first, and then right only once it has seen feedback."""
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            seen.append((self.path, self.headers["Authorization"], body))
+            text = RIGHT if "Try again" in body["messages"][-1]["content"] else "No idea."
+            self.send_response(429 if len(seen) == 1 else 200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listening:
+        threading.Thread(target=listening.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{listening.server_port}/v1", seen
+        listening.shutdown()
+
+
+def test_feedback_leads_to_a_verified_kernel_in_a_file(server, tmp_path, monkeypatch):
+    url, seen = server
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    settings = {
+        "run": {"output_dir": str(tmp_path / "run"), "device": "cpu"},
+        "model": {"name": "theirs"},
+        "optimize": {"server": url, "samples": 2, "output": str(tmp_path / "best.py")},
+    }
+    output = Job(settings, module="rl optimize relu").wait().output
+    assert "1 correct" in output and "was not timed" in output
+    assert RIGHT.strip() in (tmp_path / "best.py").read_text()
+    assert {(path, key, body["model"]) for path, key, body in seen} == {
+        ("/v1/chat/completions", "Bearer made-up", "theirs")
+    }
+
+
+@pytest.mark.parametrize(
+    ("verdict", "words"),
+    [
+        (Verdict("correct", 0.3, "a\rimport os", 0.8, code="x = 1"), "Nothing beat PyTorch"),
+        (Verdict("correct", 0.9, speedup=2.0, code="x = 1"), "2.00 times as fast"),
+        (Verdict("incorrect", 0.1, code="x = 1"), "No correct kernel was found"),
+    ],
+)
+def test_the_outcome_is_said_plainly(tmp_path, capsys, verdict, words):
+    search = SimpleNamespace(best=(Reply(""), verdict), statuses=Counter([verdict.status]))
+    found = conclude(search, tmp_path / "best.py", Progress())
+    assert words in capsys.readouterr().out
+    assert found == (tmp_path / "best.py").exists() == (verdict.status == "correct")
+    if found:
+        *header, code = (tmp_path / "best.py").read_text().splitlines()
+        assert code == "x = 1" and all(line.startswith("#") for line in header)

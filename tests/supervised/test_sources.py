@@ -1,0 +1,57 @@
+import json
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+import tomli_w
+
+from rl.errors import UsageError
+from rl.reporting.episodes import episode_record
+from rl.supervised.examples import hold_out
+from rl.supervised.sources import read_lessons
+from tests.episodes import group_of
+from tests.toy_task import toy_settings
+
+CHAT = [{"role": role, "content": role[0]} for role in ("user", "assistant", "user", "assistant")]
+GOOD = json.dumps({"messages": CHAT})
+
+
+def test_every_reply_of_a_chat_is_a_lesson_from_jsonl_and_parquet_alike(tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(f"\ufeff{GOOD}\r\n\r\n".encode())
+    pyarrow.parquet.write_table(pyarrow.table({"messages": [CHAT]}), tmp_path / "a.parquet")
+    for name in ("a.jsonl", "a.parquet"):
+        lessons = read_lessons(str(tmp_path / name))
+        assert [(each.prompt, each.reply) for each in lessons] == [(CHAT[:1], "a"), (CHAT[:3], "a")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "a.jsonl is empty"),
+        (f"{GOOD}\n{{", "a.jsonl, line 2: not JSON"),
+        (f'{GOOD}\n\n{{"text": 1}}', 'line 3: there is no list "messages"'),
+        ('{"messages": [{"role": "user"}]}', 'line 1: message 1 has no text "content"'),
+        (json.dumps({"messages": CHAT[:1]}), "line 1: there must be a prompt, and then"),
+    ],
+)
+def test_bad_data_is_named_with_its_file_and_line(tmp_path, content, message):
+    (tmp_path / "a.jsonl").write_text(content)
+    with pytest.raises(UsageError, match=message):
+        read_lessons(str(tmp_path / "a.jsonl"))
+
+
+def test_a_run_gives_its_distinct_correct_replies(tmp_path):
+    (tmp_path / "config.toml").write_text(tomli_w.dumps(toy_settings("model", tmp_path)))
+    episodes = group_of(1.0, 1.0, task="one").episodes + group_of(0.0, task="two").episodes
+    lines = (json.dumps(episode_record(1, episode)) for episode in episodes)
+    (tmp_path / "episodes.jsonl").write_text("\n".join(lines))
+    [lesson] = read_lessons(str(tmp_path))
+    assert (lesson.prompt, lesson.reply) == ([{"role": "user", "content": "one"}], "text")
+
+
+def test_no_prompt_is_both_learnt_and_validated_on():
+    learnt, held = hold_out(
+        [([prompt], [reply]) for prompt in range(20) for reply in range(3)], 0.25, 0
+    )
+    assert (len(learnt), len(held)) == (45, 15)
+    assert not {prompt[0] for prompt, _ in learnt} & {prompt[0] for prompt, _ in held}

@@ -1,0 +1,93 @@
+"""The recipe's options, through the real loop on fake meshes."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from rl.config.schema import from_tables
+from rl.episodes import fit_history
+from rl.loop import train
+from rl.preflight import prepare
+from rl.reporting.progress import Progress
+from rl.reporting.run_folder import RunFolder
+from tests.actors.fake_mesh import fake_team
+from tests.toy_task import toy_settings
+
+
+@pytest.fixture
+def run(tiny_model, tmp_path, single_rank):
+    def run(name="run", **sections):
+        sections.setdefault("loss", {"kl_weight": 0})
+        plan = prepare(from_tables(toy_settings(tiny_model(), tmp_path / name, **sections)))
+        folder = RunFolder(plan.config)
+
+        async def main():
+            async with fake_team(plan, tmp_path) as team:
+                await train(plan, team, folder, Progress())
+                return [sent[0] for _, called, sent in team.trainer.mesh.calls if called == "step"]
+
+        with folder.claim([]):
+            batches = asyncio.run(main())
+        lines = {
+            file.stem: [json.loads(line) for line in file.read_text().splitlines()]
+            for file in folder.path.glob("*.jsonl")
+        }
+        return SimpleNamespace(plan=plan, folder=folder, batches=batches, **lines)
+
+    return run
+
+
+def test_later_turns_see_the_feedback_and_only_replies_are_trained_on(run):
+    result = run(rollouts={"turns": 3}, run={"steps": 1})
+    [batch], chat = result.batches, result.plan.chat
+    turns = [turn for episode in result.episodes for turn in episode["turns"]]
+    assert len(batch.advantages) == len(turns) > 2 * len(result.episodes)
+    assert batch.loss_mask.sum() == sum(turn["tokens"] for turn in turns)
+    last = batch.sequence_ids == batch.sequence_ids[-1]
+    assert chat.decode(batch.tokens[last & ~batch.loss_mask].tolist()).count("Try again.") == 2
+    assert result.metrics[0]["logprob/abs_diff_max"] < 1e-4
+
+
+def test_a_strict_run_with_turns_and_refills_repeats_exactly(run):
+    rollouts = {"turns": 2, "refill_groups": 1, "curriculum": True}
+    first, second = (run(name, rollouts=rollouts, run={"steps": 2}) for name in ("a", "b"))
+    assert first.episodes == second.episodes
+    models = [each.folder.model / "model.safetensors" for each in (first, second)]
+    assert models[0].read_bytes() == models[1].read_bytes()
+
+
+def test_a_history_too_long_loses_its_oldest_exchanges_and_never_the_task():
+    history = [[1, 1, 1], [2, 2], [3, 3]]
+    assert fit_history([0], history, 8) == [0, 1, 1, 1, 2, 2, 3, 3]
+    assert fit_history([0], history, 7) == [0, 2, 2, 3, 3]
+    assert fit_history([0], history, 2) is None
+
+
+@pytest.mark.parametrize("bound", [0, 2])
+def test_generation_runs_ahead_by_the_staleness_bound_and_no_more(run, bound):
+    result = run(
+        rollouts={"max_staleness": bound}, run={"steps": 5}, trainer={"learning_rate": 1e-4}
+    )
+    ages = [each["step"] - 1 - each["turns"][0]["policy_version"] for each in result.episodes]
+    assert min(ages) == 0 and max(ages) == bound
+    assert max(line["replies/staleness"] for line in result.metrics) == bound
+
+
+def test_flat_groups_are_replaced_within_the_bound_and_still_recorded(run):
+    result = run(reward={"function": "tests.toy_task:flat_for_two"}, rollouts={"refill_groups": 2})
+    assert any(episode["task"] == "two" for episode in result.episodes)
+    assert [len(batch.advantages) for batch in result.batches] == [16] * 3
+    assert all(batch.advantages.view(2, 8).any(dim=1).all() for batch in result.batches)
+
+    flat = {"function": "tests.toy_task:constant_reward"}
+    result = run("flat", reward=flat, rollouts={"refill_groups": 3}, run={"steps": 1})
+    assert len(result.episodes) == (2 + 3) * 8
+
+
+def test_evaluation_opens_and_closes_a_run_and_changes_nothing_in_it(run):
+    plain, measured = run("plain"), run("measured", eval={"every": 2, "samples": 2})
+    assert [line["step"] for line in measured.eval] == [0, 2, 3]
+    assert set(measured.eval[0]["problems"]) == {"one", "two", "three"}
+    assert measured.episodes == plain.episodes
