@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -15,10 +16,16 @@ def run_interruptibly(job: Coroutine[Any, Any, Result]) -> Result:
 
     async def guarded() -> Result:
         task, loop = asyncio.ensure_future(job), asyncio.get_running_loop()
+
+        def stop() -> None:
+            if not task.cancelling():
+                print("stopping ...", file=sys.stderr)
+                task.cancel()
+
         for number in _SIGNALS:
             # Under nohup a hang-up is ignored, and stays so.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+                loop.add_signal_handler(number, stop)
         return await task
 
     try:

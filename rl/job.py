@@ -1,18 +1,23 @@
 """A training job from its config: check it, start the actors, run the loop."""
 
 from collections.abc import Mapping
+from contextlib import closing
 
 import torch
+from monarch.actor import this_host
 
 from rl.actors.placement import Role
 from rl.actors.process import RoleActor
 from rl.actors.team import ACTORS, start_team
 from rl.config.root import Config
-from rl.errors import RunError
+from rl.config.schema import to_tables
+from rl.errors import RunError, UsageError
 from rl.interrupts import run_interruptibly
 from rl.loop import train
 from rl.preflight import Plan, prepare
+from rl.reporting.loggers import Loggers
 from rl.reporting.progress import Progress
+from rl.reporting.report import write_report
 from rl.reporting.run_folder import RunFolder
 
 
@@ -22,20 +27,33 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
     if folder.finished:
         progress.say(f"This run has finished already. Its model is in {folder.model}.")
         return
-    plan = prepare(config)
+    with progress.live():
+        progress.doing("checking the config and fetching the model")
+        plan = prepare(config)
+    progress.say(plan.placement.describe())
     gpus = sorted({gpu for own in plan.placement.gpus.values() for gpu in own})
-    with folder.claim([torch.cuda.get_device_name(gpu) for gpu in gpus]), progress.live():
-        progress.say(plan.placement.describe())
+    with folder.claim([torch.cuda.get_device_name(gpu) for gpu in gpus]):
         try:
             run_interruptibly(_run(plan, folder, progress, actors))
         except OSError as error:
             raise RunError(f"{error.filename or folder.path}: {error.strerror or error}.") from None
+        try:
+            write_report([folder.path], folder.path / "report.html")
+        except UsageError as error:
+            progress.warn(f"there is no report: {error}")
     progress.say(f"Done. The trained model is in {folder.model}.")
 
 
 async def _run(
     plan: Plan, folder: RunFolder, progress: Progress, actors: Mapping[Role, type[RoleActor]]
 ) -> None:
+    config = plan.config
+    this_host()  # Monarch prints a line at its first use, which would land on the live one.
     progress.doing("starting the actors")
-    async with start_team(plan.config, plan.setup, plan.placement, folder.logs, actors) as team:
-        await train(plan, team, folder, progress)
+    switches = config.logging.tensorboard, config.logging.wandb_project
+    with (
+        closing(Loggers(*switches, folder.path, to_tables(config), progress.warn)) as loggers,
+        progress.live(),
+    ):
+        async with start_team(config, plan.setup, plan.placement, folder.logs, actors) as team:
+            await train(plan, team, folder, progress, loggers.log)

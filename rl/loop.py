@@ -1,5 +1,8 @@
 """The RL loop."""
 
+from collections.abc import Callable
+from typing import Any
+
 from rl.actors.team import Team
 from rl.evaluation.evaluator import Evaluator
 from rl.loss.batching import build_batch
@@ -12,9 +15,15 @@ from rl.run import Run
 from rl.screening import fit_tasks
 
 
-async def train(plan: Plan, team: Team, folder: RunFolder, progress: Progress) -> None:
+async def train(
+    plan: Plan,
+    team: Team,
+    folder: RunFolder,
+    progress: Progress,
+    log: Callable[[dict[str, Any]], None],
+) -> None:
     tasks, held_out = await fit_tasks(plan.prompts, team.scorer, progress)
-    run = Run(plan.config, len(tasks), folder, progress)
+    run = Run(plan, tasks, folder, progress, log)
     rollouts = Rollouts(plan, tasks, team.generator, team.scorer, run.clock.enter)
     evaluator = Evaluator(plan, held_out, team)
     loss = build_loss(plan.config)

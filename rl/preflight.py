@@ -15,9 +15,11 @@ from rl.models.chat import ChatFormat
 from rl.models.hub import fetch_description, fetch_weights
 from rl.models.setup import ModelSetup
 from rl.models.storage import check_weights
+from rl.paths import user_path
+from rl.reporting.loggers import check_loggers
 from rl.tasks.loading import HELD_OUT, for_evaluation, load_reward_function, load_tasks
 from rl.tasks.plugins import explain
-from rl.tasks.protocol import Task
+from rl.tasks.protocol import Task, level_of
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ def choose_placement(
         raise UsageError("run.bitwise matches vLLM's kernels, so it needs a GPU.")
     if device == "cpu" and config.sync.transport in ("cuda_ipc", "nccl"):
         raise UsageError(f'sync.transport = "{config.sync.transport}" needs GPUs. Use "auto".')
+    if (meeting := config.sync.rendezvous_dir) and not user_path(meeting).is_dir():
+        raise UsageError(f'sync.rendezvous_dir = "{meeting}" is not a folder.')
     return place(config, device, roles)
 
 
@@ -74,6 +78,7 @@ def check_machine(placement: Placement) -> None:
 
 
 def check_tasks(config: Config) -> dict[str, Task]:
+    check_loggers(config.logging.tensorboard, config.logging.wandb_project)
     load_reward_function(config)
     return load_tasks(config)
 
@@ -96,7 +101,7 @@ def check_model(config: Config, placement: Placement, tasks: dict[str, Task]) ->
         revisions = settings.rollouts.turns - 1
         history = revisions * (reply + chat.longest_feedback) if revisions else 0
         needed = max(needed, length + history + reply)
-    levels = {id: int(getattr(task, "level", 0)) for id, task in tasks.items()}
+    levels = {id: level_of(task) for id, task in tasks.items()}
     # No sequence can be longer than this, and the engine need not make room for more.
     setup = replace(setup, context_length=min(needed, limit))
     return Plan(config, placement, setup, chat, prompts, levels)
@@ -129,10 +134,13 @@ def _messages(task: Task) -> Any:
     except Exception as error:  # A user's task may raise anything.
         raise UsageError(f'the prompt of "{task.id}" failed: {explain(error)}') from None
     well_formed = isinstance(messages, list) and all(
-        isinstance(message, dict) and {"role", "content"} <= message.keys() for message in messages
+        isinstance(message, dict)
+        and isinstance(message.get("role"), str)
+        and isinstance(message.get("content"), str)
+        for message in messages
     )
     if not messages or not well_formed:
         raise UsageError(
-            f'the prompt of "{task.id}" must be a list of {{"role": ..., "content": ...}} messages.'
+            f'the prompt of "{task.id}" must be a list of messages with a text "role" and "content".'
         )
     return messages

@@ -54,6 +54,7 @@ def test_the_run_folder_holds_every_step_and_episode(learnt, tiny_model):
     assert json.loads((learnt.folder / "run.json").read_text())["format_version"] == 1
     settings = learning_settings(tiny_model, learnt.folder)
     assert load_config(learnt.folder / "config.toml") == from_tables(settings)
+    assert "<svg" in (learnt.folder / "report.html").read_text()
     assert len(list((learnt.folder / "checkpoints").iterdir())) == 2
     assert not learnt.survivors()
 
@@ -93,7 +94,9 @@ def test_ctrl_c_leaves_no_process_and_the_run_resumes_to_the_same_bits(
 
 
 def test_a_sync_that_does_nothing_stops_the_run(tiny_model, tmp_path):
-    settings = toy_settings(tiny_model(), tmp_path / "run", run={"steps": 9}, loss=NO_REFERENCE)
+    settings = toy_settings(
+        tiny_model(), tmp_path / "run", trainer={"learning_rate": 1e-5}, loss=NO_REFERENCE
+    )
     job = Job(settings, module="tests.broken_sync_job").wait(1)
     assert "Generator and Trainer logprobs differ" in job.output
     assert len(job.lines("metrics.jsonl")) == 1

@@ -8,6 +8,7 @@ import pytest
 
 from rl.config.schema import from_tables
 from rl.episodes import fit_history
+from rl.errors import RunError, UsageError
 from rl.loop import train
 from rl.preflight import prepare
 from rl.reporting.progress import Progress
@@ -25,7 +26,7 @@ def run(tiny_model, tmp_path, single_rank):
 
         async def main():
             async with fake_team(plan, tmp_path) as team:
-                await train(plan, team, folder, Progress())
+                await train(plan, team, folder, Progress(), log=print)
                 return [sent[0] for _, called, sent in team.trainer.mesh.calls if called == "step"]
 
         with folder.claim([]):
@@ -91,3 +92,24 @@ def test_evaluation_opens_and_closes_a_run_and_changes_nothing_in_it(run):
     assert [line["step"] for line in measured.eval] == [0, 2, 3]
     assert set(measured.eval[0]["problems"]) == {"one", "two", "three"}
     assert measured.episodes == plain.episodes
+
+
+def test_a_run_made_longer_ends_as_one_that_was_long_from_the_start(run):
+    whole = run("whole", run={"steps": 3})
+    run(run={"steps": 2})
+    longer = run(run={"steps": 3})
+    assert len(longer.batches) == 1 and longer.episodes == whole.episodes
+    assert (longer.folder.path / "model-1" / "model.safetensors").is_file()
+
+
+def test_a_resume_refuses_other_tasks_and_names_a_damaged_checkpoint(run, monkeypatch):
+    folder = run(run={"steps": 1}).folder
+    with monkeypatch.context() as patch, pytest.raises(UsageError, match="change in its tasks"):
+        patch.setattr(
+            "tests.toy_task.WriteLetters.prompt", lambda _: [{"role": "user", "content": "?"}]
+        )
+        run(run={"steps": 2})
+    [file] = folder.path.glob("checkpoints/*/*.distcp")
+    file.write_bytes(file.read_bytes()[:1000])
+    with pytest.raises(RunError, match=r"step-00000001 is damaged .* Remove it"):
+        run(run={"steps": 2})

@@ -1,6 +1,6 @@
 """Episodes per second with and without overlap, on the CPU, for a reward of fixed latency.
 
-    python -m benchmarks.job.overlap MODEL [--latency SECONDS]
+python -m benchmarks.job.overlap MODEL [--latency SECONDS]
 """
 
 import argparse

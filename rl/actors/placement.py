@@ -20,6 +20,18 @@ class Placement:
     """Of each role that is started."""
     gpus: Mapping[Role, tuple[int, ...]]
     """One for each rank; for the Scorer, all that its one process drives. Empty on a CPU."""
+    forces_nccl: bool = False
+
+    @property
+    def colocated(self) -> bool:
+        """Whether the Trainer and the Generator have a GPU in common."""
+        return bool(set(self.gpus.get("trainer", ())) & set(self.gpus.get("generator", ())))
+
+    @property
+    def nccl_over_sockets(self) -> bool:
+        """Whether an NCCL group, a role's or the weight sync's, has two ranks on one GPU."""
+        doubled = any(len(set(own)) < len(own) for own in self.gpus.values())
+        return doubled or (self.colocated and self.forces_nccl)
 
     @property
     def gpus_needed(self) -> int:
@@ -42,6 +54,8 @@ class Placement:
             lines.append(f"{role:<10} {ranks} process{'es' if ranks > 1 else '  '}  {where}{notes}")
         if self.ranks.keys() == set(ROLES) - {"reference"}:
             lines.append("reference  not started, as the KL weight is 0")
+        if self.nccl_over_sockets:
+            lines.append("NCCL ranks share a GPU, so all of them talk over sockets, which is slow.")
         return "\n".join(lines)
 
 
@@ -71,7 +85,7 @@ def place(
             listed[role] = tuple(islice(free, ranks[role]))
         else:
             listed[role] = tuple(range(ranks[role]))
-    return Placement(device, ranks, listed)
+    return Placement(device, ranks, listed, forces_nccl=config.sync.transport == "nccl")
 
 
 def _check_listed(role: Role, gpus: tuple[int, ...], ranks: int) -> None:

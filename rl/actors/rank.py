@@ -70,7 +70,9 @@ def plan_ranks(
         team, rank = divmod(index, size)
         gpus = placement.gpus[role]
         own = gpus if role == "scorer" else gpus[team * size : (team + 1) * size]
-        visible = list(dict.fromkeys(own))
+        # CUDA IPC needs the Generator to see the GPUs that it reads from.
+        reads = role == "generator" and (placement.colocated or config.sync.transport == "cuda_ipc")
+        visible = list(dict.fromkeys(own + placement.gpus.get("trainer", ()) if reads else own))
         gpu = visible.index(own[rank]) if own else None
         context = RankContext(
             index,
@@ -84,7 +86,7 @@ def plan_ranks(
         variables = {"CUDA_VISIBLE_DEVICES": _device_list(visible)}
         if role != "scorer":
             variables |= _model_variables(context, placement.ranks[role])
-            if _nccl_meets_itself(config, placement):
+            if placement.nccl_over_sockets:
                 # NCCL refuses two ranks on one GPU, unless it takes them for different hosts.
                 variables["NCCL_HOSTID"] = f"{role}-{index}"
         plans.append((context, variables))
@@ -108,15 +110,6 @@ def _model_variables(context: RankContext, ranks: int) -> dict[str, str]:
         "LOCAL_RANK": str(context.gpu or 0),
         "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     }
-
-
-def _nccl_meets_itself(config: Config, placement: Placement) -> bool:
-    """Whether one NCCL group, a role's or the weight sync's, could have two ranks on a GPU."""
-    gpus = placement.gpus
-    if any(len(set(own)) < len(own) for own in gpus.values()):
-        return True
-    senders, receivers = set(gpus.get("trainer", ())), set(gpus.get("generator", ()))
-    return bool(senders & receivers) and (senders != receivers or config.sync.transport == "nccl")
 
 
 def _device_list(gpus: list[int]) -> str:

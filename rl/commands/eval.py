@@ -1,9 +1,9 @@
 """`kernelsmith eval`: pass@k and fast_p of a model, or of a folder of kernels."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from rl.config.flags import parse_command_line
+from rl.paths import user_path
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str]) -> int:
         if config.eval.kernels is None:
             summary = run_interruptibly(evaluate_model(config, logs, progress))
         else:
-            folder = Path(config.eval.kernels).expanduser()
+            folder = user_path(config.eval.kernels)
             summary = run_interruptibly(evaluate_kernels(config, folder, progress))
     print(strict_json(summary) if options.json else table(summary))
     return 0 if summary["levels"] else 1

@@ -1,13 +1,17 @@
 """`kernelsmith train`, which is also `python -m rl.main`."""
 
+import signal
 from collections.abc import Sequence
 
 from rl.config.flags import parse_command_line
 from rl.config.root import Config
+from rl.paths import user_path
 from rl.terminal import printable
 
 
 def main(arguments: Sequence[str]) -> int:
+    # Until the actors start, SIGTERM ends the command as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     config, options = parse_command_line(
         arguments,
         "kernelsmith train",
@@ -25,6 +29,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _dry_run(config: Config) -> None:
     from rl.models.hub import HubUnavailable
+    from rl.models.storage import check_weights
     from rl.preflight import check_model, check_tasks, choose_placement
     from rl.reporting.run_folder import RunFolder
 
@@ -33,6 +38,8 @@ def _dry_run(config: Config) -> None:
     tasks = check_tasks(config)
     try:
         plan = check_model(config, placement, tasks)
+        if user_path(config.model.name).is_dir():
+            check_weights(plan.setup.architecture)
         longest = max(map(len, plan.prompts.values()))
         verdict = f"The config is valid. Its longest prompt has {longest} tokens."
     except HubUnavailable as error:

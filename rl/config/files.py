@@ -9,6 +9,7 @@ import tomli_w
 from rl.config.root import Config
 from rl.config.schema import from_tables, to_tables
 from rl.errors import UsageError, did_you_mean
+from rl.paths import user_path
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -23,15 +24,19 @@ def shipped_configs() -> dict[str, Path]:
 
 def load_config(name: str | Path) -> Config:
     """Read a TOML file or, where there is no such file, the shipped config of that name."""
-    path = _locate(Path(name).expanduser())
+    path = _locate(str(name))
     try:
-        return from_tables(tomllib.loads(_decode(path.read_bytes())))
+        text = _decode(path.read_bytes())
+        if not (tables := tomllib.loads(text)):
+            raise UsageError("the file sets nothing.")
+        return from_tables(tables)
     except OSError as error:
         raise UsageError(f"{name}: {error.strerror}.") from None
     except UnicodeError:
         raise UsageError(f"{name}: not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{name}: not valid TOML: {error}.") from None
+        pasted = " It holds no-break spaces or curly quotes." if set(text) & set("\xa0“”") else ""
+        raise UsageError(f"{name}: not valid TOML: {error}.{pasted}") from None
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
 
@@ -40,11 +45,11 @@ def dump_config(config: Config) -> str:
     return tomli_w.dumps(to_tables(config))
 
 
-def _locate(path: Path) -> Path:
-    if path.exists():
+def _locate(name: str) -> Path:
+    if (path := user_path(name)).exists():
         return path
     shipped = shipped_configs()
-    if path.stem in shipped and path.parent in (Path(), Path("configs")):
+    if path.stem in shipped and name in (path.stem, f"configs/{path.stem}.toml"):
         return shipped[path.stem]
     hint = did_you_mean(path.stem, shipped) or f" The shipped ones are {', '.join(shipped)}."
     raise UsageError(f"{path}: no such config file.{hint}")

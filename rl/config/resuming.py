@@ -35,7 +35,17 @@ _INCIDENTAL = (
 )
 
 
+def lengthens(stored: Config, given: Config) -> bool:
+    """Under any other schedule, a run's length decides the rates of the steps already done."""
+    lengths = ((stored.run.steps, given.run.steps), (stored.run.epochs, given.run.epochs))
+    longer = any(old and new and new > old for old, new in lengths)
+    return longer and stored.trainer.schedule == "constant"
+
+
 def changes_of_meaning(stored: Config, given: Config) -> list[str]:
+    if lengthens(stored, given):
+        run = dataclasses.replace(given.run, steps=stored.run.steps, epochs=stored.run.epochs)
+        given = dataclasses.replace(given, run=run)
     before, after = dataclasses.asdict(stored), dataclasses.asdict(given)
     return [
         f"{section}.{key} was {_shown(value)}, not {_shown(after[section][key])}"

@@ -50,6 +50,12 @@ class Config:
                 "turns off."
             )
 
+    def logprob_gap_bound(self, device: str) -> float:
+        if self.run.max_logprob_gap is not None:
+            return self.run.max_logprob_gap
+        # bf16 alone gives a gap of up to 0.05, and stale replies give one of their own.
+        return 1e-4 if device == "cpu" and not self.rollouts.max_staleness else 0.1
+
     @property
     def needs_reference(self) -> bool:
         return self.loss.kl > 0

@@ -31,8 +31,8 @@ class RunConfig:
     """Make the Trainer's logprobs equal vLLM's to the bit, at a cost in speed."""
     verify_logprob_identity: bool = False
     """Stop unless the Trainer's logprobs equal the Generator's exactly. Needs `bitwise`."""
-    max_logprob_gap: float = 0.15
-    """Stop when Generator and Trainer logprobs differ by more than this, on average."""
+    max_logprob_gap: float | None = None
+    """Stop when Generator and Trainer logprobs differ by more on average. 0.1; on a CPU 1e-4."""
     call_timeout: float = 1800.0
     """Seconds after which an actor that has not answered ends the run."""
 
@@ -54,7 +54,8 @@ class RunConfig:
             )
         if self.verify_logprob_identity and not self.bitwise:
             raise UsageError("run.verify_logprob_identity needs run.bitwise = true.")
-        above("run.max_logprob_gap", self.max_logprob_gap, 0)
+        if self.max_logprob_gap is not None:
+            above("run.max_logprob_gap", self.max_logprob_gap, 0)
         above("run.call_timeout", self.call_timeout, 0)
 
 
@@ -96,6 +97,10 @@ class LoggingConfig:
 
     warn_after_flat_steps: int = 5
     """Warn after this many steps in a row in which no reply did better than another."""
+    tensorboard: bool = False
+    """Also write the metrics for TensorBoard, into the run's folder."""
+    wandb_project: str | None = None
+    """Also send the metrics to this project of Weights & Biases."""
 
     def __post_init__(self) -> None:
         at_least("logging.warn_after_flat_steps", self.warn_after_flat_steps, 1)

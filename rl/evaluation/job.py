@@ -14,6 +14,7 @@ from rl.preflight import check_machine, check_tasks, choose_placement, prepare
 from rl.reporting.best_kernels import module_name
 from rl.reporting.progress import Progress
 from rl.screening import fit_tasks
+from rl.tasks.protocol import level_of
 from rl.types import Completion, Episode, Group, Reply, Turn, Verdict
 
 
@@ -45,7 +46,7 @@ async def evaluate_kernels(config: Config, folder: Path, progress: Progress) -> 
         fit, _ = await fit_tasks(tasks, team.scorer, progress)
         progress.doing(f"scoring {found} kernels")
         groups = await together(_judge_file(team.scorer, id, files[id]) for id in fit)
-    return summarise(groups, {id: int(getattr(task, "level", 0)) for id, task in tasks.items()})
+    return summarise(groups, {id: level_of(task) for id, task in tasks.items()})
 
 
 async def _judge_file(scorer: ScorerHandle, task: str, file: Path) -> Group:

@@ -39,7 +39,7 @@ class VllmEngine:
                 tensor_parallel_size=settings.tp,
                 distributed_executor_backend="external_launcher",
                 # vLLM's own all-reduce needs a GPU for each rank.
-                disable_custom_all_reduce=torch.cuda.device_count() < settings.tp,
+                disable_custom_all_reduce=len(set(settings.gpus)) < len(settings.gpus),
                 enable_prefix_caching=True,
                 # The logprobs after the temperature, and none of the model's sampling defaults.
                 logprobs_mode="processed_logprobs",

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rl.errors import UsageError
+from rl.paths import user_path
 
 WEIGHTS_FILE = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
@@ -28,12 +29,18 @@ class HubUnavailable(UsageError):
 
 def fetch_description(name: str) -> Path:
     """The model's folder, with its config and tokenizer but perhaps no weights yet."""
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     if folder.is_dir():
         if not (folder / "config.json").is_file():
             raise UsageError(f'model.name = "{name}" is a folder without a config.json.')
         return folder.resolve()
-    if folder.exists() or name.startswith(("/", ".", "~")) or name.count("/") > 1:
+    inside_a_folder = "/" in name and folder.parent.is_dir()
+    if (
+        inside_a_folder
+        or folder.exists()
+        or name.startswith(("/", ".", "~"))
+        or name.count("/") > 1
+    ):
         raise UsageError(f'model.name = "{name}" is not a folder.')
     config = _download(name, "config.json")
     if config is None:
@@ -48,7 +55,7 @@ def fetch_description(name: str) -> Path:
 
 def fetch_weights(name: str, folder: Path) -> None:
     """Complete a folder from `fetch_description`."""
-    if Path(name).expanduser().is_dir():
+    if user_path(name).is_dir():
         return
     whole = _download(name, WEIGHTS_FILE, beside=folder)
     if whole is None and _download(name, WEIGHTS_INDEX, beside=folder):

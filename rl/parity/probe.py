@@ -22,6 +22,8 @@ from rl.types import Batch, Episode, Group, Reply, Request, Turn, Verdict
 PROMPTS, SAMPLES, NEW_TOKENS = 4, 2, 48
 # The update grows through these until a sync that did nothing could not pass.
 RATES = (1e-4, 4e-4, 2e-3, 1e-2, 5e-2)
+# Below this a few tokens make up the whole gap, and any temperature might fit them by chance.
+_LEAST_TELLING_GAP = 0.003
 
 Trace = Callable[[list[int], list[int]], Awaitable[Tensor]]
 
@@ -39,7 +41,7 @@ def bounds_of(plan: Plan) -> Bounds:
     if plan.setup.device == "cpu":
         return Bounds(mean=1e-4, token=1e-3, layer=1e-4)
     # In bf16 single tokens stray far, so only the mean is held to a bound.
-    return Bounds(mean=plan.config.run.max_logprob_gap, token=math.inf, layer=0.05)
+    return Bounds(mean=plan.config.logprob_gap_bound("cuda"), token=math.inf, layer=0.05)
 
 
 class ParityProbe:
@@ -129,21 +131,46 @@ class ParityProbe:
         if mean > self._bounds.mean or worst > self._bounds.token:
             first = int((gaps > self._bounds.mean).nonzero()[0])
             mismatch = await self._explain(batch, other, first, mean, trace)
+        elif self._bounds.token == math.inf:
+            mismatch = await self._under_the_noise(batch, other, gaps, trace)
         identical = (written == 0).double().mean().item()
         self._report.comparisons.append(
             Comparison(name, len(written), mean, worst, identical, mismatch)
         )
         return mismatch
 
+    async def _under_the_noise(
+        self, batch: Batch, other: Tensor, gaps: Tensor, trace: Trace
+    ) -> Mismatch | None:
+        """A fault can be smaller than bf16's bound. Rounding has not piled up yet in the first
+        layer, and no other temperature would make it much less."""
+        worst, mean = int(gaps.argmax()), gaps[batch.loss_mask].mean().item()
+        if mean == 0:
+            return None
+        _, errors = await self._layer_errors(batch, worst, trace)
+        if (errors[:2] > self._bounds.layer).any():
+            return await self._explain(batch, other, worst, mean, trace)
+        if mean > _LEAST_TELLING_GAP and (fit := await self._fit_temperature(batch, other)):
+            return Mismatch("temperature", f"the logprobs fit a temperature of {fit:.2f}")
+        return None
+
+    async def _layer_errors(
+        self, batch: Batch, index: int, trace: Trace
+    ) -> tuple[list[int], Tensor]:
+        """The tokens before a place in the batch, and the errors at their first and last few."""
+        tokens = batch.tokens[:index][
+            batch.sequence_ids[:index] == batch.sequence_ids[index]
+        ].tolist()
+        positions = sorted({0, *range(max(len(tokens) - 8, 0), len(tokens))})
+        expected = await self._team.trainer.trace(tokens, positions)
+        return tokens, relative_errors(await trace(tokens, positions), expected)
+
     async def _explain(
         self, batch: Batch, other: Tensor, first: int, mean_gap: float, trace: Trace
     ) -> Mismatch:
         sequence = int(batch.sequence_ids[first])
         own = batch.sequence_ids == sequence
-        tokens = batch.tokens[:first][own[:first]].tolist()
-        positions = sorted({0, *range(max(len(tokens) - 8, 0), len(tokens))})
-        expected = await self._team.trainer.trace(tokens, positions)
-        errors = relative_errors(await trace(tokens, positions), expected)
+        tokens, errors = await self._layer_errors(batch, first, trace)
         layers_agree = bool((errors <= self._bounds.layer).all())
         alone = replace(batch, loss_mask=batch.loss_mask & own)
         evidence = Evidence(
@@ -160,7 +187,7 @@ class ParityProbe:
         return Mismatch(found.cause, found.reason, found.layer, task, index, token)
 
     async def _fit_temperature(self, batch: Batch, other: Tensor) -> float | None:
-        """A temperature that removes nine tenths of the gap, if a search finds one."""
+        """A clearly different temperature that halves the gap, if a search finds one."""
 
         async def gap(temperature: float) -> float:
             logprobs = await self._team.trainer.logprobs(batch, temperature)
@@ -172,4 +199,5 @@ class ParityProbe:
             for temperature in (best * spread, best / spread):
                 gaps[temperature] = await gap(temperature)
             best, spread = min(gaps, key=gaps.__getitem__), spread**0.6
-        return best if gaps[best] < gaps[self._temperature] / 10 else None
+        different = abs(math.log(best / self._temperature)) > 0.05
+        return best if different and gaps[best] < gaps[self._temperature] / 2 else None

@@ -21,12 +21,23 @@ class BestKernels:
             speedup = verdict["speedup"] or 0.0
             if verdict["status"] != "correct" or not verdict["code"]:
                 continue
-            if speedup > self._speedups.get(task, -1.0):
+            if task not in self._speedups:
+                self._speedups[task] = self._stored_speedup(task)
+            if speedup > self._speedups[task]:
                 self._speedups[task] = speedup
-                timing = f"speedup {speedup:.2f}" if speedup else "not timed"
+                timing = f"speedup {speedup:.4f}" if speedup else "not timed"
                 header = f"# {task!a}: verified at step {record['step']}, {timing}.\n"
                 self._folder.mkdir(exist_ok=True)
                 write_whole(self._folder / f"{module_name(task)}.py", header + verdict["code"])
+
+    def _stored_speedup(self, task: str) -> float:
+        """The file may come from steps that a resume has taken back."""
+        try:
+            with (self._folder / f"{module_name(task)}.py").open(errors="replace") as file:
+                stated = re.search(r"speedup (\d+\.\d+)\.$", file.readline())
+        except FileNotFoundError:
+            return -1.0
+        return float(stated[1]) if stated else 0.0
 
 
 def module_name(task: str) -> str:

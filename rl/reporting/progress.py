@@ -18,7 +18,7 @@ class Progress:
         self._console = Console(
             stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True
         )
-        self._activity, self._since = "", time.monotonic()
+        self._activity, self._since = "starting", time.monotonic()
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -53,7 +53,10 @@ class Progress:
             f"{metrics['time/step']:.1f} s ({phases})",
             *(["all rewards equal"] if metrics["reward/all_equal"] else []),
         ]
-        self.say("  ".join(columns))
+        line = "  ".join(columns)
+        if self._console.is_terminal and len(line) > self._console.width:
+            line = line.replace(f" ({phases})", f"\n    {phases}")
+        self.say(line)
 
     def _status(self) -> Text:
         return Text(f"{self._activity} ... {time.monotonic() - self._since:.0f} s", style="dim")

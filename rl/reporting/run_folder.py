@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from rl.config.files import dump_config, load_config
-from rl.config.resuming import changes_of_meaning
+from rl.config.resuming import changes_of_meaning, lengthens
 from rl.config.root import Config
 from rl.errors import UsageError
+from rl.paths import user_path
 from rl.reporting.best_kernels import BestKernels
 from rl.reporting.checkpoints import Checkpoints
 from rl.reporting.durable import append_lines, write_whole
@@ -27,14 +28,14 @@ _PACKAGES = ("kernelsmith", "torch", "triton", "vllm", "torchmonarch", "torchtit
 class RunFolder:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self.path = Path(config.run.output_dir).expanduser().absolute()
+        self.path = user_path(config.run.output_dir).absolute()
         self.logs, self.model = self.path / "logs", self.path / "model"
         self.checkpoints = Checkpoints(self.path / "checkpoints", config.checkpoint.keep)
         self._kernels = BestKernels(self.path / "kernels")
 
     @property
     def finished(self) -> bool:
-        return self.model.is_dir()
+        return self.model.is_dir() and not lengthens(self._stored_config(), self._config)
 
     def check(self) -> None:
         """Refuse a folder that holds anything but this same run. Nothing is written."""
@@ -53,7 +54,7 @@ class RunFolder:
         if version != FORMAT_VERSION:
             raise UsageError(f"{shown} has format {version}, which needs a newer kernelsmith.")
         if self._has_results() and (
-            changed := changes_of_meaning(load_config(self.path / "config.toml"), self._config)
+            changed := changes_of_meaning(self._stored_config(), self._config)
         ):
             raise UsageError(
                 f"{shown} holds a run with other settings: {'; '.join(changed)}. "
@@ -76,6 +77,10 @@ class RunFolder:
             self.check()
             if not self._has_results():
                 write_whole(self.path / "run.json", json.dumps(_provenance(gpu_names), indent=2))
+                write_whole(self.path / "config.toml", dump_config(self._config))
+            elif lengthens(self._stored_config(), self._config):
+                if self.model.is_dir():
+                    self.model.rename(_unused(self.path, "model-{}"))
                 write_whole(self.path / "config.toml", dump_config(self._config))
             self.logs.mkdir(exist_ok=True)
             yield
@@ -100,18 +105,21 @@ class RunFolder:
             if size < wanted:
                 raise UsageError(f"{self.path / name} is shorter than at the last checkpoint.")
             if size > wanted:
-                places = (self.logs / f"undone-{number}-{name}" for number in count(1))
                 with (self.path / name).open("r+b") as file:
                     file.seek(wanted)
-                    next(place for place in places if not place.exists()).write_bytes(file.read())
+                    _unused(self.logs, f"undone-{{}}-{name}").write_bytes(file.read())
                     file.truncate(wanted)
-        if sizes.get(EPISODES):
-            with (self.path / EPISODES).open() as file:
-                for line in file:
-                    self._kernels.consider(json.loads(line))
 
     def _has_results(self) -> bool:
-        return self.finished or any(self.log_sizes().values())
+        return self.model.is_dir() or any(self.log_sizes().values())
+
+    def _stored_config(self) -> Config:
+        return load_config(self.path / "config.toml")
+
+
+def _unused(folder: Path, pattern: str) -> Path:
+    places = (folder / pattern.format(number) for number in count(1))
+    return next(place for place in places if not place.exists())
 
 
 def _provenance(gpu_names: Sequence[str]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import httpx
 from rl.actors.team import start_team
 from rl.config.root import Config
 from rl.errors import ScorerFault, UsageError
+from rl.paths import user_path
 from rl.preflight import check_machine, check_tasks, choose_placement, prepare
 from rl.reporting.best_kernels import module_name
 from rl.reporting.progress import Progress
@@ -29,7 +30,7 @@ async def optimize(config: Config, name: str, logs: Path, progress: Progress) ->
         rollouts=replace(config.rollouts, turns=2),
         eval=replace(config.eval, every=0),
     )
-    output = Path(settings.output or f"{module_name(problem.id)}_kernel.py").expanduser()
+    output = user_path(settings.output or f"{module_name(problem.id)}_kernel.py")
     if output.exists() or not output.parent.is_dir():
         raise UsageError(
             f"{output} exists, or its folder does not. Choose another optimize.output."

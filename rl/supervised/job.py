@@ -9,6 +9,7 @@ from rl.actors.team import start_team
 from rl.config.files import dump_config
 from rl.config.root import Config
 from rl.errors import UsageError
+from rl.paths import user_path
 from rl.preflight import check_machine, check_tasks, choose_placement, describe_model, ready_weights
 from rl.reporting.durable import append_lines, write_whole
 from rl.reporting.progress import Progress
@@ -24,7 +25,7 @@ FORMAT_VERSION = 1
 
 async def warm_start(config: Config, progress: Progress) -> Path:
     settings = config.sft
-    folder = Path(settings.output_dir).expanduser().absolute()
+    folder = user_path(settings.output_dir).absolute()
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise UsageError(f"{settings.output_dir} is not empty. Choose another sft.output_dir.")
     if not settings.data and not settings.worked_solutions:

@@ -8,6 +8,7 @@ from typing import Any
 
 from rl.config.files import load_config
 from rl.errors import UsageError
+from rl.paths import user_path
 from rl.reporting.run_folder import EPISODES
 from rl.tasks.loading import load_tasks
 from rl.types import Message
@@ -21,7 +22,7 @@ class Lesson:
 
 
 def read_lessons(source: str) -> list[Lesson]:
-    path = Path(source).expanduser()
+    path = user_path(source)
     if (path / EPISODES).is_file():
         lessons, lack = list(_from_run(path)), "has no correct reply"
     elif path.is_file():

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from rl.errors import ProblemError, did_you_mean
+from rl.paths import user_path
 from rl.problem import Problem
 from rl.tasks import folders, generated, parquet
 from rl.tasks.public_suites import KERNELBENCH, problem_folder
@@ -151,7 +152,7 @@ def _each_once(problems: list[Problem]) -> list[Problem]:
 
 def _as_path(text: str) -> Path:
     try:
-        path = Path(text).expanduser()
+        path = user_path(text)
         path.exists()
     except (OSError, RuntimeError) as error:
         raise ProblemError(f'"{text:.80}" cannot be used as a path: {error!s:.80}') from error

@@ -16,6 +16,7 @@ from typing import Any
 from rl.config.root import Config
 from rl.config.tasks import PROBLEM_SLOT, TasksConfig
 from rl.errors import UsageError
+from rl.paths import user_path
 from rl.tasks.catalog import HUB_PREFIX
 from rl.types import Message, Reply, Verdict
 
@@ -83,7 +84,7 @@ def _value(number: re.Match[str]) -> Fraction:
 
 
 def _load(source: str, settings: TasksConfig) -> Iterator[MathsTask]:
-    files = _download(source) if source.startswith(HUB_PREFIX) else [Path(source).expanduser()]
+    files = _download(source) if source.startswith(HUB_PREFIX) else [user_path(source)]
     rows = [row for file in files for row in _read(file)]
     for number, (place, row) in enumerate(rows, start=1):
         if not isinstance(row, dict):

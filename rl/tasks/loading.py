@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from rl.config.root import Config
-from rl.errors import UsageError
+from rl.config.tasks import TasksConfig
+from rl.errors import UsageError, did_you_mean
 from rl.problem import Problem
 from rl.tasks.catalog import find_problem, load_problems
 from rl.tasks.kernels import KernelTask
-from rl.tasks.plugins import explain, import_function
-from rl.tasks.protocol import Task
+from rl.tasks.plugins import check_signature, explain, import_function
+from rl.tasks.protocol import Task, level_of
 from rl.types import Reply, Verdict
 
 # Before the id of a task that a run is evaluated on, and never trains on.
@@ -54,7 +55,7 @@ def _load(config: Config, judge: Judging | None) -> dict[str, Task]:
         tasks = list(factory(config))
     except UsageError:
         raise
-    except Exception as error:  # The user's function may raise anything.
+    except (Exception, SystemExit) as error:  # The user's function may raise anything.
         raise UsageError(f"tasks.factory failed: {explain(error)}") from None
     if not tasks:
         raise UsageError("tasks.factory returned no tasks.")
@@ -64,10 +65,25 @@ def _load(config: Config, judge: Judging | None) -> dict[str, Task]:
                 f"tasks.factory returned a {type(task).__name__}, "
                 "but a task has a string `id`, `prompt()` and `score(reply)`."
             )
+    check_signature("a task's score", tasks[0].score, ("reply",))
     [(commonest, count)] = Counter(task.id for task in tasks).most_common(1)
     if count > 1:
         raise UsageError(f'tasks.factory returned {count} tasks with the id "{commonest}".')
-    return {task.id: task for task in tasks}
+    return _filtered({task.id: task for task in tasks}, settings)
+
+
+def _filtered(tasks: dict[str, Task], settings: TasksConfig) -> dict[str, Task]:
+    for id in settings.ids:
+        if id not in tasks:
+            raise UsageError(f'tasks.ids: the factory has no task "{id}".{did_you_mean(id, tasks)}')
+    kept = {id: tasks[id] for id in settings.ids or tasks}
+    if settings.levels:
+        kept = {id: task for id, task in kept.items() if level_of(task) in settings.levels}
+    if not kept:
+        raise UsageError(
+            f"tasks.levels = {list(settings.levels)} leaves none of the factory's tasks."
+        )
+    return kept
 
 
 def load_reward_function(config: Config) -> Callable[[Task, Reply, Verdict], Any] | None:

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from rl.errors import UsageError, did_you_mean
+from rl.paths import user_path
 
 
 def import_function(key: str, path: str, parameters: tuple[str, ...]) -> Callable[..., Any]:
@@ -19,20 +20,26 @@ def import_function(key: str, path: str, parameters: tuple[str, ...]) -> Callabl
         raise UsageError(f'{key} = "{path}" must be "module:function" or "file.py:function".')
     try:
         module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
-    except Exception as error:  # The user's module may raise anything.
+    except (Exception, SystemExit) as error:  # The user's module may raise anything.
         raise UsageError(f'{key}: "{place}" does not import: {explain(error)}') from None
     function = getattr(module, name, None)
     if not callable(function):
         hint = did_you_mean(name, dir(module))
         raise UsageError(f'{key}: "{place}" has no function "{name}".{hint}')
-    try:
-        inspect.signature(function).bind(*parameters)
-    except TypeError:
-        raise UsageError(f"{key}: {name} must take ({', '.join(parameters)}).") from None
+    check_signature(f"{key}: {name}", function, parameters)
     return function
 
 
-def explain(error: Exception) -> str:
+def check_signature(name: str, function: Callable[..., Any], parameters: tuple[str, ...]) -> None:
+    if inspect.iscoroutinefunction(function):
+        raise UsageError(f"{name} must be a plain function, not async.")
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError:
+        raise UsageError(f"{name} must take ({', '.join(parameters)}).") from None
+
+
+def explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
@@ -44,7 +51,7 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_file(file: Path) -> ModuleType:
-    file = file.expanduser().resolve(strict=True)
+    file = user_path(file).resolve(strict=True)
     name = f"kernelsmith_plugin:{file.with_suffix('')}".replace(".", "_")
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)

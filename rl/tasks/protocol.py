@@ -19,3 +19,7 @@ class Task(Protocol):
     def score(self, reply: Reply) -> Verdict | float:
         """Runs in the Scorer, on several threads at once. A bare number is the reward, and
         counts as correct if it is 1 or more."""
+
+
+def level_of(task: Task) -> int:
+    return int(getattr(task, "level", 0))

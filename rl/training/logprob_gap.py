@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from rl.config.run import RunConfig
+from rl.config.root import Config
 from rl.errors import RunError
 
 
@@ -15,12 +15,13 @@ def measure_gap(sampler: Tensor, trainer: Tensor) -> dict[str, float]:  # both [
     }
 
 
-def enforce_gap(gap: dict[str, float], settings: RunConfig) -> None:
+def enforce_gap(gap: dict[str, float], config: Config, device: str) -> None:
+    bound = config.logprob_gap_bound(device)
     mean, worst = gap["logprob/abs_diff_mean"], gap["logprob/abs_diff_max"]
-    if settings.verify_logprob_identity and worst != 0:
+    if config.run.verify_logprob_identity and worst != 0:
         broken = f"by up to {worst:.3g}, but run.verify_logprob_identity is on"
-    elif not mean <= settings.max_logprob_gap:
-        broken = f"by {mean:.3g} on average, above run.max_logprob_gap = {settings.max_logprob_gap}"
+    elif not mean <= bound:
+        broken = f"by {mean:.3g} on average, above run.max_logprob_gap = {bound:g}"
     else:
         return
     raise RunError(

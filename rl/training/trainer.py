@@ -55,7 +55,7 @@ class Trainer:
             return StepStats(self.policy_version, {})
         metrics, logprobs = self.accumulate_gradients(batch)
         gap = measure_gap(batch.sampler_logprobs[batch.loss_mask], logprobs[batch.loss_mask])
-        enforce_gap(gap, self._config.run)
+        enforce_gap(gap, self._config, self.model.setup.device)
         metrics |= gap | {"grad_norm": self._update(rate), "learning_rate": rate}
         for _ in range(settings.updates_per_batch - 1):
             later, _ = self.accumulate_gradients(replace(batch, old_logprobs=logprobs))

@@ -1,6 +1,7 @@
 """Each actor and its handle, on fake meshes."""
 
 import asyncio
+import contextlib
 from dataclasses import replace
 
 import pytest
@@ -157,7 +158,9 @@ def test_a_scorer_fault_costs_its_episode_and_is_never_a_verdict(with_team):
     assert with_team(scenario, reward=reward) == {"one": (8, 0), "two": (0, 8)}
 
 
-def test_no_role_works_on_a_shared_gpu_while_the_scorer_has_it(with_team, tmp_path):
+def test_no_role_works_on_a_shared_gpu_while_the_scorer_has_it(with_team, tmp_path, monkeypatch):
+    monkeypatch.setattr("rl.actors.rank.RankContext.working", lambda _: contextlib.nullcontext())
+
     def on_one_gpu(placement):
         return replace(placement, gpus=dict.fromkeys(placement.ranks, (0,)))
 

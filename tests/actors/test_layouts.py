@@ -62,7 +62,10 @@ def processes():
 async def exercise(processes, folder, layout, scratch, checkpoint=None):
     """Gradients of a batch and of a batch too small to go round, then a step and a sync."""
     reference = {key: value for key, value in layout.items() if key in SHARED_KEYS}
-    config, setup = config_of(trainer=layout, reference=reference), setup_of(folder)
+    config, setup = (
+        config_of(run={"max_logprob_gap": 0.1}, trainer=layout, reference=reference),
+        setup_of(folder),
+    )
     placement = place(config, "cpu")
     meshes = {role: FirstRanks(mesh, placement.ranks[role]) for role, mesh in processes.items()}
     await together(

@@ -1,10 +1,16 @@
+import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rl.actors.placement import place
 from rl.actors.rank import plan_ranks
 from rl.errors import UsageError
+from rl.sync.manifest import Location
+from rl.sync.transports.choice import choose_transport
 from tests.tiny_models import config_of
 
 
@@ -57,13 +63,17 @@ def test_a_list_of_gpus_must_fit_its_role(sections, message):
 
 
 def test_a_replica_sees_only_its_own_of_the_gpus_that_the_run_was_given(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
     generator = {"tp": 2, "replicas": 2}
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7,8,9,10")
     assert (
-        variables("generator", "CUDA_VISIBLE_DEVICES", generator=generator)
+        variables(
+            "generator", "CUDA_VISIBLE_DEVICES", generator=generator, run={"placement": "dedicated"}
+        )
         == ["4,5"] * 2 + ["6,7"] * 2
     )
-    assert variables("generator", "LOCAL_RANK", generator=generator) == ["0", "1", "0", "1"]
+    assert variables(
+        "generator", "LOCAL_RANK", generator=generator, run={"placement": "dedicated"}
+    ) == ["0", "1", "0", "1"]
 
 
 def test_only_ranks_that_nccl_would_meet_on_one_gpu_pose_as_other_hosts():
@@ -73,3 +83,22 @@ def test_only_ranks_that_nccl_would_meet_on_one_gpu_pose_as_other_hosts():
     ]
     assert variables("trainer", "NCCL_HOSTID", sync={"transport": "nccl"}) == ["trainer-0"]
     assert variables("trainer", "NCCL_HOSTID", run={"placement": "dedicated"}) == [None]
+
+
+@given(st.sampled_from(["shared", "dedicated"]), *[st.integers(1, 4)] * 3)
+def test_no_ordinary_layout_slows_nccl_or_makes_it_meet_itself(policy, tp, replicas, dp_shard):
+    config = config_of(
+        run={"placement": policy},
+        generator={"tp": tp, "replicas": replicas},
+        trainer={"dp_shard": dp_shard},
+    )
+    sides = []
+    for role in ("trainer", "generator"):
+        sides.append([])
+        with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):
+            plans = plan_ranks(config, place(config, "cuda"), role, Path("scratch"))
+        for context, environment in plans:
+            assert "NCCL_HOSTID" not in environment
+            visible = environment["CUDA_VISIBLE_DEVICES"].split(",")
+            sides[-1].append(Location("host", visible[context.gpu], frozenset(visible)))
+    assert choose_transport(*sides, config.sync) == ("cuda_ipc" if policy == "shared" else "nccl")

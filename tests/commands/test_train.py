@@ -46,6 +46,10 @@ def train(tiny_model, tmp_path, monkeypatch, capsys):
             "trainer.tp = 3 does not divide the model's 4 attention heads. Use 1 or 2.",
         ),
         ("--reference.tp 4", "reference.tp = 4 does not divide the model's 2 key/value heads"),
+        ("--model.name tests/typo", '"tests/typo" is not a folder'),
+        ("--model.name ~nobody-here/x", "is not a folder"),
+        ("--sync.rendezvous-dir nowhere", "is not a folder"),
+        ("--tasks.ids four", 'has no task "four"'),
         ("--generator.tp 2", "needs vLLM on GPUs"),
         ("--run.bitwise", "needs a GPU"),
         ("--model.context-length 15", 'the prompt of "three" has 10 tokens'),
@@ -115,9 +119,8 @@ def test_a_folder_with_other_files_is_left_alone(train, tmp_path):
     assert [path.name for path in (tmp_path / "run").iterdir()] == ["notes.txt"]
 
 
-def test_a_dry_run_places_eight_gpus_without_gpus_or_weights(train, tiny_model, tmp_path):
-    folder = shutil.copytree(tiny_model(), tmp_path / "model")
-    (folder / "model.safetensors").unlink()
+def test_a_dry_run_places_eight_gpus_without_having_any(train, tiny_model, tmp_path):
+    folder = tiny_model()
     flags = ["--dry-run", "--model.name", folder, "--run.output-dir", tmp_path / "run"]
     flags += ["--generator.max-new-tokens", 64, "--tasks.levels", 1]
     output = train(*flags, config="node_8gpu", status=0)

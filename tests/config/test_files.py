@@ -54,6 +54,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
         ("[run]\nbitwise = true\n[trainer]\ntp = 2", "the same TP size on both sides"),
         ("[run]\nverify_logprob_identity = true", "needs run.bitwise"),
         ("[run\n", "not valid TOML"),
+        ("", "sets nothing"),
+        ("[run]\nsteps =\xa03", "no-break spaces"),
         (b"# caf\xe9", "not UTF-8"),
     ],
 )
@@ -69,8 +71,9 @@ def test_a_shipped_config_is_found_by_name_from_any_folder(tmp_path, monkeypatch
         assert load_config(name) == load_config(f"configs/{name}.toml") == load_config(path)
     with pytest.raises(UsageError, match=r'no such config file\. Did you mean "quickstart"'):
         load_config("quickstrat.toml")
-    with pytest.raises(UsageError, match="no such config file"):
-        load_config("elsewhere/quickstart.toml")
+    for name in ("elsewhere/quickstart.toml", "quickstart.toml", "quickstart.yaml", "./quickstart"):
+        with pytest.raises(UsageError, match="no such config file"):
+            load_config(name)
 
 
 @given(st.text(), st.floats(1e-12, 1e3), st.lists(st.integers(0, 99)))

@@ -10,7 +10,7 @@ import torch
 
 from rl.actors.generator import GeneratorActor
 from rl.config.schema import from_tables
-from rl.parity.probe import ParityProbe
+from rl.parity.probe import Bounds, ParityProbe
 from rl.preflight import prepare
 from tests.actors.fake_mesh import fake_team
 from tests.runs import Job
@@ -110,6 +110,27 @@ def test_a_fault_of_the_reference_model_is_found_too(tiny_model, tmp_path, singl
     report = probe(tiny_model(), tmp_path, reference_fault=stretch_rope)
     assert [each.mismatch is None for each in report.comparisons] == [True, False]
     assert report.mismatch.cause == "RoPE"
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [(None, None), (temperature_is_ignored, "temperature"), (rope_has_another_base, "RoPE")],
+)
+def test_faults_smaller_than_a_gpus_bound_are_found_under_its_noise(
+    tiny_model, tmp_path, single_rank, monkeypatch, fault, cause
+):
+    def noisy(engine):
+        for module in engine.model.modules():
+            if isinstance(module, torch.nn.Linear):
+                rounding(module)
+        if fault:
+            fault(engine)
+
+    bounds = Bounds(mean=0.25, token=float("inf"), layer=0.05)
+    monkeypatch.setattr("rl.parity.probe.bounds_of", lambda plan: bounds)
+    report = probe(tiny_model(), tmp_path, noisy)
+    assert 0 < report.comparisons[0].mean < bounds.mean
+    assert (report.mismatch and report.mismatch.cause) == cause, report.describe()
 
 
 def test_a_policy_whose_replies_are_all_the_same_can_still_be_checked(

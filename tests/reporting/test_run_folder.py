@@ -77,3 +77,13 @@ def test_the_fastest_correct_kernel_is_kept_ready_to_import(tmp_path, task):
     spec = importlib.util.spec_from_file_location(file.stem, file)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     assert module.speedup == 2.0
+
+
+def test_a_resume_does_not_replace_a_kernel_with_a_slower_one(tmp_path):
+    for speedup in (3.0, 0.5):
+        with (folder := folder_of(tmp_path)).claim([]):
+            folder.rewind({})
+            folder.append(
+                {}, records(1, Verdict("correct", 1.0, speedup=speedup, code=f"x = {speedup}"))
+            )
+    assert (tmp_path / "kernels" / "relu.py").read_text().endswith("x = 3.0")

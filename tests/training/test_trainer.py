@@ -135,7 +135,7 @@ def test_the_kl_term_starts_at_zero_and_grows(tiny_model):
 @pytest.mark.parametrize(
     ("run", "shift", "message"),
     [
-        ({}, 0.2, "above run.max_logprob_gap"),
+        ({}, 2e-4, "above run.max_logprob_gap"),
         ({}, float("nan"), "above run.max_logprob_gap"),
         ({"bitwise": True, "verify_logprob_identity": True}, 1e-6, "verify_logprob_identity"),
     ],

@@ -31,7 +31,7 @@ def training_charts(runs: Sequence[Run]) -> list[Chart]:
         chart("Logprob gap, largest", "logprob/abs_diff_max", merge=max),
         chart("Compile rate", "kernels/compile_rate", PERCENT),
         chart("Groups with equal rewards", "reward/flat_group_share", PERCENT),
-        chart("Entropy", "loss/entropy"),
+        chart("Entropy", "replies/entropy"),
         chart("Clipped tokens", "loss/clip_share", PERCENT),
         chart("Gradient norm", "grad_norm"),
         chart("Tokens in a reply", "replies/mean_tokens", "{:.5g}"),
