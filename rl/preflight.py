@@ -141,6 +141,6 @@ def _messages(task: Task) -> Any:
     )
     if not messages or not well_formed:
         raise UsageError(
-            f'the prompt of "{task.id}" must be a list of messages with a text "role" and "content".'
+            f'the prompt of "{task.id}" must be a list of messages with text "role" and "content".'
         )
     return messages

@@ -29,7 +29,7 @@ async def evaluate_model(config: Config, logs: Path, progress: Progress) -> dict
 
 async def evaluate_kernels(config: Config, folder: Path, progress: Progress) -> dict[str, Any]:
     """A problem without a file counts as failed, or leaving out the hard ones would pay."""
-    placement = choose_placement(config, ("scorer",))
+    placement = choose_placement(config, ["scorer"])
     check_machine(placement)
     tasks = check_tasks(config)
     files = {id: folder / f"{module_name(id)}.py" for id in tasks}

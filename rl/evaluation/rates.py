@@ -38,13 +38,12 @@ def speedup_over(verdict: Verdict, baseline: str) -> float | None:
     timings = verdict.details.get("timings")
     if verdict.status != "correct" or not timings or not all(each[baseline] for each in timings):
         return None
-    shapes = (
-        ShapeTiming(
-            **{key: Duration(**it) if isinstance(it, dict) else it for key, it in each.items()}
-        )
-        for each in timings
-    )
-    return Outcome("correct", timings=tuple(shapes)).speedup(baseline)
+    return Outcome("correct", timings=tuple(map(_restored, timings))).speedup(baseline)
+
+
+def _restored(timing: dict[str, Any]) -> ShapeTiming:
+    durations = {key: Duration(**each) for key, each in timing.items() if isinstance(each, dict)}
+    return ShapeTiming(**timing | durations)
 
 
 def problem_rates(episodes: Sequence[Episode], baselines: Sequence[str]) -> dict[str, float]:

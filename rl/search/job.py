@@ -36,7 +36,7 @@ async def optimize(config: Config, name: str, logs: Path, progress: Progress) ->
             f"{output} exists, or its folder does not. Choose another optimize.output."
         )
     plan = None if settings.server else prepare(config, ("generator", "scorer"))
-    placement = plan.placement if plan else choose_placement(config, ("scorer",))
+    placement = plan.placement if plan else choose_placement(config, ["scorer"])
     check_machine(placement)
     progress.doing("starting the actors")
     async with (

@@ -30,7 +30,7 @@ async def warm_start(config: Config, progress: Progress) -> Path:
         raise UsageError(f"{settings.output_dir} is not empty. Choose another sft.output_dir.")
     if not settings.data and not settings.worked_solutions:
         raise UsageError("there is nothing to learn from. Set sft.data or sft.worked_solutions.")
-    placement = choose_placement(config, ("trainer",))
+    placement = choose_placement(config, ["trainer"])
     check_machine(placement)
     lessons = [lesson for source in settings.data for lesson in read_lessons(source)]
     setup, chat = describe_model(config, placement)
@@ -62,7 +62,7 @@ async def _verified_solutions(config: Config, progress: Progress) -> list[Lesson
     if not lessons:
         raise UsageError("sft.worked_solutions is on, but no problem of [tasks] has one.")
     progress.doing(f"verifying {len(lessons)} worked solutions")
-    async with start_team(config, None, choose_placement(config, ("scorer",)), None) as team:
+    async with start_team(config, None, choose_placement(config, ["scorer"]), None) as team:
         replies = (team.scorer.score(id, Reply(lesson.reply)) for id, lesson in lessons.items())
         verdicts = dict(zip(lessons, await together(replies), strict=True))
     for id, verdict in verdicts.items():
