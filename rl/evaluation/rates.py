@@ -42,7 +42,9 @@ def speedup_over(verdict: Verdict, baseline: str) -> float | None:
 
 
 def _restored(timing: dict[str, Any]) -> ShapeTiming:
-    durations = {key: Duration(**each) for key, each in timing.items() if isinstance(each, dict)}
+    durations: dict[str, Any] = {
+        key: Duration(**each) for key, each in timing.items() if isinstance(each, dict)
+    }
     return ShapeTiming(**timing | durations)
 
 
