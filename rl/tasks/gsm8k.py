@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from fnmatch import fnmatchcase
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -57,16 +56,9 @@ class MathsTask:
 
 def tasks(config: Config) -> list[MathsTask]:
     settings = config.tasks
-    if settings.levels:
-        raise UsageError("maths questions have no levels. Unset tasks.levels.")
     if not settings.sources:
         raise UsageError("tasks.sources is empty. Name the maths questions in it.")
-    found = [task for source in settings.sources for task in _load(source, settings)]
-    for pattern in settings.ids:
-        if not any(fnmatchcase(task.id, pattern) for task in found):
-            raise UsageError(f'no question is called "{pattern}". The first is "{found[0].id}".')
-    patterns = settings.ids or ("*",)
-    return [task for task in found if any(fnmatchcase(task.id, each) for each in patterns)]
+    return [task for source in settings.sources for task in _load(source, settings)]
 
 
 def final_number(text: str) -> Fraction | None:

@@ -71,8 +71,8 @@ def test_the_scorer_pays_for_the_right_number_and_never_tells_it(questions):
 def test_the_prompt_shows_the_question_alone_and_follows_the_settings(questions):
     [request] = load_tasks(config_for(questions))[f"{questions}:1"].prompt()
     assert ROWS[0]["question"] in request["content"] and "1,200" not in request["content"]
-    config = config_for(questions, system_prompt="Be brief.", template="Q: {problem}", ids=["*:2"])
-    [task] = load_tasks(config).values()
+    config = config_for(questions, system_prompt="Be brief.", template="Q: {problem}")
+    task = load_tasks(config)[f"{questions}:2"]
     assert [each["content"] for each in task.prompt()] == ["Be brief.", f"Q: {ROWS[1]['question']}"]
 
 
@@ -98,8 +98,8 @@ def test_the_shipped_config_reads_one_split_from_the_hubs_cache(offline_hub):
         ("level0", {}, "must be a .jsonl or .parquet file"),
         ("absent.jsonl", {}, "absent.jsonl cannot be read: No such file"),
         ("absent.parquet", {}, "absent.parquet cannot be read: No such file"),
-        ("hf:openai/gsm8k:test", {"levels": [1]}, "have no levels"),
-        ("hf:openai/gsm8k:test", {"ids": ["relu"]}, 'no question is called "relu"'),
+        ("hf:openai/gsm8k:test", {"levels": [3]}, "leaves none of the factory's tasks"),
+        ("hf:openai/gsm8k:test", {"ids": ["relu"]}, 'has no task "relu"'),
     ],
 )
 def test_a_setting_that_finds_nothing_is_named(offline_hub, source, settings, message):
