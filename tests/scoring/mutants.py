@@ -64,6 +64,9 @@ def at_small_size(problem):
         problem.source,
         flags=re.MULTILINE,
     )
+    if "get_init_inputs" not in source:
+        # KernelBench's evaluator requires it.
+        source += "\n\ndef get_init_inputs():\n    return []\n"
     return dataclasses.replace(problem, source=source, shapes=({},), cpu_shapes=({},))
 
 

@@ -104,6 +104,8 @@ def _main():
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     interpreter._patch_lang_tensor = patch_for_new_numpy
+    # Once, for every child.
+    importlib.import_module("torch._inductor.config")
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     jobs = json.load(sys.stdin)
