@@ -87,7 +87,7 @@ class ForkServer:
         self._root = Path(tempfile.mkdtemp(prefix="kernelsmith-"))
         self._channel, theirs = Channel.pair()
         self._lock = threading.Lock()
-        self._closed = False
+        self._given_up = False
         environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         # ninja is installed beside Python, also where that folder is not on the PATH.
         environment["PATH"] = f"{environment.get('PATH', os.defpath)}:{Path(sys.executable).parent}"
@@ -109,7 +109,7 @@ class ForkServer:
 
     @property
     def alive(self) -> bool:
-        return not self._closed and self._process.poll() is None
+        return not self._given_up and self._process.poll() is None
 
     def start(self, role: str, watched: bool, **environment: str) -> Child:
         (pid, scratch), descriptors = self.ask("start", role, watched, environment)
@@ -121,19 +121,18 @@ class ForkServer:
                 self._channel.send(request)
                 answer = self._channel.receive(START_SECONDS)
             except (EOFError, OSError) as error:
-                self._process.terminate()
+                self._give_up()
                 log = _tail(self._root / LOG_FILE)
                 raise Fault(f"the fork server stopped answering. {log}".strip()) from error
             except BaseException:
                 # Its answer is still on the way, and would be taken for the next one's.
-                self._process.terminate()
+                self._give_up()
                 raise
             descriptors, self._channel.descriptors = self._channel.descriptors, []
             return answer, descriptors
 
     def close(self) -> None:
-        self._closed = True
-        self._process.terminate()
+        self._give_up()
         try:
             self._process.wait(30)
         except subprocess.TimeoutExpired:
@@ -142,6 +141,11 @@ class ForkServer:
         with self._lock:
             self._channel.close()
         remove_tree(self._root)
+
+    def _give_up(self) -> None:
+        # Exiting takes a while, in which a retry must not take the server for alive.
+        self._given_up = True
+        self._process.terminate()
 
 
 def _tail(log: Path) -> str:
