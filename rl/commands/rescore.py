@@ -17,6 +17,7 @@ from rich.progress import track
 from rl.commands.judge_flags import add_judge_flags, chosen_gpus, scorer_settings
 from rl.config.files import load_config
 from rl.errors import ProblemError, UsageError
+from rl.reporting.run_folder import EPISODES, unused_path
 from rl.tasks.loading import load_tasks
 from rl.tasks.rescoring import Record, read_episodes, rescore_all
 from rl.terminal import printable
@@ -54,7 +55,7 @@ class Tally:
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
-    stored, saved_config = options.run / "episodes.jsonl", options.run / "config.toml"
+    stored, saved_config = options.run / EPISODES, options.run / "config.toml"
     for path in [stored] if options.config else [stored, saved_config]:
         if not path.is_file():
             raise UsageError(f"{path} does not exist. Is {options.run} the folder of a run?")
@@ -70,7 +71,7 @@ def main(arguments: Sequence[str]) -> int:
 
     from rl.tasks.scorer import Scorer
 
-    output = options.output or _first_free_name(options.run)
+    output = options.output or unused_path(options.run, "rescored-{}.jsonl")
     with closing(Scorer(config, gpus)) as scorer, _create(output) as file:
         episodes = itertools.islice(read_episodes(stored, lambda _: None), count)
         try:
@@ -109,11 +110,6 @@ def _survey(stored: Path, tasks: set[str]) -> tuple[int, bool]:
     if not count:
         raise UsageError(f"{stored} holds no episodes.")
     return count, was_timed
-
-
-def _first_free_name(run: Path) -> Path:
-    names = (run / f"rescored-{number}.jsonl" for number in itertools.count(1))
-    return next(name for name in names if not name.exists())
 
 
 def _create(path: Path) -> TextIO:

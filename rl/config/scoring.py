@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, fields
 from typing import Literal
 
+from rl.config.limits import at_least
 from rl.errors import UsageError, did_you_mean
 
 REWARD_PRESETS = ("default", "smooth", "no_compile_credit")
@@ -45,9 +46,8 @@ class ScorerConfig:
             value = getattr(self, name)
             if not 0 < value < 1e6:
                 raise UsageError(f"scorer.{name} = {value} must be above 0 and below a million.")
-        for name in ("workers", "spares"):
-            if getattr(self, name) < 0:
-                raise UsageError(f"scorer.{name} = {getattr(self, name)} must be 0 or more.")
+        at_least("scorer.workers", self.workers, 0)
+        at_least("scorer.spares", self.spares, 0)
         _require_one_of("scorer.checks", self.checks, ("strict", "kernelbench"))
 
 

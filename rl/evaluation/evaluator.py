@@ -8,17 +8,16 @@ from rl.actors.team import Team
 from rl.episodes import EpisodePlayer, Sampling
 from rl.evaluation.rates import summarise
 from rl.preflight import Plan
-from rl.tasks.loading import HELD_OUT
+from rl.tasks.loading import HELD_OUT, for_evaluation
 
 
 class Evaluator:
     def __init__(self, plan: Plan, task_ids: Sequence[str], team: Team) -> None:
         config, settings = plan.config, plan.config.eval
-        length = settings.max_new_tokens or config.generator.max_new_tokens
         sampling = Sampling(
             settings.samples,
             settings.temperature,
-            length,
+            for_evaluation(config).generator.max_new_tokens,
             settings.turns,
             config.rollouts.stop_when_correct,
         )

@@ -80,7 +80,7 @@ class RunFolder:
                 write_whole(self.path / "config.toml", dump_config(self._config))
             elif lengthens(self._stored_config(), self._config):
                 if self.model.is_dir():
-                    self.model.rename(_unused(self.path, "model-{}"))
+                    self.model.rename(unused_path(self.path, "model-{}"))
                 write_whole(self.path / "config.toml", dump_config(self._config))
             self.logs.mkdir(exist_ok=True)
             yield
@@ -107,7 +107,7 @@ class RunFolder:
             if size > wanted:
                 with (self.path / name).open("r+b") as file:
                     file.seek(wanted)
-                    _unused(self.logs, f"undone-{{}}-{name}").write_bytes(file.read())
+                    unused_path(self.logs, f"undone-{{}}-{name}").write_bytes(file.read())
                     file.truncate(wanted)
 
     def _has_results(self) -> bool:
@@ -117,7 +117,7 @@ class RunFolder:
         return load_config(self.path / "config.toml")
 
 
-def _unused(folder: Path, pattern: str) -> Path:
+def unused_path(folder: Path, pattern: str) -> Path:
     places = (folder / pattern.format(number) for number in count(1))
     return next(place for place in places if not place.exists())
 

@@ -1,12 +1,12 @@
 """Reads the replies to learn from: chat files, and the verified episodes of earlier runs."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rl.config.files import load_config
+from rl.data_rows import read_rows
 from rl.errors import UsageError
 from rl.paths import user_path
 from rl.reporting.run_folder import EPISODES
@@ -26,9 +26,8 @@ def read_lessons(source: str) -> list[Lesson]:
     if (path / EPISODES).is_file():
         lessons, lack = list(_from_run(path)), "has no correct reply"
     elif path.is_file():
-        rows = _parquet_rows(path) if path.suffix == ".parquet" else _json_lines(path)
         lessons, lack = (
-            [each for origin, row in rows for each in _from_chat(row, origin)],
+            [each for origin, row in read_rows(path) for each in _from_chat(row, origin)],
             "is empty",
         )
     else:
@@ -59,7 +58,7 @@ def _from_chat(row: Any, origin: str) -> Iterator[Lesson]:
 def _from_run(folder: Path) -> Iterator[Lesson]:
     """Each distinct correct reply, as an answer to its task's first prompt."""
     tasks, seen = load_tasks(load_config(folder / "config.toml")), set()
-    for origin, episode in _json_lines(folder / EPISODES):
+    for origin, episode in read_rows(folder / EPISODES):
         try:
             task = tasks[episode["task"]]
             correct = [
@@ -73,24 +72,3 @@ def _from_run(folder: Path) -> Iterator[Lesson]:
             if (task.id, reply) not in seen:
                 seen.add((task.id, reply))
                 yield Lesson(task.prompt(), reply, origin)
-
-
-def _json_lines(path: Path) -> Iterator[tuple[str, Any]]:
-    with path.open("rb") as file:
-        for number, line in enumerate(file, start=1):
-            try:
-                if text := line.decode("utf-8-sig").strip():
-                    yield f"{path}, line {number}", json.loads(text)
-            except ValueError as error:
-                raise UsageError(f"{path}, line {number}: not JSON in UTF-8: {error}.") from None
-
-
-def _parquet_rows(path: Path) -> Iterator[tuple[str, Any]]:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        rows = pyarrow.parquet.read_table(path).to_pylist()
-    except (OSError, pyarrow.ArrowException) as error:
-        raise UsageError(f"{path} is not Parquet: {error}") from None
-    return ((f"{path}, row {number}", row) for number, row in enumerate(rows, start=1))

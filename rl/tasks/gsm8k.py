@@ -3,7 +3,6 @@
 Set `tasks.factory = "rl.tasks.gsm8k:tasks"`, and name the data in `tasks.sources`.
 """
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,9 +13,11 @@ from typing import Any
 
 from rl.config.root import Config
 from rl.config.tasks import PROBLEM_SLOT, TasksConfig
+from rl.data_rows import read_rows
 from rl.errors import UsageError
 from rl.paths import user_path
 from rl.tasks.catalog import HUB_PREFIX
+from rl.tasks.parquet import download_dataset
 from rl.types import Message, Reply, Verdict
 
 MARKER = "####"
@@ -95,63 +96,23 @@ def _load(source: str, settings: TasksConfig) -> Iterator[MathsTask]:
 
 def _read(file: Path) -> list[tuple[str, Any]]:
     """Each row, after its place for error messages."""
-    readers = {".jsonl": _read_jsonl, ".parquet": _read_parquet}
-    if file.suffix.lower() not in readers:
+    if file.suffix.lower() not in (".jsonl", ".parquet"):
         raise UsageError(
             f'tasks.sources: "{file}" must be a .jsonl or .parquet file of maths questions, '
             f"or a data set such as {HUB_PREFIX}openai/gsm8k:train."
         )
-    try:
-        rows = list(readers[file.suffix.lower()](file))
-    except OSError as error:
-        raise UsageError(f"{file} cannot be read: {error.strerror or error}.") from None
-    if not rows:
+    if not (rows := list(read_rows(file))):
         raise UsageError(f"{file} is empty: it holds no questions.")
     return rows
 
 
-def _read_jsonl(file: Path) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(file.read_bytes().splitlines(), start=1):
-        place = f"{file}, line {number}"
-        try:
-            if text := line.decode("utf-8-sig").strip():
-                yield place, json.loads(text)
-        except UnicodeDecodeError:
-            raise UsageError(f"{place}: this is not UTF-8 text.") from None
-        except json.JSONDecodeError as error:
-            raise UsageError(f"{place}: not JSON at column {error.colno} ({error.msg}).") from None
-        except (ValueError, RecursionError) as error:
-            raise UsageError(f"{place}: not JSON that can be read ({error!s:.80}).") from None
-
-
-def _read_parquet(file: Path) -> Iterator[tuple[str, Any]]:
-    import pyarrow
-    import pyarrow.parquet
-
-    with file.open("rb") as stream:
-        try:
-            rows = pyarrow.parquet.ParquetFile(stream).read().to_pylist()
-        except pyarrow.ArrowException as error:
-            raise UsageError(f"{file} cannot be read as Parquet: {error}") from None
-    return ((f"{file}, row {number}", row) for number, row in enumerate(rows, start=1))
-
-
 def _download(source: str) -> list[Path]:
-    from huggingface_hub import snapshot_download
-
     repository, _, split = source.removeprefix(HUB_PREFIX).partition(":")
     if not split.isidentifier():
         raise UsageError(f'"{source}" must name a split, as in {HUB_PREFIX}{repository}:train.')
     # GSM8K keeps its questions under "main"; a data set of one part keeps them under "data".
     patterns = [f"{part}/{split}-*.parquet" for part in ("main", "data")]
-    try:
-        folder = Path(snapshot_download(repository, repo_type="dataset", allow_patterns=patterns))
-    except Exception as error:  # The hub's client lets its HTTP library's own errors through.
-        cause = str(error).strip().partition("\n")[0]
-        raise UsageError(
-            f'the data set "{repository}" could not be downloaded ({cause}). '
-            "Name a .jsonl or .parquet file instead."
-        ) from None
+    folder = download_dataset(repository, patterns, instead="a .jsonl or .parquet file")
     if files := sorted(file for pattern in patterns for file in folder.glob(pattern)):
         return files
     raise UsageError(f'the data set "{repository}" has no file {" or ".join(patterns)}.')

@@ -30,22 +30,25 @@ def load_parquet(path: Path) -> list[Problem]:
 
 
 def load_hub_dataset(repository: str) -> list[Problem]:
-    return [problem for path in _download(repository) for problem in load_parquet(path)]
+    folder = download_dataset(repository, [f"*{SUFFIX}"], instead="a checkout or a Parquet file")
+    files = sorted(folder.rglob(f"*{SUFFIX}"))
+    return [problem for path in files for problem in load_parquet(path)]
 
 
-def _download(repository: str) -> list[Path]:
+def download_dataset(repository: str, patterns: list[str], instead: str) -> Path:
+    """`instead` is what the user could name if the download fails."""
     from huggingface_hub import snapshot_download
 
     try:
         # Without a network this answers from the cache.
-        folder = snapshot_download(repository, repo_type="dataset", allow_patterns=f"*{SUFFIX}")
+        folder = snapshot_download(repository, repo_type="dataset", allow_patterns=patterns)
     except Exception as error:  # The hub's client lets its HTTP library's own errors through.
         cause = str(error).strip().partition("\n")[0]
         raise ProblemError(
             f'the data set "{repository}" could not be downloaded ({cause}). '
-            "Name a checkout or a Parquet file instead."
+            f"Name {instead} instead."
         ) from error
-    return sorted(Path(folder).rglob(f"*{SUFFIX}"))
+    return Path(folder)
 
 
 def _problem(row: dict[str, Any], origin: str) -> Problem:

@@ -17,9 +17,7 @@ from rl.reporting.report.records import (
     Record,
     read_records,
 )
-from rl.reporting.run_folder import EPISODES, FORMAT_VERSION, METRICS
-
-EVALUATIONS = "eval.jsonl"
+from rl.reporting.run_folder import EPISODES, EVALUATIONS, FORMAT_VERSION, METRICS
 
 
 @dataclass
