@@ -24,6 +24,11 @@ class RunError(KernelsmithError):
     """A run that had started cannot go on."""
 
 
+class ActorLost(RunError):
+    """A process died, could not be reached or did not answer, so a new one may do better.
+    An error that the process raised is never this."""
+
+
 class ScorerFault(KernelsmithError):
     """The Scorer itself failed, after its retries. Never a verdict on the candidate."""
 

@@ -14,7 +14,18 @@ class Mesh(Protocol):
     size: int
 
     async def call(self, rank: int, endpoint: str, *arguments: Any) -> Any:
-        """Raises a KernelsmithError with the cause if the rank fails, dies or does not answer."""
+        """Raises ActorLost if the rank dies or does not answer, and another KernelsmithError
+        with the cause if it fails."""
+
+
+class Processes(Mesh, Protocol):
+    """One start of a role."""
+
+    async def check(self) -> None:
+        """Raises ActorLost if a rank is dead or out of reach. Does not wait for a busy one."""
+
+    async def stop(self) -> None:
+        """Ends every rank, whatever it is doing. May be called again."""
 
 
 async def call_all(mesh: Mesh, endpoint: str, *arguments: Any) -> list[Any]:

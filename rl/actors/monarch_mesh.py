@@ -9,17 +9,25 @@ from pathlib import Path
 from typing import Any
 
 import monarch.actor
+from monarch._rust_bindings.monarch_hyperactor.config import reload_config_from_env
 from monarch._rust_bindings.monarch_hyperactor.supervision import SupervisionError
-from monarch.actor import ActorError, default_bootstrap_cmd, this_host
+from monarch.actor import Actor, ActorError, default_bootstrap_cmd, this_host
 
 from rl.actors.mesh import together
-from rl.actors.process import RoleActor
-from rl.errors import KernelsmithError, RunError
+from rl.actors.process import ProcessActor, RoleActor
+from rl.errors import ActorLost, KernelsmithError, RunError
 
 STOP_SECONDS = 5.0
+PING_SECONDS = 30.0
+
+# Monarch looks for dead processes every 10 seconds, and has only this variable to change that.
+os.environ.setdefault("HYPERACTOR_MESH_SUPERVISION_POLL_FREQUENCY", "1s")
+reload_config_from_env()
 
 
 class MonarchMesh:
+    """Monarch has the system kill these processes when the one that spawned them dies."""
+
     def __init__(
         self,
         role: str,
@@ -39,20 +47,61 @@ class MonarchMesh:
             name=role,
             bootstrap_command=lambda point: command.with_env(dict(environments[point.rank])),
         )
-        actors = self._processes.spawn(role, actor)
-        self._ranks = [actors.slice(ranks=rank) for rank in range(self.size)]
+        self._actor = actor
+        self._keepers = self._spawn("process", ProcessActor)
+        self._ranks: list[Any] = []
+        self._stopped = False
         self.pids: list[int] = []
 
     async def attach(self) -> None:
-        ranks = range(self.size)
-        self.pids = await together(self.call(rank, "attach", self._log(rank)) for rank in ranks)
+        self.pids = await together(
+            self._call(self._keepers, rank, "attach", (self._log(rank),), self.timeout)
+            for rank in range(self.size)
+        )
+        # Only now, so that a process can be killed during the seconds that its imports take.
+        self._ranks = self._spawn(self.role, self._actor)
 
     async def call(self, rank: int, endpoint: str, *arguments: Any) -> Any:
+        return await self._call(self._ranks, rank, endpoint, arguments, self.timeout)
+
+    async def check(self) -> None:
+        seconds = min(self.timeout, PING_SECONDS)
+        await together(
+            self._call(self._keepers, rank, "ping", (), seconds) for rank in range(self.size)
+        )
+
+    async def stop(self) -> None:
+        """Ranks hold nothing that is not saved, and may be stuck in a collective: kill them."""
+        if self._stopped:
+            return
+        self._stopped = True  # The system may give these pids to other processes.
+        for pid in self.pids:
+            # Monarch makes each process the leader of a group, which holds its children too.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+        with contextlib.suppress(TimeoutError, SupervisionError, RuntimeError, ValueError):
+            async with asyncio.timeout(STOP_SECONDS):
+                await self._processes.stop()
+
+    def _spawn(self, name: str, actor: type[Actor]) -> list[Any]:
+        actors = self._processes.spawn(name, actor)
+        return [actors.slice(ranks=rank) for rank in range(self.size)]
+
+    async def _call(
+        self,
+        actors: Sequence[Any],
+        rank: int,
+        endpoint: str,
+        arguments: Sequence[Any],
+        seconds: float,
+    ) -> Any:
         who = f"the {self.role}" + (f" (rank {rank})" if self.size > 1 else "")
         log = f" Its log is {self._log(rank)}." if self._logs else ""
+        if self._stopped:
+            raise ActorLost(f"{who} was stopped before {endpoint}.")
         try:
-            async with asyncio.timeout(self.timeout):
-                return await getattr(self._ranks[rank], endpoint).call_one(*arguments)
+            async with asyncio.timeout(seconds):
+                return await getattr(actors[rank], endpoint).call_one(*arguments)
         except ActorError as error:
             if isinstance(error.exception, KernelsmithError):
                 raise error.exception from None
@@ -61,22 +110,12 @@ class MonarchMesh:
             raise RunError(f"{who} failed in {endpoint}: {cause}\n\n{trace}") from None
         except SupervisionError as error:
             cause = str(error).strip().splitlines()[-1].strip()
-            raise RunError(f"{who} died in {endpoint}: {cause}.{log}") from None
+            raise ActorLost(f"{who} died in {endpoint}: {cause}.{log}") from None
         except TimeoutError:
-            raise RunError(
-                f"{who} did not answer {endpoint} within run.call_timeout = {self.timeout:g} "
-                f"seconds.{log}"
+            setting = "run.call_timeout = " if seconds == self.timeout else ""
+            raise ActorLost(
+                f"{who} did not answer {endpoint} within {setting}{seconds:g} seconds.{log}"
             ) from None
-
-    async def stop(self) -> None:
-        """Ranks hold nothing that is not saved, and may be stuck in a collective: kill them."""
-        for pid in self.pids:
-            # Monarch makes each process the leader of a group, which holds its children too.
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGKILL)
-        with contextlib.suppress(TimeoutError, SupervisionError, RuntimeError, ValueError):
-            async with asyncio.timeout(STOP_SECONDS):
-                await self._processes.stop()
 
     def _log(self, rank: int) -> Path | None:
         return self._logs / f"{self.role}-{rank}.log" if self._logs else None

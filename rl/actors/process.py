@@ -1,4 +1,4 @@
-"""What every actor offers, whatever its role."""
+"""What every process and actor offers, whatever its role."""
 
 import faulthandler
 import os
@@ -8,7 +8,9 @@ from pathlib import Path
 from monarch.actor import Actor, endpoint
 
 
-class RoleActor(Actor):
+class ProcessActor(Actor):
+    """Lives beside a role's actor. It imports nothing heavy, and answers while that one is busy."""
+
     @endpoint
     async def attach(self, log: Path | None) -> int:
         """Send this process's output to `log`, clear of the progress line. Returns the pid."""
@@ -20,6 +22,12 @@ class RoleActor(Actor):
         faulthandler.enable(2)
         return os.getpid()
 
+    @endpoint
+    async def ping(self) -> None:
+        pass
+
+
+class RoleActor(Actor):
     @endpoint
     async def close(self) -> None:
         """Give back whatever would outlive the process."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import tempfile
 from collections.abc import AsyncIterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,11 +9,11 @@ from pathlib import Path
 from rl.actors.generator import GeneratorActor
 from rl.actors.generator_handle import GeneratorHandle
 from rl.actors.gpu_owner import GpuOwner
+from rl.actors.launcher import Launcher, open_launcher
 from rl.actors.mesh import Mesh, Turn, call_all, together
-from rl.actors.monarch_mesh import STOP_SECONDS, MonarchMesh
+from rl.actors.monarch_mesh import STOP_SECONDS
 from rl.actors.placement import Placement, Role
 from rl.actors.process import RoleActor
-from rl.actors.rank import plan_ranks
 from rl.actors.reference_model import ReferenceActor, ReferenceHandle
 from rl.actors.scorer import ScorerActor, ScorerHandle
 from rl.actors.trainer import TrainerActor, TrainerHandle
@@ -52,16 +51,24 @@ class SyncHandle:
 class Team:
     """The controller's handle on each role that was started."""
 
-    def __init__(
-        self, config: Config, placement: Placement, meshes: Mapping[Role, Mesh], scratch: Path
-    ) -> None:
-        self._config, self._placement, self._meshes = config, placement, meshes
-        self._scratch = scratch
+    def __init__(self, config: Config, placement: Placement, launcher: Launcher) -> None:
+        self._config, self._placement, self._launcher = config, placement, launcher
+        self._scratch = launcher.scratch
+        self._meshes: dict[Role, Mesh] = {}
         self._scorer_workers = 0
 
     async def load(self, setup: ModelSetup | None) -> None:
         """Have every rank load what it holds. A Scorer alone needs no model."""
-        await together(self._load(role, setup) for role in self._meshes)
+        await together(self._load(role, setup) for role in self._placement.ranks)
+
+    async def close(self, finished: bool) -> None:
+        # The Generator lets go of the Trainer's memory first. After a failure only the Scorer is
+        # asked, as it has scratch folders to remove and the others may be stuck.
+        for role in ("generator", "trainer", "scorer") if finished else ("scorer",):
+            if role in self._meshes and (role != "scorer" or self._scorer_workers):
+                with contextlib.suppress(KernelsmithError, TimeoutError):
+                    async with asyncio.timeout(STOP_SECONDS):
+                        await call_all(self._meshes[role], "close")
 
     @cached_property
     def generator(self) -> GeneratorHandle:
@@ -86,15 +93,18 @@ class Team:
         return SyncHandle(self._config, self._meshes["trainer"], self.generator, turn)
 
     async def _load(self, role: Role, setup: ModelSetup | None) -> None:
-        config, placement, mesh = self._config, self._placement, self._meshes[role]
+        config, placement = self._config, self._placement
+        spawned = await self._launcher.spawn(role)
+        mesh = self._meshes[role] = spawned.mesh
         if role == "scorer":
             locks = self._scratch if placement.shares_gpu(role) else None
             self._scorer_workers = await mesh.call(
                 0, "start", config, len(placement.gpus[role]), locks
             )
         else:
-            plans = plan_ranks(config, placement, role, self._scratch)
-            await together(mesh.call(each.index, "start", each, config, setup) for each, _ in plans)
+            await together(
+                mesh.call(each.index, "start", each, config, setup) for each in spawned.contexts
+            )
 
     def _turn(self, *roles: Role) -> Turn:
         started = (role for role in roles if role in self._meshes)
@@ -110,35 +120,11 @@ async def start_team(
     logs: Path | None,
     actors: Mapping[Role, type[RoleActor]] = ACTORS,
 ) -> AsyncIterator[Team]:
-    meshes: dict[Role, MonarchMesh] = {}
-    finished = False
-    with tempfile.TemporaryDirectory(prefix="kernelsmith-", ignore_cleanup_errors=True) as scratch:
+    async with open_launcher(config, placement, logs, actors) as launcher:
+        team, finished = Team(config, placement, launcher), False
         try:
-            for role in placement.ranks:
-                plans = plan_ranks(config, placement, role, Path(scratch))
-                # The Scorer keeps the terminal: it says little, and only what the user must see.
-                meshes[role] = MonarchMesh(
-                    role,
-                    actors[role],
-                    [variables for _, variables in plans],
-                    config.run.call_timeout,
-                    None if role == "scorer" else logs,
-                )
-            await together(mesh.attach() for mesh in meshes.values())
-            team = Team(config, placement, meshes, Path(scratch))
             await team.load(setup)
             yield team
             finished = True
         finally:
-            await _stop(meshes, finished)
-
-
-async def _stop(meshes: Mapping[Role, MonarchMesh], finished: bool) -> None:
-    # The Generator lets go of the Trainer's memory first. After a failure only the Scorer is
-    # asked, as it has scratch folders to remove and the others may be stuck.
-    for role in ("generator", "trainer", "scorer") if finished else ("scorer",):
-        if role in meshes:
-            with contextlib.suppress(KernelsmithError, TimeoutError):
-                async with asyncio.timeout(STOP_SECONDS):
-                    await call_all(meshes[role], "close")
-    await asyncio.gather(*(mesh.stop() for mesh in meshes.values()))
+            await team.close(finished)

@@ -8,8 +8,9 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+from rl.actors.launcher import Spawned
 from rl.actors.mesh import call_all
-from rl.actors.rank import RankContext
+from rl.actors.rank import RankContext, plan_ranks
 from rl.actors.team import ACTORS, Team
 
 # transformers patches torch while it loads a model, so one process loads one at a time.
@@ -41,6 +42,17 @@ class FakeMesh:
         return sent(await asyncio.wrap_future(self._threads[rank].submit(run)))
 
 
+class FakeLauncher:
+    def __init__(self, plan, scratch, actors):
+        self._plan, self.scratch, self._actors = plan, scratch, actors
+        self.meshes = {}
+
+    async def spawn(self, role):
+        plans = plan_ranks(self._plan.config, self._plan.placement, role, self.scratch)
+        self.meshes[role] = FakeMesh(role, self._actors[role], len(plans))
+        return Spawned(self.meshes[role], [context for context, _ in plans])
+
+
 def sent(value):
     return pickle.loads(pickle.dumps(value))
 
@@ -48,15 +60,12 @@ def sent(value):
 @contextlib.asynccontextmanager
 async def fake_team(plan, scratch, **actors):
     """Trainer and ReferenceModel share this process's group: use the fixture `single_rank`."""
-    classes = {**ACTORS, **actors}
-    meshes = {
-        role: FakeMesh(role, classes[role], size) for role, size in plan.placement.ranks.items()
-    }
-    team = Team(plan.config, plan.placement, meshes, scratch)
+    launcher = FakeLauncher(plan, scratch, {**ACTORS, **actors})
+    team = Team(plan.config, plan.placement, launcher)
     with mock.patch.object(RankContext, "join"):
         await team.load(plan.setup)
     try:
         yield team
     finally:
-        for mesh in meshes.values():
+        for mesh in launcher.meshes.values():
             await call_all(mesh, "close")

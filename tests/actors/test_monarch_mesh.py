@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from rl.actors.monarch_mesh import MonarchMesh
-from rl.errors import RunError, UsageError
+from rl.errors import ActorLost, RunError, UsageError
 from tests.actors.unruly import UnrulyActor
 
 
@@ -16,16 +16,18 @@ def test_every_way_of_failing_is_told_with_its_role_and_rank(tmp_path):
             assert await mesh.call(1, "introduce") == "b"
             with pytest.raises(UsageError, match=r"^told plainly$"):
                 await mesh.call(0, "throw", UsageError("told plainly"))
-            with pytest.raises(
-                RunError, match=r"trainer \(rank 1\) failed in throw: KeyError: 'k'"
-            ):
+            with pytest.raises(RunError, match=r"\(rank 1\) failed in throw: KeyError") as raised:
                 await mesh.call(1, "throw", KeyError("k"))
+            assert not isinstance(raised.value, ActorLost)
             mesh.timeout = 0.2
-            with pytest.raises(RunError, match=r"did not answer hang within run.call_timeout"):
+            with pytest.raises(ActorLost, match=r"did not answer hang within run.call_timeout"):
                 await mesh.call(0, "hang")
             mesh.timeout = 60
-            with pytest.raises(RunError, match=r"\(rank 1\) died in die: .*code 7.*trainer-1.log"):
+            await mesh.check()  # A busy rank is not a lost one.
+            with pytest.raises(ActorLost, match=r"\(rank 1\) died in die: .*code 7.*trainer-1.log"):
                 await mesh.call(1, "die")
+            with pytest.raises(ActorLost, match=r"\(rank 1\) died"):
+                await mesh.check()
         finally:
             await mesh.stop()
         return [psutil.Process(pid) for pid in mesh.pids if psutil.pid_exists(pid)]
