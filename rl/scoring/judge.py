@@ -212,7 +212,7 @@ class Judge:
     @contextlib.contextmanager
     def _lane(self) -> Iterator[Lane]:
         with self._lock:
-            lane = min(self._lanes, key=lambda each: each.waiting)
+            lane = min(self._lanes, key=lambda each: (each.resting, each.waiting))
             lane.waiting += 1
         try:
             yield lane

@@ -1,19 +1,23 @@
 """One referee and what it examines on: a GPU with its clean processes, or a share of the CPU."""
 
 import contextlib
+import logging
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from rl.errors import ProblemError
-from rl.scoring.isolation.children import START_SECONDS, Child, Fault, ForkServer
+from rl.scoring.isolation.children import START_SECONDS, Child, Drift, Fault, ForkServer
 from rl.scoring.requests import Start
 
 # How long a referee may spend on the problem's own code, `torch.compile` included.
 REFEREE_SECONDS = 900.0
+# How long a GPU whose timing drifts gets no work that another could do.
+REST_SECONDS = 300.0
 GpuTurn = Callable[[], AbstractContextManager[Any]]
 
 
@@ -23,6 +27,7 @@ class Lane:
     ) -> None:
         self.waiting = 0
         """Submissions that have chosen this lane and are not done with it."""
+        self._rests_until = 0.0
         self._server = server
         self._start = start
         self._gpu = gpu
@@ -33,6 +38,10 @@ class Lane:
         self._spares: queue.Queue[Child | None] = queue.Queue()
         self._spare_count = spares if gpu else 0
         self._stocking = threading.Lock()
+
+    @property
+    def resting(self) -> bool:
+        return time.monotonic() < self._rests_until
 
     def stock_up(self, count: int) -> None:
         """Start clean processes, up to the lane's number. They get ready in the background."""
@@ -79,6 +88,11 @@ class Lane:
         except BaseException:
             self._drop_referee()
             raise
+        if isinstance(answer, Drift):
+            if not self.resting:
+                logging.getLogger(__name__).warning("Avoiding GPU %s: %s", self._gpu, answer)
+            self._rests_until = time.monotonic() + REST_SECONDS
+            raise answer
         if isinstance(answer, Fault | ProblemError):
             # An error on the GPU spoils its process for good, and a broken problem might too.
             self._drop_referee()

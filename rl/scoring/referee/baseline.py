@@ -37,14 +37,25 @@ def time_baseline(reference: Reference, stopwatch: Stopwatch, with_compiled: boo
         torch._dynamo.reset()
 
 
-def _time(call: Callable[[], Any], stopwatch: Stopwatch) -> Duration:
+def time_fixed_work(stopwatch: Stopwatch) -> float:
+    """Half of it depends on the cores' clock and half on the memory's, about 25 µs each."""
+    values = torch.empty(1 << 23, device="cuda")
+
+    def work() -> None:
+        torch.cuda._sleep(50_000)
+        values.neg_()
+
+    return _time(work, stopwatch, most_calls=_FEWEST_CALLS).seconds
+
+
+def _time(call: Callable[[], Any], stopwatch: Stopwatch, most_calls: int = _MOST_CALLS) -> Duration:
     call()
     torch.cuda.synchronize()
     started = time.perf_counter()
     call()
     queued = time.perf_counter()
     torch.cuda.synchronize()
-    calls = max(_FEWEST_CALLS, min(_MOST_CALLS, int(_SECONDS / (time.perf_counter() - started))))
+    calls = max(_FEWEST_CALLS, min(most_calls, int(_SECONDS / (time.perf_counter() - started))))
     stopwatch.trace.start()
     try:
         for _ in range(calls):

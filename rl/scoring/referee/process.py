@@ -18,12 +18,13 @@ from rl.scoring.arena import Arena, HostArena
 from rl.scoring.gpu.shared_memory import GpuArena
 from rl.scoring.gpu.stopwatch import Stopwatch
 from rl.scoring.isolation.channel import Channel
-from rl.scoring.isolation.children import Fault
+from rl.scoring.isolation.children import Drift, Fault
 from rl.scoring.outcome import Outcome, Refusal, ShapeTiming
 from rl.scoring.protocol import Device, Load, Rules
 from rl.scoring.referee import scaling
-from rl.scoring.referee.baseline import Baseline, time_baseline
+from rl.scoring.referee.baseline import Baseline, time_baseline, time_fixed_work
 from rl.scoring.referee.exam import ROUND_BYTES, Candidate, Exam
+from rl.scoring.referee.pace import Pace
 from rl.scoring.referee.reference import Reference
 from rl.scoring.referee.survey import Survey, survey
 from rl.scoring.referee.timing import examine_and_time
@@ -40,8 +41,8 @@ _IDLE_GPU_BYTES = 8 << 30
 @dataclass(frozen=True)
 class _Shape:
     survey: Survey
-    baseline: Callable[[], Baseline]
-    """Timed when a submission first needs it."""
+    baseline: Callable[[float], Baseline]
+    """Timed when a submission first needs it at that pace of the GPU."""
 
     @property
     def name(self) -> str:
@@ -63,7 +64,7 @@ def serve_as_referee(channel: Channel, device_type: str) -> None:
             else:
                 answer = referee.examine(request, Channel(channel.descriptors.pop()))
             referee.tidy_up()
-        except ProblemError as error:
+        except (ProblemError, Drift) as error:
             answer = error
         except Exception:
             answer = Fault("".join(traceback.format_exc().splitlines(keepends=True)[-6:]).strip())
@@ -107,6 +108,7 @@ class Referee:
         self._as_kernelbench = start.config.checks == "kernelbench"
         self._stopwatch = Stopwatch() if device_type == "cuda" else None
         self._device = self._stopwatch.device if self._stopwatch else Device()
+        self._pace = Pace(lambda: time_fixed_work(self._stopwatch) if self._stopwatch else 0.0)
         self._arena: Arena | None = None
         self._studied: dict[str, tuple[Brief, list[_Shape]]] = {}
 
@@ -159,7 +161,8 @@ class Referee:
                 exam = Exam(shape.survey, candidate, self._arena_of, seeds.getrandbits(62))
                 exam.hand_over_weights()
                 if self._stopwatch:
-                    timings.append(examine_and_time(exam, self._device, shape.baseline, shape.name))
+                    timing = functools.partial(self._time, exam, shape)
+                    timings.append(self._pace.at_one_pace(timing))
                 else:
                     for variation in (USUAL, *(shape.survey.variations or [USUAL, USUAL])):
                         exam.call([variation], poison=True)
@@ -172,6 +175,9 @@ class Referee:
                 raise
             largest_error = max(largest_error, exam.largest_error)
         return Outcome("correct", "", True, tuple(timings), {"max_diff": largest_error})
+
+    def _time(self, exam: Exam, shape: _Shape, pace: float) -> ShapeTiming:
+        return examine_and_time(exam, self._device, lambda: shape.baseline(pace), shape.name)
 
     def _blame_for_memory(self) -> None:
         """On a GPU of the Scorer's own, nobody but the candidate can have taken most of it."""
@@ -230,7 +236,7 @@ class Referee:
         distinct = {scaling.describe(sizes): sizes for sizes, _ in scaled}
         return list(distinct.values()), max(elements for _, elements in scaled)
 
-    def _time_baseline(self, problem: Problem, reference: Reference) -> Baseline:
+    def _time_baseline(self, problem: Problem, reference: Reference, _pace: float) -> Baseline:
         assert self._stopwatch
         if problem.baseline is not None:
             origin = f"the baseline of {problem.origin}"
