@@ -72,7 +72,7 @@ class Run:
         if not self._due(self._config.eval.every):
             return
         self._progress.doing("evaluating")
-        summary = await evaluator.evaluate()
+        summary = await evaluator.evaluate(self._step, self._folder.path)
         self._folder.append_evaluation({"step": self._step, **summary})
         self._progress.say(f"eval after step {self._step}: {headline(summary)}")
 

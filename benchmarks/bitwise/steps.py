@@ -8,6 +8,7 @@ import asyncio
 import json
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,19 +78,23 @@ async def _diagnose(pair: Pair, batch: Batch) -> None:
     print("largest difference, embedding then each layer:", layers.amax((1, 2)).tolist())
 
 
-async def main(shape: str, tp: int, steps: int) -> None:
+async def run_steps(pair: Pair, works: Sequence[Workload]) -> list[dict[str, Any]]:
+    sync = pair.weight_sync()
+    await sync.publish(0)
+    return [await run_step(pair, sync, work, seed) for seed, work in enumerate(works)]
+
+
+async def main(shape: str, tp: int, steps: int, identity_only: bool) -> None:
     print(hardware())
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         model = random_model(shape, Path(folder))
-        for bitwise in (True, False):
+        for bitwise in [True] if identity_only else [True, False]:
             async with start_pair(model, bitwise=bitwise, tp=tp, generator_tp=tp) as pair:
-                sync = pair.weight_sync()
-                await sync.publish(0)
-                works = enumerate([WARM_UP, *[WORK] * steps])
-                results[bitwise] = [await run_step(pair, sync, work, seed) for seed, work in works]
-    slow, fast = (sum(step["step_s"] for step in results[mode][1:]) for mode in (True, False))
-    print(f"A step in bitwise mode costs {slow / fast:.2f} times one in fast mode.")
+                results[bitwise] = await run_steps(pair, [WARM_UP, *[WORK] * steps])
+    if not identity_only:
+        slow, fast = (sum(step["step_s"] for step in results[mode][1:]) for mode in (True, False))
+        print(f"A step in bitwise mode costs {slow / fast:.2f} times one in fast mode.")
     if any(step["gap_max"] != 0 for step in results[True]):
         raise SystemExit("The logprobs differ in bitwise mode.")
 
@@ -99,5 +104,6 @@ if __name__ == "__main__":
     parser.add_argument("--shape", choices=SHAPES, default="qwen2.5-1.5b")
     parser.add_argument("--tp", type=int, default=1, help="ranks on each side, all on one GPU")
     parser.add_argument("--steps", type=int, default=2, help="after one that warms up")
+    parser.add_argument("--identity-only", action="store_true", help="leave out the fast mode")
     options = parser.parse_args()
-    asyncio.run(main(options.shape, options.tp, options.steps))
+    asyncio.run(main(options.shape, options.tp, options.steps, options.identity_only))

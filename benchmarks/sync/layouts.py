@@ -1,12 +1,13 @@
 """vLLM with TP 2 takes weights from a Trainer with FSDP 2 and with TP 2, by each GPU transport.
 
-    python -m benchmarks.sync.layouts
+    python -m benchmarks.sync.layouts [fsdp] [tp]
 
 All four ranks share one GPU, so this shows that the weights arrive and nothing about speed.
 """
 
 import asyncio
 import json
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from benchmarks.sync.pair import Pair, Workload, hardware, start_pair
 from benchmarks.sync.random_model import random_model
 
 WORK = Workload(prompts=4, samples=4, prompt_tokens=64, reply_tokens=32)
+TRAINERS = {"fsdp": ("small-qwen2", 2, 1), "tp": ("small-qwen3", 1, 2)}
 LARGE_RATE = 2e-3  # so that stale weights are plain to see
 
 
@@ -42,13 +44,13 @@ async def _mean_gap(pair: Pair) -> float:
     return (await pair.gaps(batch))[batch.loss_mask].mean().item()
 
 
-async def main() -> None:
+async def main(names: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for shape, dp_shard, tp in (("small-qwen2", 2, 1), ("small-qwen3", 1, 2)):
+        for shape, dp_shard, tp in (TRAINERS[name] for name in names or TRAINERS):
             model = random_model(shape, Path(folder))
             async with start_pair(model, dp_shard=dp_shard, tp=tp, generator_tp=2) as pair:
                 await check_transports(pair)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(sys.argv[1:]))

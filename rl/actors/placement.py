@@ -79,6 +79,8 @@ def place(
     taken = {gpu for gpus in listed.values() for gpu in gpus}
     free = (gpu for gpu in count() if gpu not in taken)
     for role, gpus in listed.items():
+        if role == "scorer" and config.scorer.device == "cpu":
+            continue
         if gpus:
             _check_listed(role, gpus, ranks[role])
         elif config.run.placement == "dedicated":

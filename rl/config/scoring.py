@@ -14,6 +14,8 @@ REWARD_PRESETS = ("default", "smooth", "no_compile_credit")
 class ScorerConfig:
     """How kernels are judged."""
 
+    device: Literal["auto", "cpu"] = "auto"
+    """ "cpu" verifies a run's kernels in Triton's interpreter and times none, even beside GPUs."""
     gpus: tuple[int, ...] = ()
     """The GPUs that verify and time kernels. Empty: `run.placement` decides."""
     timeout: float = 60.0
@@ -48,6 +50,8 @@ class ScorerConfig:
                 raise UsageError(f"scorer.{name} = {value} must be above 0 and below a million.")
         at_least("scorer.workers", self.workers, 0)
         at_least("scorer.spares", self.spares, 0)
+        if self.device == "cpu" and self.gpus:
+            raise UsageError('scorer.device = "cpu" leaves no use for scorer.gpus. Drop one.')
         _require_one_of("scorer.checks", self.checks, ("strict", "kernelbench"))
 
 

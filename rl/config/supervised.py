@@ -1,6 +1,7 @@
 """The `[sft]` section."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from rl.config.limits import above, at_least, between
 
@@ -20,12 +21,17 @@ class SftConfig:
     batch_size: int = 32
     """Replies in a step."""
     learning_rate: float = 1e-4
-    """The peak rate. The schedule and the optimiser are those of `[trainer]`."""
+    """The peak rate. The warm-up and the optimiser are those of `[trainer]`."""
+    schedule: Literal["constant", "linear", "cosine"] | None = None
+    """How the rate falls. By default as `trainer.schedule` says."""
+    patience: int = 1
+    """Epochs in a row that may fail to lower the validation loss, before training ends."""
     validation_share: float = 0.05
     """Prompts held out. Training ends when their loss stops falling; the best epoch is kept."""
 
     def __post_init__(self) -> None:
         at_least("sft.epochs", self.epochs, 1)
         at_least("sft.batch_size", self.batch_size, 1)
+        at_least("sft.patience", self.patience, 1)
         above("sft.learning_rate", self.learning_rate, 0)
         between("sft.validation_share", self.validation_share, 0, 0.5)

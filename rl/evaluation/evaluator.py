@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from rl.actors.team import Team
 from rl.episodes import EpisodePlayer, Sampling
 from rl.evaluation.rates import summarise
 from rl.preflight import Plan
+from rl.reporting.durable import write_whole
+from rl.reporting.episodes import episode_record
+from rl.reporting.strict_json import strict_json
 from rl.tasks.loading import HELD_OUT, for_evaluation
 
 
@@ -25,8 +29,19 @@ class Evaluator:
         self._levels = {id.removeprefix(HELD_OUT): plan.levels[id] for id in task_ids}
         self._task_ids = task_ids
 
-    async def evaluate(self) -> dict[str, Any]:
-        """With the same seeds each time, so that a change is the model's."""
+    async def evaluate(self, step: int = 0, run: Path | None = None) -> dict[str, Any]:
+        """With the same seeds each time, so that a change is the model's. The episodes are kept in
+        the folder of the `run`, if there is one."""
         groups = await self._player.play([("eval", id) for id in self._task_ids])
         plain = [replace(group, task=group.task.removeprefix(HELD_OUT)) for group in groups]
+        if run is not None:
+            episodes = (each for group in groups for each in group.episodes)
+            lines = (strict_json(episode_record(step, each)) + "\n" for each in episodes)
+            path = episodes_file(run, step)
+            path.parent.mkdir(exist_ok=True)
+            write_whole(path, "".join(lines))
         return summarise(plain, self._levels)
+
+
+def episodes_file(run: Path, step: int) -> Path:
+    return run / "eval" / f"step-{step}.jsonl"

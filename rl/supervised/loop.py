@@ -23,9 +23,10 @@ async def imitate(
     settings = config.sft
     learnt, held = hold_out(pairs, settings.validation_share, config.run.seed)
     progress.say(f"{len(learnt)} replies to learn from, {len(held)} to validate on")
-    schedule = replace(config.trainer, learning_rate=settings.learning_rate)
+    shape = settings.schedule or config.trainer.schedule
+    schedule = replace(config.trainer, learning_rate=settings.learning_rate, schedule=shape)
     total = settings.epochs * math.ceil(len(learnt) / settings.batch_size)
-    step, best = 0, math.inf
+    step, best, kept = 0, math.inf, 0
     for epoch in range(1, settings.epochs + 1):
         random.Random(derive_seed(config.run.seed, "sft", epoch)).shuffle(learnt)
         for batch in batches(learnt, settings.batch_size):
@@ -45,9 +46,11 @@ async def imitate(
             )
             progress.say(f"{summary}  validation {loss:.4f}")
             if loss >= best:
-                progress.say(f"The validation loss has stopped falling; epoch {epoch - 1} is kept.")
+                if epoch - kept < settings.patience and epoch < settings.epochs:
+                    continue
+                progress.say(f"The validation loss has stopped falling; epoch {kept} is kept.")
                 return
-            best = loss
+            best, kept = loss, epoch
         await trainer.save_model(folder / "model.next")
         shutil.rmtree(folder / "model", ignore_errors=True)
         (folder / "model.next").rename(folder / "model")
