@@ -42,33 +42,42 @@ class GlooChannel:
 
 
 class NcclChannel:
+    """A group for each peer, so that `close` can choose which to abort first."""
+
     def __init__(self, link: Link, rank: int, peers: Sequence[int], device: torch.device) -> None:
-        size = link.senders + link.receivers
         until = time.monotonic() + link.deadline
-        # torch's watchdog would end the process on an error, and the engine must outlive one.
-        with _environment("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0"):
-            options = dist.ProcessGroupNCCL.Options()
-            self._group: Any = dist.ProcessGroupNCCL(_meet(link, rank), rank, size, options)
-        # NCCL connects a pair on its first message and waits for ever, so do it while all are here.
-        greet = self.send if rank < link.senders else self.receive
+        store, sends = _meet(link, rank), rank < link.senders
+        self._groups: dict[int, Any] = {}
+        self._other_side, self._last_peer = int(sends), -1
         for peer in dict.fromkeys(peers):
+            pair = dist.PrefixStore(f"{min(rank, peer)}-{max(rank, peer)}", store)
+            # torch's watchdog would end the process on an error, and the engine must outlive one.
+            with _environment("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0"):
+                options = dist.ProcessGroupNCCL.Options()
+                self._groups[peer] = dist.ProcessGroupNCCL(pair, int(not sends), 2, options)
+            # NCCL connects on the first message and waits for ever, so do it while all are here.
+            greet = self.send if sends else self.receive
             greet(torch.zeros(1, dtype=torch.uint8, device=device), peer, until)
 
     def send(self, message: Tensor, peer: int, until: float) -> None:
-        self._finish(self._group.send([message], peer, 0), until)
+        self._finish(self._groups[peer].send([message], self._other_side, 0), peer, until)
 
     def receive(self, message: Tensor, peer: int, until: float) -> None:
-        self._finish(self._group.recv([message], peer, 0), until)
+        self._finish(self._groups[peer].recv([message], self._other_side, 0), peer, until)
 
     def close(self) -> None:
-        self._group.abort()
+        # An abort waits for the whole GPU, so one that a stuck message is not part of never ends.
+        for peer in sorted(self._groups, key=lambda peer: peer != self._last_peer):
+            self._groups.pop(peer).abort()
 
-    @staticmethod
-    def _finish(work: dist.Work, until: float) -> None:
-        while not work.is_completed():
+    def _finish(self, work: dist.Work, peer: int, until: float) -> None:
+        self._last_peer = peer
+        # `work` counts as completed after an error too, while its kernel still spins.
+        work.wait()
+        done = torch.cuda.current_stream().record_event()
+        while not done.query():
             _time_left(until)
             os.sched_yield()
-        work.wait()
 
 
 def _meet(link: Link, rank: int) -> dist.Store:

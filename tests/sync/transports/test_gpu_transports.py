@@ -55,7 +55,7 @@ class ProcessRank:
 def test_weights_arrive_and_a_failed_transfer_is_undone(transport, layout):
     trainers = [ProcessRank("trainer", rank, layout) for rank in range(2)]
     engines = [ProcessRank("engine", rank, {"tp": 2}) for rank in range(2)]
-    settings = SyncConfig(transport=transport, bucket_mib=0.5, deadline=12)
+    settings = SyncConfig(transport=transport, bucket_mib=0.5, deadline=8)
     sync = WeightSync(trainers, engines, settings)
 
     def publish(version):
@@ -84,5 +84,5 @@ def test_weights_arrive_and_a_failed_transfer_is_undone(transport, layout):
         for rank in engines + trainers:
             rank.invoke("end", "close")
     finally:
-        for rank in engines + trainers:
-            rank.process.shutdown()
+        for process in multiprocessing.active_children():
+            process.kill()  # A rank that is stuck would never shut down.
