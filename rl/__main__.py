@@ -13,6 +13,8 @@ COMMANDS = {
     "train": "train a model (the same as python -m rl.main)",
     "sft": "warm-start a model on supervised data",
     "eval": "measure pass@k and fast_p of a model, or of a folder of kernels",
+    "learn": "warm-start, train and measure the gain on held-out problems, in one go",
+    "gains": "compare a run's last evaluation with its first",
     "optimize": "search for the fastest correct kernel for one problem",
     "parity": "check that Generator, Trainer and ReferenceModel agree, also after a sync",
     "score": "judge one kernel",

@@ -29,6 +29,7 @@ _INCIDENTAL = (
     "checkpoint.*",
     "logging.*",
     "sft.*",
+    "learn.*",
     "optimize.*",
     "eval.every",
     "eval.kernels",

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from rl.config.evaluation import EvalConfig
 from rl.config.generation import GeneratorConfig
+from rl.config.learning import LearnConfig
 from rl.config.rollouts import RolloutsConfig
 from rl.config.run import CheckpointConfig, LoggingConfig, ModelConfig, RunConfig
 from rl.config.scoring import RewardConfig, ScorerConfig
@@ -32,6 +33,7 @@ class Config:
     logging: LoggingConfig = field(default_factory=LoggingConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     sft: SftConfig = field(default_factory=SftConfig)
+    learn: LearnConfig = field(default_factory=LearnConfig)
     optimize: OptimizeConfig = field(default_factory=OptimizeConfig)
 
     def __post_init__(self) -> None:

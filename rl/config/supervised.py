@@ -14,6 +14,10 @@ class SftConfig:
     """Chat files (JSONL or Parquet) and folders of earlier runs."""
     worked_solutions: bool = False
     """Also learn the worked solutions of the generated problems in `[tasks]`."""
+    levels: tuple[int, ...] = ()
+    """The levels of those problems. By default `tasks.levels`."""
+    repairs: float = 0.0
+    """The share of worked solutions that are also taught as the repair of a spoilt first reply."""
     output_dir: str = "runs/sft"
     """Where the model and its metrics go. It must be new or empty."""
     epochs: int = 3
@@ -34,4 +38,5 @@ class SftConfig:
         at_least("sft.batch_size", self.batch_size, 1)
         at_least("sft.patience", self.patience, 1)
         above("sft.learning_rate", self.learning_rate, 0)
+        between("sft.repairs", self.repairs, 0, 1)
         between("sft.validation_share", self.validation_share, 0, 0.5)

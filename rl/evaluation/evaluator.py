@@ -8,6 +8,7 @@ from typing import Any
 from rl.actors.team import Team
 from rl.episodes import EpisodePlayer, Sampling
 from rl.evaluation.rates import summarise
+from rl.evaluation.stored import episodes_file
 from rl.preflight import Plan
 from rl.reporting.durable import write_whole
 from rl.reporting.episodes import episode_record
@@ -41,7 +42,3 @@ class Evaluator:
             path.parent.mkdir(exist_ok=True)
             write_whole(path, "".join(lines))
         return summarise(plain, self._levels)
-
-
-def episodes_file(run: Path, step: int) -> Path:
-    return run / "eval" / f"step-{step}.jsonl"

@@ -29,8 +29,13 @@ def interval(rates: Sequence[float]) -> list[float]:
         reach = _Z * math.sqrt(mean * (1 - mean) / count + _Z**2 / (4 * count**2))
         reach /= 1 + _Z**2 / count
         return [mean, max(min(centre - reach, mean), 0.0), min(max(centre + reach, mean), 1.0)]
-    means = np.random.default_rng(0).choice(values, (_RESAMPLES, count)).mean(axis=1)
-    return [mean, *np.quantile(means, [0.025, 0.975]).tolist()]
+    return resampled(rates)
+
+
+def resampled(values: Sequence[float]) -> list[float]:
+    """[mean, low, high] at 95%, by the bootstrap. The values may be differences of rates."""
+    means = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values))).mean(axis=1)
+    return [float(np.mean(values)), *np.quantile(means, [0.025, 0.975]).tolist()]
 
 
 def speedup_over(verdict: Verdict, baseline: str) -> float | None:

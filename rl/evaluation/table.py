@@ -23,5 +23,28 @@ def table(summary: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def gain_table(comparison: dict[str, Any]) -> str:
+    lines = []
+    for name, run in comparison["runs"].items():
+        ends = run["before"], run["after"]
+        first, last = (f"step {step}" for step in run["steps"])
+        lines.append(f"{name}: first turns on {run['problems']} problems")
+        lines.append(f"  {'':<26}{first:>9}{last:>10}   gain in points (95% interval)")
+        for key, gain in run["gain"].items():
+            if not key.endswith("correct_rate"):
+                old, new = (end["levels"]["all"][key][0] for end in ends)
+                points = "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(100 * each for each in gain))
+                lines.append(f"  {key:<26}{old:>9.1%}{new:>10.1%}   {points}")
+        for level in [key for key in ends[1]["levels"] if key in ends[0]["levels"]][1:]:
+            old, new = (end["levels"][level]["pass@1"][0] for end in ends)
+            lines.append(f"  {f'pass@1, level {level}':<26}{old:>9.1%}{new:>10.1%}")
+        for step, end in zip((first, last), ends, strict=True):
+            if end["repaired"]:
+                lines.append(f"  At {step}, only a later turn solved {_rate(end['repaired'])}.")
+            if end["left_out"]:
+                lines.append(f"  At {step}, {end['left_out']} replies could not be judged.")
+    return "\n".join(lines)
+
+
 def _rate(rate: list[float]) -> str:
     return f"{rate[0]:.1%} [{rate[1]:.1%}, {rate[2]:.1%}]"

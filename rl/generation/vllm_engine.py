@@ -20,6 +20,8 @@ from rl.types import Request
 # Of a GPU's memory: for the KV cache where the GPU is shared, for everything where it is not.
 SHARED_CACHE_FRACTION = 0.1
 DEDICATED_FRACTION = 0.8
+# In one pass. vLLM's own default for a bare engine is 2,048, which leaves a large GPU idle.
+PREFILL_TOKENS = 16384
 
 
 class VllmEngine:
@@ -36,6 +38,7 @@ class VllmEngine:
                 seed=config.run.seed,
                 max_model_len=setup.context_length,
                 max_num_seqs=settings.max_sequences,
+                max_num_batched_tokens=max(PREFILL_TOKENS, settings.max_sequences),
                 tensor_parallel_size=settings.tp,
                 distributed_executor_backend="external_launcher",
                 # vLLM's own all-reduce needs a GPU for each rank.

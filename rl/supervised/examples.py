@@ -22,14 +22,17 @@ def tokenise(lessons: Sequence[Lesson], chat: ChatFormat, context: int) -> list[
     return pairs
 
 
-def hold_out(pairs: Sequence[Pair], share: float, seed: int) -> tuple[list[Pair], list[Pair]]:
-    """By prompt, so that no validation reply answers a prompt that was trained on."""
-    prompts = sorted({tuple(prompt) for prompt, _ in pairs}, key=lambda it: derive_seed(seed, *it))
-    held = set(prompts[: int(share * len(prompts))])
-    return (
-        [pair for pair in pairs if tuple(pair[0]) not in held],
-        [pair for pair in pairs if tuple(pair[0]) in held],
-    )
+def hold_out(
+    lessons: Sequence[Lesson], pairs: Sequence[Pair], share: float, seed: int
+) -> tuple[list[Pair], list[Pair]]:
+    """By opening, so that no validation reply answers a question that was trained on."""
+    openings = [lesson.opening for lesson in lessons]
+    shuffled = sorted(set(openings), key=lambda opening: derive_seed(seed, opening))
+    held = set(shuffled[: int(share * len(shuffled))])
+    parts: tuple[list[Pair], list[Pair]] = [], []
+    for opening, pair in zip(openings, pairs, strict=True):
+        parts[opening in held].append(pair)
+    return parts
 
 
 def batches(pairs: Sequence[Pair], size: int) -> Iterator[Batch]:

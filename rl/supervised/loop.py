@@ -13,15 +13,19 @@ from rl.reporting.durable import append_lines
 from rl.reporting.progress import Progress
 from rl.reporting.run_folder import METRICS
 from rl.seeds import derive_seed
-from rl.supervised.examples import Pair, batches, hold_out
+from rl.supervised.examples import Pair, batches
 from rl.training.schedule import learning_rate
 
 
 async def imitate(
-    config: Config, pairs: Sequence[Pair], trainer: TrainerHandle, folder: Path, progress: Progress
+    config: Config,
+    learnt: list[Pair],
+    held: Sequence[Pair],
+    trainer: TrainerHandle,
+    folder: Path,
+    progress: Progress,
 ) -> None:
     settings = config.sft
-    learnt, held = hold_out(pairs, settings.validation_share, config.run.seed)
     progress.say(f"{len(learnt)} replies to learn from, {len(held)} to validate on")
     shape = settings.schedule or config.trainer.schedule
     schedule = replace(config.trainer, learning_rate=settings.learning_rate, schedule=shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,20 @@ class Lesson:
     prompt: list[Message]
     reply: str
     origin: str
+
+    @property
+    def opening(self) -> str:
+        """All that was said before the assistant's first message."""
+        said = takewhile(lambda message: message["role"] != "assistant", self.prompt)
+        return "\n".join(message["content"] for message in said)
+
+    def as_chat(self) -> dict[str, Any]:
+        """A row that teaches this reply, and none of the earlier ones."""
+        earlier = [
+            {**message, "weight": 0} if message["role"] == "assistant" else message
+            for message in self.prompt
+        ]
+        return {"messages": [*earlier, {"role": "assistant", "content": self.reply}]}
 
 
 def read_lessons(source: str) -> list[Lesson]:
@@ -38,7 +53,7 @@ def read_lessons(source: str) -> list[Lesson]:
 
 
 def _from_chat(row: Any, origin: str) -> Iterator[Lesson]:
-    """Each of the assistant's messages, after all that came before it."""
+    """Each of the assistant's messages, but for those of weight 0, after all that came before."""
     messages = row.get("messages") if isinstance(row, dict) else None
     if not isinstance(messages, list):
         raise UsageError(f'{origin}: there is no list "messages".')
@@ -52,7 +67,8 @@ def _from_chat(row: Any, origin: str) -> Iterator[Lesson]:
     if not replies or replies[0] == 0:
         raise UsageError(f"{origin}: there must be a prompt, and then a message of the assistant.")
     for index in replies:
-        yield Lesson(chat[:index], chat[index]["content"], origin)
+        if messages[index].get("weight") != 0:
+            yield Lesson(chat[:index], chat[index]["content"], origin)
 
 
 def _from_run(folder: Path) -> Iterator[Lesson]:

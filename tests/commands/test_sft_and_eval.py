@@ -5,7 +5,9 @@ from tests.runs import ROOT, Job
 from tests.toy_task import toy_settings
 
 
-def test_a_warm_start_teaches_the_task_and_eval_measures_it(tiny_model, tmp_path):
+def test_a_warm_start_teaches_the_task_eval_measures_it_and_learn_goes_on_from_it(
+    tiny_model, tmp_path
+):
     chats = (
         [{"role": "user", "content": f"task {number}"}, {"role": "assistant", "content": "abc"}]
         for number in range(40)
@@ -26,6 +28,13 @@ def test_a_warm_start_teaches_the_task_and_eval_measures_it(tiny_model, tmp_path
     overall = json.loads(job.output.splitlines()[-1])["levels"]["all"]
     assert overall["problems"] == 3 and overall["pass@1"][0] > 0.7
     assert not job.survivors()
+
+    settings["eval"] = {"sources": ["held out"], "samples": 4}
+    job = Job(settings, "--run.steps", "1", "--learn.seeds", "5", module="rl learn").wait()
+    assert "The warm start in" in job.output and (job.folder / "report.html").is_file()
+    [(folder, run)] = json.loads((job.folder / "gains.json").read_text())["runs"].items()
+    assert folder.endswith("seed-5") and run["steps"] == [0, 1] and run["problems"] == 3
+    assert run["before"]["levels"]["all"]["pass@1"][0] > 0.7
 
 
 def test_sft_never_writes_into_a_folder_that_holds_something(tmp_path, capsys):

@@ -8,7 +8,7 @@ import tomli_w
 from rl.errors import UsageError
 from rl.reporting.episodes import episode_record
 from rl.supervised.examples import hold_out
-from rl.supervised.sources import read_lessons
+from rl.supervised.sources import Lesson, read_lessons
 from tests.episodes import group_of
 from tests.toy_task import toy_settings
 
@@ -49,9 +49,16 @@ def test_a_run_gives_its_distinct_correct_replies(tmp_path):
     assert (lesson.prompt, lesson.reply) == ([{"role": "user", "content": "one"}], "text")
 
 
-def test_no_prompt_is_both_learnt_and_validated_on():
-    learnt, held = hold_out(
-        [([prompt], [reply]) for prompt in range(20) for reply in range(3)], 0.25, 0
-    )
+def test_no_question_is_both_learnt_and_validated_on_in_any_turn():
+    chats = [[{"role": "user", "content": str(number)}] for number in range(20)]
+    lessons = [Lesson(chat + CHAT[1:turn], "", "") for chat in chats for turn in (1, 1, 3)]
+    pairs = [([index // 3], [index]) for index in range(60)]
+    learnt, held = hold_out(lessons, pairs, 0.25, 0)
     assert (len(learnt), len(held)) == (45, 15)
     assert not {prompt[0] for prompt, _ in learnt} & {prompt[0] for prompt, _ in held}
+
+
+def test_a_stored_repair_does_not_teach_its_wrong_first_reply(tmp_path):
+    (tmp_path / "a.jsonl").write_text(json.dumps(Lesson(CHAT[:3], "right", "").as_chat()))
+    [lesson] = read_lessons(str(tmp_path / "a.jsonl"))
+    assert (lesson.prompt, lesson.reply) == (CHAT[:3], "right")

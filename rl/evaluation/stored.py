@@ -1,0 +1,64 @@
+"""The evaluations that a run has kept, and their verdicts on a GPU."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from rl.data_rows import read_rows
+from rl.errors import ProblemError, ScorerFault, UsageError
+from rl.tasks.loading import HELD_OUT
+from rl.types import Completion, Episode, Group, Reply, Turn, Verdict
+
+
+def episodes_file(run: Path, step: int) -> Path:
+    return run / "eval" / f"step-{step}.jsonl"
+
+
+def read_groups(file: Path) -> list[Group]:
+    """Without tokens, which are not kept."""
+    groups: dict[str, Group] = {}
+    for place, row in read_rows(file):
+        try:
+            task = row["task"].removeprefix(HELD_OUT)
+            turns = [
+                Turn(
+                    [],
+                    Completion(task, [], [], turn["finish_reason"], turn["policy_version"]),
+                    Reply(turn["completion"], turn["finish_reason"] == "length", turn["seed"]),
+                    Verdict(**turn["verdict"]),
+                )
+                for turn in row["turns"]
+            ]
+            episode = Episode(task, row["sample"], turns)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise UsageError(f"{place}: not an episode ({error!r}).") from None
+        groups.setdefault(task, Group(task, [])).episodes.append(episode)
+    return list(groups.values())
+
+
+def confirm(
+    groups: Sequence[Group], score: Callable[[str, Reply], Verdict], workers: int
+) -> list[Group]:
+    """Judges again each reply that was found correct in the interpreter."""
+
+    def again(task: str, turn: Turn) -> Turn:
+        if turn.verdict.status != "correct" or turn.verdict.details.get("device") != "cpu":
+            return turn
+        try:
+            return replace(turn, verdict=score(task, turn.reply))
+        except (ProblemError, ScorerFault) as fault:
+            return replace(turn, verdict=Verdict("not_judged", 0.0, str(fault)))
+
+    def confirmed(group: Group) -> Group:
+        episodes = [
+            replace(episode, turns=[again(group.task, turn) for turn in episode.turns])
+            for episode in group.episodes
+        ]
+        return replace(group, episodes=episodes)
+
+    threads = ThreadPoolExecutor(workers)
+    try:
+        return list(threads.map(confirmed, groups))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)

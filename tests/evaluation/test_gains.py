@@ -1,0 +1,63 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rl.errors import ScorerFault, UsageError
+from rl.evaluation.gains import compare_runs, gains
+from rl.evaluation.stored import confirm, read_groups
+from rl.reporting.episodes import episode_record
+from rl.types import Verdict
+from tests.episodes import group_of
+
+INTERPRETED = Verdict("correct", 0.4, details={"device": "cpu"})
+
+
+def test_a_gain_is_paired_so_that_problems_of_unlike_difficulty_do_not_hide_it():
+    solved = np.random.default_rng(0).integers(0, 7, 100)
+    extra = np.arange(100) % 5 == 0
+    before, after = (
+        [group_of(*[1.0] * n, *[0.0] * (8 - n), task=str(task)) for task, n in enumerate(counts)]
+        for counts in (solved.tolist(), (solved + extra).tolist())
+    )
+    result = gains(before, after, dict.fromkeys(map(str, range(100)), 1))
+    reach = 1.96 * np.std(extra / 8, ddof=1) / 10
+    assert result["gain"]["pass@1"] == pytest.approx(
+        [0.025, 0.025 - reach, 0.025 + reach], abs=2e-3
+    )
+    assert (
+        result["before"]["levels"]["all"]["pass@1"][2]
+        > result["after"]["levels"]["all"]["pass@1"][1]
+    )
+
+
+def test_a_repair_counts_apart_and_not_as_a_first_turn():
+    wrong, right = group_of(0.0, 1.0).episodes
+    revised = replace(wrong, turns=wrong.turns + right.turns)
+    plain = group_of(0.0, 0.0)
+    result = gains([plain], [replace(plain, episodes=[wrong, revised])], {"relu": 1})
+    assert result["gain"]["pass@1"] == [0, 0, 0]
+    assert (result["before"]["repaired"], result["after"]["repaired"][0]) == (None, 0.5)
+
+
+def test_the_gpu_has_the_last_word_on_what_the_interpreter_passed(tmp_path):
+    groups = [group_of(INTERPRETED, 0.0, task=f"eval/{name}") for name in ("racy", "huge")]
+    records = (episode_record(0, episode) for group in groups for episode in group.episodes)
+    (tmp_path / "e.jsonl").write_text("\n".join(map(json.dumps, records)))
+
+    def on_gpu(task, reply):
+        if task == "huge":
+            raise ScorerFault("no memory")
+        return Verdict("runtime_error", 0.1)
+
+    confirmed = confirm(read_groups(tmp_path / "e.jsonl"), on_gpu, workers=2)
+    assert [[each.turns[0].verdict.status for each in group.episodes] for group in confirmed] == [
+        ["runtime_error", "incorrect"],
+        ["not_judged", "incorrect"],
+    ]
+
+
+def test_a_run_without_two_evaluations_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="has not been evaluated twice"):
+        compare_runs([tmp_path], (), print)
