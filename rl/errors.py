@@ -29,6 +29,14 @@ class ActorLost(RunError):
     An error that the process raised is never this."""
 
 
+class TrainerLost(RunError):
+    """The Trainer's processes are lost, and with them the steps since the last checkpoint."""
+
+
+class CheckpointError(RunError):
+    """A checkpoint cannot be written, or is damaged. The message is the bare cause."""
+
+
 class ScorerFault(KernelsmithError):
     """The Scorer itself failed, after its retries. Never a verdict on the candidate."""
 

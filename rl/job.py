@@ -25,6 +25,8 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
     folder, progress = RunFolder(config), Progress()
     folder.check()
     if folder.finished:
+        if not (folder.path / "report.html").exists():  # It was killed at the last moment.
+            _report(folder, progress)
         progress.say(f"This run has finished already. Its model is in {folder.model}.")
         return
     with progress.live():
@@ -33,15 +35,23 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
     progress.say(plan.placement.describe())
     gpus = sorted({gpu for own in plan.placement.gpus.values() for gpu in own})
     with folder.claim([torch.cuda.get_device_name(gpu) for gpu in gpus]):
+        progress.keep_warnings(folder.logs / "warnings.log")
         try:
             run_interruptibly(_run(plan, folder, progress, actors))
         except OSError as error:
-            raise RunError(f"{error.filename or folder.path}: {error.strerror or error}.") from None
-        try:
-            write_report([folder.path], folder.path / "report.html")
-        except UsageError as error:
-            progress.warn(f"there is no report: {error}")
+            raise RunError(
+                f"{error.filename or folder.path}: {error.strerror or error}. Once that is put "
+                "right, the same command resumes from the last checkpoint."
+            ) from None
+        _report(folder, progress)
     progress.say(f"Done. The trained model is in {folder.model}.")
+
+
+def _report(folder: RunFolder, progress: Progress) -> None:
+    try:
+        write_report([folder.path], folder.path / "report.html")
+    except UsageError as error:
+        progress.warn(f"there is no report: {error}")
 
 
 async def _run(
@@ -55,5 +65,7 @@ async def _run(
         closing(Loggers(*switches, folder.path, to_tables(config), progress.warn)) as loggers,
         progress.live(),
     ):
-        async with start_team(config, plan.setup, plan.placement, folder.logs, actors) as team:
+        async with start_team(
+            config, plan.setup, plan.placement, folder.logs, actors, progress.warn
+        ) as team:
             await train(plan, team, folder, progress, loggers.log)

@@ -79,7 +79,7 @@ class Rollouts:
         order = self._order
         return {"curriculum/level": order.highest_level} if isinstance(order, Curriculum) else {}
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         ahead = [step.work for step in self._coming.values() if step.work]
         for work in ahead:
             work.cancel()

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from rl.actors.trainer import TrainerHandle
-from rl.errors import UsageError
+from rl.actors.generator_handle import GeneratorHandle
+from rl.errors import RunError, UsageError
 from rl.evaluation.evaluator import Evaluator
 from rl.evaluation.table import headline
 from rl.preflight import Plan
@@ -16,10 +17,11 @@ from rl.reporting.flat_steps import FlatStepWatch
 from rl.reporting.metrics import step_metrics
 from rl.reporting.progress import Progress
 from rl.reporting.run_folder import RunFolder
+from rl.reporting.skipped_batches import keep_batch
 from rl.reporting.stopwatch import Stopwatch
 from rl.rollouts import Rollouts
 from rl.training.schedule import learning_rate
-from rl.types import Group, StepStats
+from rl.types import Batch, Group, StepStats
 
 
 class Run:
@@ -27,11 +29,12 @@ class Run:
         self,
         plan: Plan,
         tasks: Sequence[str],
+        rollouts: Rollouts,
         folder: RunFolder,
         progress: Progress,
         log: Callable[[dict[str, Any]], None],
     ) -> None:
-        config, self._log = plan.config, log
+        config, self._rollouts, self._log = plan.config, rollouts, log
         # What a config does not pin down, and a resume must find unchanged.
         prompts = json.dumps([(id, plan.prompts[id]) for id in sorted(tasks)])
         self._setting = {
@@ -41,7 +44,9 @@ class Run:
         self._config, self._folder, self._progress = config, folder, progress
         groups = len(tasks) * (config.run.epochs or 1)
         self.total_steps = config.run.steps or math.ceil(groups / config.run.prompts_per_step)
-        self._step = 0
+        self._step = self.finished_steps = self._skipped_in_a_row = 0
+        self._evaluated: int | None = None
+        self._settled: dict[str, Any] = {}
         self._flat_steps = FlatStepWatch(config.logging.warn_after_flat_steps)
         self.clock = Stopwatch(lambda phase: progress.doing(f"step {self._step}: {phase}"))
 
@@ -53,12 +58,13 @@ class Run:
     def learning_rate(self, step: int) -> float:
         return learning_rate(self._config.trainer, step, self.total_steps)
 
-    def record(
-        self, step: int, groups: Sequence[Group], stats: StepStats, extra: Mapping[str, float]
-    ) -> None:
-        metrics = step_metrics(step, groups, stats, self.clock.finish_step()) | dict(extra)
+    def record(self, step: int, groups: Sequence[Group], stats: StepStats, batch: Batch) -> None:
+        metrics = step_metrics(step, groups, stats, self.clock.finish_step())
+        metrics |= self._rollouts.metrics()
         episodes = [episode_record(step, episode) for group in groups for episode in group.episodes]
         self._folder.append(metrics, episodes)
+        # Taken now, as a run that is stopped later has drawn the next step's tasks.
+        self.finished_steps, self._settled = step, self._rollouts.state_dict()
         self._log(metrics)
         self._progress.step(metrics, self.total_steps)
         if faults := [fault for group in groups for fault in group.faults]:
@@ -67,51 +73,57 @@ class Run:
             )
         if warning := self._flat_steps.observe(groups):
             self._progress.warn(warning)
+        self._skipped_in_a_row = self._skipped_in_a_row + 1 if metrics["skipped_updates"] else 0
+        if self._skipped_in_a_row:
+            kept = keep_batch(self._folder.path / "skipped", step, batch)
+            self._progress.warn(
+                f"the loss or gradient of step {step} is not finite, so the update was skipped. "
+                f"Its batch is in {kept}."
+            )
 
-    async def evaluate_if_due(self, evaluator: Evaluator) -> None:
-        if not self._due(self._config.eval.every):
+    def check_skipped_updates(self) -> None:
+        if (limit := self._config.run.max_skipped_steps) <= self._skipped_in_a_row:
+            raise RunError(
+                f"the loss or gradient was not finite in run.max_skipped_steps = {limit} steps in "
+                "a row. Look at the batches in skipped/, or lower trainer.learning_rate."
+            )
+
+    async def evaluate_if_due(self, evaluator: Evaluator, generator: GeneratorHandle) -> None:
+        if not self._evaluation_is_due():
             return
         self._progress.doing("evaluating")
         summary = await evaluator.evaluate(self._step, self._folder.path)
         self._folder.append_evaluation({"step": self._step, **summary})
+        self._evaluated = self._step
         self._progress.say(f"eval after step {self._step}: {headline(summary)}")
+        # A run that resumes from here starts with no prompt cached.
+        await generator.forget_prompts()
 
-    async def checkpoint_if_due(self, trainer: TrainerHandle, rollouts: Rollouts) -> None:
-        if not self._due(self._config.checkpoint.every):
-            return
-        self._progress.doing("saving a checkpoint")
-        partial = self._folder.checkpoints.begin()
-        await trainer.save_checkpoint(partial)
-        state = {
-            "step": self._step,
+    def due(self, every: int) -> bool:
+        return every > 0 and (self._step % every == 0 or self._step == self.total_steps)
+
+    def state_dict(self) -> dict[str, Any]:
+        """As of the last step that was recorded."""
+        return {
+            "step": self.finished_steps,
             "setting": self._setting,
-            "rollouts": rollouts.state_dict(),
+            "rollouts": self._settled,
+            "evaluation_pending": self._step == self.finished_steps and self._evaluation_is_due(),
             "log_sizes": self._folder.log_sizes(),
         }
-        self._folder.checkpoints.commit(partial, self._step, state)
 
-    async def resume(self, trainer: TrainerHandle, rollouts: Rollouts) -> int:
-        """Go back to the newest checkpoint, or to the start. Returns the policy's version."""
-        checkpoint = self._folder.checkpoints.newest()
-        if checkpoint is None:
-            if any(self._folder.log_sizes().values()):
-                self._progress.say(
-                    "No checkpoint yet: starting again. The earlier steps are in logs/."
-                )
-            self._folder.rewind({})
-            return 0
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._step = self.finished_steps = state["step"]
+        self._evaluated = None if state.get("evaluation_pending") else self._step
+        self._rollouts.load_state_dict(state["rollouts"])
+
+    def check_setting(self, state: dict[str, Any], checkpoint: Path) -> None:
         for name, value in self._setting.items():
-            if checkpoint.state["setting"][name] != value:
+            if state["setting"][name] != value:
                 raise UsageError(
                     f"the run cannot resume, because of a change in its {name} since "
-                    f"{checkpoint.folder}. Choose another run.output_dir."
+                    f"{checkpoint}. Choose another run.output_dir."
                 )
-        self._step = checkpoint.state["step"]
-        self._progress.say(f"Resuming after step {self._step}.")
-        await trainer.load_checkpoint(checkpoint.folder, policy_version=self._step)
-        rollouts.load_state_dict(checkpoint.state["rollouts"])
-        self._folder.rewind(checkpoint.state["log_sizes"])
-        return self._step
 
-    def _due(self, every: int) -> bool:
-        return every > 0 and (self._step % every == 0 or self._step == self.total_steps)
+    def _evaluation_is_due(self) -> bool:
+        return self.due(self._config.eval.every) and self._evaluated != self._step

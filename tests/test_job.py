@@ -4,13 +4,16 @@ import json
 import os
 import signal
 import statistics
+import time
 
 import pytest
 import torch
 
 from rl.config.files import load_config
 from rl.config.schema import from_tables
+from tests.outcomes import outcome
 from tests.runs import Job
+from tests.sabotage import Blow, write_blows
 from tests.tiny_models import load_plain
 from tests.toy_task import toy_settings
 
@@ -77,20 +80,44 @@ def test_a_finished_run_is_left_as_it_is(learnt, tiny_model):
     assert contents() == before
 
 
-def test_ctrl_c_leaves_no_process_and_the_run_resumes_to_the_same_bits(
-    learnt, tiny_model, tmp_path
-):
+def test_a_run_that_meets_every_kind_of_death_ends_with_the_same_bits(learnt, tiny_model, tmp_path):
+    """Three tasks at two a step: an epoch ends within or between any two steps that are redone."""
     settings = learning_settings(tiny_model, tmp_path / "run")
-    job = Job(settings).wait_for(f" 7/{STEPS}")
-    assert len(job.processes()) >= 5
-    os.killpg(job.process.pid, signal.SIGINT)
-    assert "Traceback" not in job.wait(130).output
-    assert not job.survivors()
 
-    assert "Resuming after step" in Job(settings).wait().output
-    for name in ("episodes.jsonl", "model/model.safetensors"):
-        assert (job.folder / name).read_bytes() == (learnt.folder / name).read_bytes()
-    assert [line["step"] for line in job.lines("metrics.jsonl")] == list(range(1, STEPS + 1))
+    def start(*blows):
+        return Job(settings, module=write_blows(tmp_path / "blows.json", blows))
+
+    job = start(
+        Blow("generator", "advance", 2, delay=0.002),
+        Blow("scorer", "score", 3),
+        Blow("reference", "logprobs", 4),
+        Blow("trainer", "step", 8, delay=0.002),
+        Blow("trainer", "finish_checkpoint", 11, victim="controller"),
+    ).wait(-signal.SIGKILL)
+    for role in ("generator", "scorer", "reference", "trainer"):
+        assert f"Starting the {role} again (1 of 5)" in job.output
+    assert "Resuming after step 5" in job.output and not job.survivors()
+
+    job = start(Blow("generator", "sync.verify", 13, victim="controller")).wait(-signal.SIGKILL)
+    assert "Resuming after step 5" in job.output and not job.survivors()
+
+    # As a scheduler does it: to every process at once.
+    job = start(Blow("trainer", "step", 17, victim="all", signal="SIGTERM")).wait(130)
+    assert "Traceback" not in job.output and not job.survivors()
+
+    job = Job(settings).wait()
+    assert "Resuming after step 17" in job.output
+    assert outcome(job.folder) == outcome(learnt.folder)
+
+
+def test_ctrl_c_while_the_actors_start_leaves_quietly(tiny_model, tmp_path):
+    job = Job(learning_settings(tiny_model, tmp_path / "run"))
+    while len(list(job.folder.glob("logs/*-0.log"))) < 3:
+        assert job.process.poll() is None, job.output
+        time.sleep(0.05)
+    os.killpg(job.process.pid, signal.SIGINT)
+    assert job.wait(130).output.endswith("stopping ...\ninterrupted\n")
+    assert not job.survivors()
 
 
 def test_a_sync_that_does_nothing_stops_the_run(tiny_model, tmp_path):

@@ -1,19 +1,10 @@
 """The recipe's options, through the real loop on fake meshes."""
 
-import asyncio
-import json
-from types import SimpleNamespace
-
 import pytest
 
-from rl.config.schema import from_tables
 from rl.episodes import fit_history
-from rl.errors import RunError, UsageError
-from rl.loop import train
-from rl.preflight import prepare
-from rl.reporting.progress import Progress
-from rl.reporting.run_folder import RunFolder
-from tests.actors.fake_mesh import fake_team
+from rl.errors import UsageError
+from tests.fake_runs import fake_run
 from tests.toy_task import toy_settings
 
 
@@ -21,21 +12,7 @@ from tests.toy_task import toy_settings
 def run(tiny_model, tmp_path, single_rank):
     def run(name="run", **sections):
         sections.setdefault("loss", {"kl_weight": 0})
-        plan = prepare(from_tables(toy_settings(tiny_model(), tmp_path / name, **sections)))
-        folder = RunFolder(plan.config)
-
-        async def main():
-            async with fake_team(plan, tmp_path) as team:
-                await train(plan, team, folder, Progress(), log=print)
-                return [sent[0] for _, called, sent in team.trainer.mesh.calls if called == "step"]
-
-        with folder.claim([]):
-            batches = asyncio.run(main())
-        lines = {
-            file.stem: [json.loads(line) for line in file.read_text().splitlines()]
-            for file in folder.path.glob("*.jsonl")
-        }
-        return SimpleNamespace(plan=plan, folder=folder, batches=batches, **lines)
+        return fake_run(toy_settings(tiny_model(), tmp_path / name, **sections))
 
     return run
 
@@ -102,14 +79,10 @@ def test_a_run_made_longer_ends_as_one_that_was_long_from_the_start(run):
     assert (longer.folder.path / "model-1" / "model.safetensors").is_file()
 
 
-def test_a_resume_refuses_other_tasks_and_names_a_damaged_checkpoint(run, monkeypatch):
-    folder = run(run={"steps": 1}).folder
-    with monkeypatch.context() as patch, pytest.raises(UsageError, match="change in its tasks"):
-        patch.setattr(
-            "tests.toy_task.WriteLetters.prompt", lambda _: [{"role": "user", "content": "?"}]
-        )
-        run(run={"steps": 2})
-    [file] = folder.path.glob("checkpoints/*/*.distcp")
-    file.write_bytes(file.read_bytes()[:1000])
-    with pytest.raises(RunError, match=r"step-00000001 is damaged .* Remove it"):
+def test_a_resume_refuses_other_tasks(run, monkeypatch):
+    run(run={"steps": 1})
+    monkeypatch.setattr(
+        "tests.toy_task.WriteLetters.prompt", lambda _: [{"role": "user", "content": "?"}]
+    )
+    with pytest.raises(UsageError, match="change in its tasks"):
         run(run={"steps": 2})

@@ -5,6 +5,7 @@ from typing import Any
 from monarch.actor import endpoint
 from torch import Tensor
 
+from rl.actors.out_of_memory import naming_remedies
 from rl.actors.process import RoleActor
 from rl.actors.rank import RankContext, return_host_memory
 from rl.config.root import Config
@@ -21,7 +22,8 @@ class GeneratorActor(RoleActor):
         from rl.sync.receiver import Receiver
 
         self.context = context
-        self.generator = Generator(self.build_engine(context, config, setup))
+        with naming_remedies("generator", "start"):
+            self.generator = Generator(self.build_engine(context, config, setup))
         self.receiver = Receiver(self.generator, context.index)
 
     def build_engine(self, context: RankContext, config: Config, setup: ModelSetup) -> Engine:
@@ -36,7 +38,8 @@ class GeneratorActor(RoleActor):
 
     @endpoint
     async def advance(self, requests: list[Request], aborts: list[str]) -> list[Completion]:
-        finished = self.generator.advance(requests, aborts)
+        with naming_remedies("generator", "work"):
+            finished = self.generator.advance(requests, aborts)
         if self.context.gpu is None:
             return_host_memory()
         return finished if self.context.rank == 0 else []
@@ -46,12 +49,17 @@ class GeneratorActor(RoleActor):
         self.generator.resume(0)
 
     @endpoint
+    async def forget_prompts(self) -> None:
+        self.generator.drop_prefix_cache()
+
+    @endpoint
     async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
         return trace_engine(self.generator.engine, tokens, positions)
 
     @endpoint
     async def sync(self, call: Any) -> Any:
-        return self.receiver.handle(call)
+        with naming_remedies("generator", "sync"):
+            return self.receiver.handle(call)
 
     @endpoint
     async def close(self) -> None:

@@ -8,14 +8,25 @@ from functools import partial
 from torch import Tensor
 
 from rl.actors.mesh import Mesh, Turn, call_all, together
+from rl.actors.supervision import Supervised, Work, supervised
 from rl.types import Completion, Request
 
 
 class GeneratorHandle:
-    def __init__(self, mesh: Mesh, tp: int, turn: Turn) -> None:
-        self.mesh, self._turn = mesh, turn
-        firsts = range(0, mesh.size, tp)
-        self._replicas = [_Replica(mesh, range(first, first + tp), turn) for first in firsts]
+    def __init__(
+        self, mesh: Mesh | Supervised, tp: int, turn: Turn, *, repeatable: bool = False
+    ) -> None:
+        """`repeatable` is for an engine that answers the same calls with the same bits. New
+        processes are then taken through all calls since the last sync, so that a loss changes no
+        result. Otherwise they are given only the unfinished requests."""
+        self.role, self._tp, self._turn, self._repeatable = supervised(mesh), tp, turn, repeatable
+        self._replicas: list[_Replica] = []
+        self._restore: Work[object] | None = None
+        self.reset()
+
+    @property
+    def mesh(self) -> Mesh:
+        return self.role.mesh
 
     def submit(self, requests: Sequence[Request]) -> list[asyncio.Future[Completion]]:
         """Replies to one prompt, kept on one replica so that it reads the prompt once.
@@ -25,12 +36,39 @@ class GeneratorHandle:
 
     async def serve_as_loaded(self) -> None:
         """For a job without a Trainer: sample from the weights in the model's folder."""
-        await call_all(self.mesh, "serve_as_loaded")
+        serve = partial(call_all, endpoint="serve_as_loaded")
+        await self.role.redo(serve)
+        self.weights_changed(restore=serve)
 
     async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
         """[1 + layers, positions, width], of the first replica."""
         async with self.drained(), self._turn():
             return (await call_all(self.mesh, "trace", tokens, positions))[0]
+
+    async def forget_prompts(self) -> None:
+        """Where results repeat to the bit: a cached prompt changes how the next one is rounded."""
+        if self._repeatable:
+            await self.role.redo(partial(call_all, endpoint="forget_prompts"))
+            self._forget_calls()
+
+    def weights_changed(self, restore: Work[object]) -> None:
+        """`restore` gives new processes their weights."""
+        self._restore = restore
+        self._forget_calls()
+
+    async def restore_weights(self, mesh: Mesh) -> None:
+        if self._restore:
+            await self._restore(mesh)
+
+    def reset(self) -> None:
+        """Drop every request, and take the Generator to have no weights."""
+        for replica in self._replicas:
+            replica.abandon()
+        self._restore = None
+        self._replicas = [
+            _Replica(self.role, range(first, first + self._tp), self._turn, self._repeatable)
+            for first in range(0, self.mesh.size, self._tp)
+        ]
 
     @asynccontextmanager
     async def drained(self) -> AsyncIterator[None]:
@@ -45,17 +83,25 @@ class GeneratorHandle:
                 replica.admitting = True
                 replica.wake()
 
+    def _forget_calls(self) -> None:
+        for replica in self._replicas:
+            replica.calls.clear()
+
 
 class _Replica:
-    def __init__(self, mesh: Mesh, ranks: range, turn: Turn) -> None:
-        self._mesh, self._ranks, self._turn = mesh, ranks, turn
+    def __init__(self, role: Supervised, ranks: range, turn: Turn, repeatable: bool) -> None:
+        self._role, self._ranks, self._turn, self._repeatable = role, ranks, turn, repeatable
+        self._mesh = role.mesh
+        """The processes that know of the requests in flight."""
+        self.calls: list[tuple[list[Request], list[str]]] = []
+        """Since the last sync, where they are repeatable."""
         self.unanswered: dict[str, asyncio.Future[Completion]] = {}
         self.admitting = True
         self.idle = asyncio.Event()
         self.idle.set()
         self._waiting: list[Request] = []
         self._aborts: list[str] = []
-        self._in_flight: set[str] = set()
+        self._in_flight: dict[str, Request] = {}
         self._pump: asyncio.Task[None] | None = None
 
     def submit(self, request: Request) -> asyncio.Future[Completion]:
@@ -72,6 +118,11 @@ class _Replica:
             self.idle.clear()
             self._pump = asyncio.create_task(self._run())
 
+    def abandon(self) -> None:
+        for work in (self._pump, *self.unanswered.values()):
+            if work:
+                work.cancel()
+
     def _has_work(self) -> bool:
         return bool(self._in_flight or (self._waiting and self.admitting))
 
@@ -85,10 +136,9 @@ class _Replica:
     async def _run(self) -> None:
         try:
             while self._has_work():
-                async with self._turn():
-                    await self._advance()
+                await self._role.redo(self._advance)
         except Exception as error:  # Whoever waits for a reply is the one to tell.
-            self._waiting, self._aborts, self._in_flight = [], [], set()
+            self._waiting, self._aborts, self._in_flight = [], [], {}
             for future in self.unanswered.values():
                 if not future.done():
                     future.set_exception(error)
@@ -96,16 +146,31 @@ class _Replica:
         finally:
             self.idle.set()
 
-    async def _advance(self) -> None:
-        requests = self._waiting if self.admitting else []
-        self._waiting = self._waiting[len(requests) :]
-        aborts, self._aborts = self._aborts, []
-        self._in_flight |= {request.id for request in requests}
-        self._in_flight -= set(aborts)
-        calls = (self._mesh.call(rank, "advance", requests, aborts) for rank in self._ranks)
+    async def _advance(self, mesh: Mesh) -> None:
+        async with self._turn():
+            if mesh is not self._mesh:
+                await self._catch_up(mesh)
+                return
+            requests = self._waiting if self.admitting else []
+            self._waiting = self._waiting[len(requests) :]
+            aborts, self._aborts = self._aborts, []
+            self._in_flight |= {request.id: request for request in requests}
+            for id in aborts:
+                self._in_flight.pop(id, None)
+            if self._repeatable:
+                self.calls.append((requests, aborts))
+            await self._call(mesh, requests, aborts)
+
+    async def _catch_up(self, mesh: Mesh) -> None:
+        unfinished: list[Request] = list(self._in_flight.values())
+        for requests, aborts in self.calls if self._repeatable else [(unfinished, [])]:
+            await self._call(mesh, requests, aborts)
+        self._mesh = mesh
+
+    async def _call(self, mesh: Mesh, requests: list[Request], aborts: list[str]) -> None:
+        calls = (mesh.call(rank, "advance", requests, aborts) for rank in self._ranks)
         finished, *_ = await together(calls)
         for completion in finished:
-            self._in_flight.discard(completion.id)
             future = self.unanswered.get(completion.id)
-            if future is not None and not future.done():
+            if self._in_flight.pop(completion.id, None) and future and not future.done():
                 future.set_result(completion)

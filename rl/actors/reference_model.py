@@ -1,13 +1,16 @@
 """The ReferenceModel as an actor, and the controller's handle on it."""
 
 from dataclasses import replace
+from typing import Any
 
 from monarch.actor import endpoint
 from torch import Tensor
 
 from rl.actors.mesh import Mesh, Turn, call_all
+from rl.actors.out_of_memory import naming_remedies
 from rl.actors.process import RoleActor
 from rl.actors.rank import RankContext
+from rl.actors.supervision import Supervised, supervised
 from rl.config.root import Config
 from rl.models.setup import ModelSetup
 from rl.types import Batch
@@ -21,11 +24,12 @@ class ReferenceActor(RoleActor):
 
         context.join()
         self.context = context
-        self.reference = ReferenceModel(config, setup, operations_for(config))
+        with naming_remedies("reference", "start"):
+            self.reference = ReferenceModel(config, setup, operations_for(config))
 
     @endpoint
     async def logprobs(self, batch: Batch) -> Tensor | None:
-        with self.context.working():
+        with naming_remedies("reference", "work"), self.context.working():
             logprobs = self.reference.logprobs(batch)
         return logprobs if self.context.rank == 0 else None
 
@@ -39,17 +43,25 @@ class ReferenceActor(RoleActor):
 class ReferenceHandle:
     """Without a mesh, as when the KL weight is 0, batches pass through unchanged."""
 
-    def __init__(self, mesh: Mesh | None, turn: Turn) -> None:
-        self.mesh, self._turn = mesh, turn
+    def __init__(self, mesh: Mesh | Supervised | None, turn: Turn) -> None:
+        self._role, self._turn = supervised(mesh) if mesh else None, turn
+
+    @property
+    def mesh(self) -> Mesh | None:
+        return self._role.mesh if self._role else None
 
     async def annotate(self, batch: Batch) -> Batch:
-        if self.mesh is None:
+        if self._role is None:
             return batch
-        async with self._turn():
-            logprobs, *_ = await call_all(self.mesh, "logprobs", batch)
-        return replace(batch, reference_logprobs=logprobs)
+        return replace(batch, reference_logprobs=await self._call("logprobs", batch))
 
     async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
-        assert self.mesh is not None, "there is no ReferenceModel to trace"
-        async with self._turn():
-            return (await call_all(self.mesh, "trace", tokens, positions))[0]
+        return await self._call("trace", tokens, positions)
+
+    async def _call(self, name: str, *arguments: Any) -> Tensor:
+        async def work(mesh: Mesh) -> Tensor:
+            async with self._turn():
+                return (await call_all(mesh, name, *arguments))[0]
+
+        assert self._role is not None, "there is no ReferenceModel"
+        return await self._role.redo(work)

@@ -1,6 +1,8 @@
 """The Scorer as an actor, and the controller's handle on it."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,9 +10,15 @@ from monarch.actor import concurrent_endpoint, endpoint
 
 from rl.actors.gpu_owner import GpuOwner
 from rl.actors.mesh import Mesh
+from rl.actors.out_of_memory import naming_remedies
 from rl.actors.process import RoleActor
+from rl.actors.supervision import Supervised, supervised
 from rl.config.root import Config
+from rl.errors import ActorLost, ScorerFault
 from rl.types import Reply, Verdict
+
+# After this many losses of the Scorer, a reply is scored alone, to see whether it is the cause.
+_TRIES_IN_COMPANY = 2
 
 
 class ScorerActor(RoleActor):
@@ -25,11 +33,13 @@ class ScorerActor(RoleActor):
 
     @endpoint
     async def unfit_tasks(self) -> dict[str, list[str]]:
-        return self.scorer.unfit_tasks()
+        with naming_remedies("scorer", "work"):
+            return self.scorer.unfit_tasks()
 
     @concurrent_endpoint
     async def score(self, task_id: str, reply: Reply) -> Verdict:
-        return await asyncio.wrap_future(self.threads.submit(self.scorer.score, task_id, reply))
+        with naming_remedies("scorer", "work"):
+            return await asyncio.wrap_future(self.threads.submit(self.scorer.score, task_id, reply))
 
     @endpoint
     async def close(self) -> None:
@@ -37,14 +47,38 @@ class ScorerActor(RoleActor):
 
 
 class ScorerHandle:
-    def __init__(self, mesh: Mesh, workers: int) -> None:
-        self.mesh = mesh
+    def __init__(self, mesh: Mesh | Supervised, workers: int) -> None:
+        self._role, self._capacity = supervised(mesh), 2 * workers
         # The queue is kept here, so that a call's deadline does not count its wait in line.
-        self._places = asyncio.Semaphore(2 * workers)
+        self._places = asyncio.Semaphore(self._capacity)
+        self._clearing = asyncio.Lock()
+
+    @property
+    def mesh(self) -> Mesh:
+        return self._role.mesh
 
     async def unfit_tasks(self) -> dict[str, list[str]]:
-        return await self.mesh.call(0, "unfit_tasks")
+        return await self._role.redo(lambda mesh: mesh.call(0, "unfit_tasks"))
 
     async def score(self, task_id: str, reply: Reply) -> Verdict:
-        async with self._places:
-            return await self.mesh.call(0, "score", task_id, reply)
+        def work(mesh: Mesh) -> Awaitable[Verdict]:
+            return mesh.call(0, "score", task_id, reply)
+
+        for _ in range(_TRIES_IN_COMPANY):
+            async with self._places:
+                with contextlib.suppress(ActorLost):
+                    return await self._role.attempt(work)
+        async with self._alone():
+            try:
+                return await self._role.attempt(work)
+            except ActorLost as loss:
+                raise ScorerFault(
+                    f"a reply to {task_id} brings it down each time: {loss}"
+                ) from None
+
+    @contextlib.asynccontextmanager
+    async def _alone(self) -> AsyncIterator[None]:
+        async with self._clearing, contextlib.AsyncExitStack() as places:
+            for _ in range(self._capacity):
+                await places.enter_async_context(self._places)
+            yield

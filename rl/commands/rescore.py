@@ -17,7 +17,8 @@ from rich.progress import track
 from rl.commands.judge_flags import add_judge_flags, chosen_gpus, scorer_settings
 from rl.config.files import load_config
 from rl.errors import ProblemError, UsageError
-from rl.reporting.run_folder import EPISODES, unused_path
+from rl.reporting.durable import unused_path
+from rl.reporting.run_folder import EPISODES
 from rl.tasks.loading import load_tasks
 from rl.tasks.rescoring import Record, read_episodes, rescore_all
 from rl.terminal import printable

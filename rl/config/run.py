@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rl.config.limits import above, at_least
+from rl.config.limits import above, at_least, between
 from rl.errors import UsageError
 
 
@@ -34,7 +34,15 @@ class RunConfig:
     max_logprob_gap: float | None = None
     """Stop when Generator and Trainer logprobs differ by more on average. 0.1; on a CPU 1e-4."""
     call_timeout: float = 1800.0
-    """Seconds after which an actor that has not answered ends the run."""
+    """Seconds after which an actor that has not answered counts as lost, and is started again."""
+    max_restarts: int = 5
+    """How often each role may be started again before the run has finished a new step."""
+    restart_pause: float = 3.0
+    """Seconds before a role's second restart in a row. Later ones wait 3, 7, 15 times as long."""
+    stop_timeout: float = 60.0
+    """Seconds that saving may take after Ctrl-C or SIGTERM."""
+    max_skipped_steps: int = 5
+    """Stop after this many steps in a row whose loss or gradient was not finite."""
 
     def __post_init__(self) -> None:
         if not self.output_dir.strip():
@@ -57,6 +65,10 @@ class RunConfig:
         if self.max_logprob_gap is not None:
             above("run.max_logprob_gap", self.max_logprob_gap, 0)
         above("run.call_timeout", self.call_timeout, 0)
+        at_least("run.max_restarts", self.max_restarts, 0)
+        between("run.restart_pause", self.restart_pause, 0, 300)
+        between("run.stop_timeout", self.stop_timeout, 0, 86400)
+        at_least("run.max_skipped_steps", self.max_skipped_steps, 1)
 
 
 @dataclass(frozen=True)

@@ -2,55 +2,73 @@
 
 import json
 import shutil
-from dataclasses import dataclass
+import zlib
 from pathlib import Path
 from typing import Any
 
-from rl.errors import UsageError
-from rl.reporting.durable import write_whole
+from rl.errors import CheckpointError, UsageError
+from rl.reporting.durable import rename, unused_path, write_whole
 
 FORMAT_VERSION = 1
 _STATE = "state.json"
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    folder: Path
-    state: dict[str, Any]
-    """The controller's share: the step, the task order, the lengths of the logs."""
+_NEEDED = {"format_version", "step", "setting", "rollouts", "log_sizes"}
+# Left free for the logs, which grow while a checkpoint is written.
+SPARE_BYTES = 64 << 20
 
 
 class Checkpoints:
     def __init__(self, folder: Path, keep: int) -> None:
-        self._folder, self._keep = folder, keep
+        self.path, self._keep = folder, keep
+        self._partial = folder / "partial"
 
-    def newest(self) -> Checkpoint | None:
-        if not (saved := self._saved()):
-            return None
+    def newest_first(self) -> list[Path]:
+        return sorted(self.path.glob("step-" + "[0-9]" * 8), reverse=True)
+
+    def read(self, checkpoint: Path) -> dict[str, Any]:
+        """The controller's share: the step, the task order, the lengths of the logs."""
         try:
-            state = json.loads((saved[-1] / _STATE).read_text())
+            state = json.loads((checkpoint / _STATE).read_text())
             version = state["format_version"]
         except (OSError, ValueError, KeyError, TypeError):
-            raise UsageError(
-                f"{saved[-1]} is damaged. Remove it to resume from the checkpoint before."
-            ) from None
+            raise CheckpointError(f"{_STATE} cannot be read") from None
         if version != FORMAT_VERSION:
-            raise UsageError(f"{saved[-1]} has format {version}, which needs a newer kernelsmith.")
-        return Checkpoint(saved[-1], state)
+            raise UsageError(f"{checkpoint} has format {version}, which needs a newer kernelsmith.")
+        stated = state.pop("checksum", None)
+        if stated not in (None, _checksum(state)) or not state.keys() >= _NEEDED:
+            raise CheckpointError(f"{_STATE} is not what was written")
+        return state
 
-    def begin(self) -> Path:
-        """An empty folder for the Trainer to write into."""
-        partial = self._folder / "partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        return partial
+    def begin(self, size: int) -> Path:
+        """An empty folder for the Trainer to write `size` bytes into."""
+        self.abandon()
+        self.path.mkdir(exist_ok=True)
+        if (free := shutil.disk_usage(self.path).free) < size + SPARE_BYTES:
+            raise CheckpointError(
+                f"the disk has {free / 2**30:.2f} GiB free, and it needs "
+                f"{(size + SPARE_BYTES) / 2**30:.2f}"
+            )
+        self._partial.mkdir()
+        return self._partial
 
-    def commit(self, partial: Path, step: int, state: dict[str, Any]) -> None:
-        write_whole(partial / _STATE, json.dumps({"format_version": FORMAT_VERSION, **state}))
-        partial.rename(self._folder / f"step-{step:08d}")
-        for old in self._saved()[: -self._keep]:
+    def commit(self, state: dict[str, Any]) -> None:
+        state = {"format_version": FORMAT_VERSION, **state}
+        write_whole(self._partial / _STATE, json.dumps(state | {"checksum": _checksum(state)}))
+        rename(self._partial, self.path / f"step-{state['step']:08d}")
+
+    def tidy(self) -> None:
+        """Delete all but the newest few, and whatever a save that failed has left."""
+        for unwanted in (*self.path.glob(self._partial.name), *self.newest_first()[self._keep :]):
             # Renamed first, so that a half-deleted checkpoint is never taken for one.
-            shutil.rmtree(old.rename(partial))
+            unwanted.rename(unused_path(self.path, "deleting-{}"))
+        for unwanted in self.path.glob("deleting-*"):
+            shutil.rmtree(unwanted, ignore_errors=True)
 
-    def _saved(self) -> list[Path]:
-        return sorted(self._folder.glob("step-" + "[0-9]" * 8))
+    def abandon(self) -> None:
+        shutil.rmtree(self._partial, ignore_errors=True)
+
+    def set_aside(self, checkpoint: Path) -> Path:
+        return checkpoint.rename(unused_path(self.path, f"damaged-{{}}-{checkpoint.name}"))
+
+
+def _checksum(state: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(state).encode())

@@ -58,6 +58,7 @@ def step_metrics(
             (step - 1 - each.policy_version for each in completions), default=0
         ),
         **dict.fromkeys(_TRAINER_KEYS),
+        "skipped_updates": 0,
         **stats.metrics,
         **{f"time/{phase}": round(value, 4) for phase, value in seconds.items()},
     }

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -19,6 +20,11 @@ class Progress:
             stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True
         )
         self._activity, self._since = "starting", time.monotonic()
+        self._warnings: Path | None = None
+
+    def keep_warnings(self, path: Path) -> None:
+        """Also in a file, with their times, as a long run outlasts its terminal."""
+        self._warnings = path
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -37,6 +43,10 @@ class Progress:
 
     def warn(self, line: str) -> None:
         self._console.print(f"warning: {printable(line)}", style="yellow")
+        if self._warnings:
+            # The warning may be that the disk is full.
+            with suppress(OSError), self._warnings.open("a", errors="backslashreplace") as file:
+                file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S %z')} {printable(line)}\n")
 
     def step(self, metrics: Mapping[str, Any], total_steps: int) -> None:
         def show(key: str, form: str) -> str:

@@ -4,11 +4,10 @@ import fcntl
 import json
 import os
 import platform
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
-from itertools import count
-from pathlib import Path
 from typing import Any
 
 from rl.config.files import dump_config, load_config
@@ -18,7 +17,7 @@ from rl.errors import UsageError
 from rl.paths import user_path
 from rl.reporting.best_kernels import BestKernels
 from rl.reporting.checkpoints import Checkpoints
-from rl.reporting.durable import append_lines, write_whole
+from rl.reporting.durable import append_lines, unused_path, write_whole
 
 FORMAT_VERSION = 1
 METRICS, EPISODES, EVALUATIONS = "metrics.jsonl", "episodes.jsonl", "eval.jsonl"
@@ -102,12 +101,11 @@ class RunFolder:
         """Take the logs back to a checkpoint. What came after it is moved to logs/."""
         for name, size in self.log_sizes().items():
             wanted = sizes.get(name, 0)
-            if size < wanted:
-                raise UsageError(f"{self.path / name} is shorter than at the last checkpoint.")
             if size > wanted:
                 with (self.path / name).open("r+b") as file:
                     file.seek(wanted)
-                    unused_path(self.logs, f"undone-{{}}-{name}").write_bytes(file.read())
+                    with unused_path(self.logs, f"undone-{{}}-{name}").open("wb") as undone:
+                        shutil.copyfileobj(file, undone)
                     file.truncate(wanted)
 
     def _has_results(self) -> bool:
@@ -115,11 +113,6 @@ class RunFolder:
 
     def _stored_config(self) -> Config:
         return load_config(self.path / "config.toml")
-
-
-def unused_path(folder: Path, pattern: str) -> Path:
-    places = (folder / pattern.format(number) for number in count(1))
-    return next(place for place in places if not place.exists())
 
 
 def _provenance(gpu_names: Sequence[str]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from safetensors import SafetensorError
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
@@ -17,7 +18,7 @@ from rl.loss.registry import build_loss
 from rl.models.setup import ModelSetup
 from rl.models.storage import save_model
 from rl.models.weights import Weights
-from rl.training.checkpoint import load_state, save_state
+from rl.training.checkpoint import TrainerState
 from rl.training.logprob_gap import enforce_gap, measure_gap
 from rl.training.lora import LoraModel
 from rl.training.operations import Operations
@@ -44,30 +45,38 @@ class Trainer:
             weight_decay=config.trainer.weight_decay,
             fused=True,
         )
+        self.state = TrainerState(self.model, self.optimizer, config.run.call_timeout)
         self.policy_version = 0
 
     def step(self, batch: Batch, rate: float) -> StepStats:
         """Learn from a batch at a learning rate. The metrics are those of the weights that
-        sampled it, but for `loss/clip_share`, which is the last update's."""
+        sampled it, but for `loss/clip_share`, which is the last update's. An update whose loss or
+        gradient is not finite is skipped, and so are the batch's later ones."""
         settings = self._config.trainer
         if not batch.loss_mask.any():
             self.policy_version += 1
             return StepStats(self.policy_version, {})
         metrics, logprobs = self.accumulate_gradients(batch)
         gap = measure_gap(batch.sampler_logprobs[batch.loss_mask], logprobs[batch.loss_mask])
-        enforce_gap(gap, self._config, self.model.setup.device)
-        metrics |= gap | {"grad_norm": self._update(rate), "learning_rate": rate}
-        for _ in range(settings.updates_per_batch - 1):
+        if logprobs.isfinite().all():  # Otherwise neither is the loss, and that is the cause.
+            enforce_gap(gap, self._config, self.model.setup.device)
+        norm, left = self._update(metrics["loss/total"], rate), settings.updates_per_batch
+        metrics |= gap | {"grad_norm": norm, "learning_rate": rate}
+        while math.isfinite(norm) and (left := left - 1):
             later, _ = self.accumulate_gradients(replace(batch, old_logprobs=logprobs))
             metrics["loss/clip_share"] = later["loss/clip_share"]
-            self._update(rate)
+            norm = self._update(later["loss/total"], rate)
+        metrics["skipped_updates"] = left
         self.policy_version += 1
         return StepStats(self.policy_version, metrics)
 
     def imitate(self, batch: Batch, rate: float) -> dict[str, float]:
         """One supervised update towards the batch's replies."""
         metrics, _ = self._accumulate(batch, Likelihood(), temperature=1.0)
-        return {"loss/total": metrics["loss/total"], "grad_norm": self._update(rate)}
+        norm = self._update(metrics["loss/total"], rate)
+        if not math.isfinite(norm):
+            raise RunError("the loss or gradient is not finite. Lower sft.learning_rate.")
+        return {"loss/total": metrics["loss/total"], "grad_norm": norm}
 
     def accumulate_gradients(self, batch: Batch) -> tuple[dict[str, float], Tensor]:
         """Give the parameters the whole batch's gradient. Returns the loss and the logprobs."""
@@ -124,32 +133,33 @@ class Trainer:
     def save_model(self, target: Path) -> None:
         """In the precision that the Generator sampled with."""
         setup, weights = self.model.setup, self.model.whole_weights()
-        if dist.get_rank() == 0:
-            save_model(setup.architecture.folder, target, weights, setup.dtype)
-        else:
-            for _ in weights:  # The other ranks take part in each gather.
-                pass
+        try:
+            if dist.get_rank() == 0:
+                save_model(setup.architecture.folder, target, weights, setup.dtype)
+        except (OSError, SafetensorError) as error:
+            raise RunError(f"{target} cannot be written: {error}.") from None
+        for _ in weights:  # The other ranks take part in each gather.
+            pass
 
     def save_checkpoint(self, folder: Path) -> None:
-        save_state(self.model, self.optimizer, folder)
+        self.state.save(folder).result()
 
     def load_checkpoint(self, folder: Path, policy_version: int) -> None:
-        load_state(self.model, self.optimizer, folder)
+        self.state.load(folder)
         self.policy_version = policy_version
 
-    def _update(self, rate: float) -> float:
+    def _update(self, loss: float, rate: float) -> float:
+        """Returns the gradient's norm, which is not finite if the update was skipped."""
         parameters = list(self.model.learnt().values())
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients)
         assert len(gradients) == len(parameters)
         norm = norm.full_tensor() if isinstance(norm, DTensor) else norm
-        if not math.isfinite(norm.item()):
-            raise RunError(
-                "the gradient is not finite, so the update was not applied. "
-                "Lower trainer.learning_rate."
-            )
-        torch.nn.utils.clip_grads_with_norm_(parameters, self._config.trainer.max_grad_norm, norm)
-        self.optimizer.param_groups[0]["lr"] = rate
-        self.optimizer.step()
+        size = norm.item() if math.isfinite(loss) else math.nan
+        if math.isfinite(size):
+            limit = self._config.trainer.max_grad_norm
+            torch.nn.utils.clip_grads_with_norm_(parameters, limit, norm)
+            self.optimizer.param_groups[0]["lr"] = rate
+            self.optimizer.step()
         self.optimizer.zero_grad()
-        return norm.item()
+        return size

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 from rl.actors.launcher import Spawned
-from rl.actors.mesh import call_all
 from rl.actors.rank import RankContext, plan_ranks
 from rl.actors.team import ACTORS, Team
+from rl.errors import ActorLost
 
 # transformers patches torch while it loads a model, so one process loads one at a time.
 _LOADING = threading.Lock()
@@ -19,37 +19,66 @@ _LOADING = threading.Lock()
 _THREADS = defaultdict(lambda: ThreadPoolExecutor(1))
 
 
-class FakeMesh:
-    """Each rank has a thread of its own, and arguments and results are pickled as on the wire."""
+async def _unwatched(mesh, endpoint, arguments):
+    pass
 
-    def __init__(self, role, actor, size=1):
-        self.size = size
+
+class FakeMesh:
+    """Each rank has a thread of its own, and arguments and results are pickled as on the wire.
+    `watcher` is awaited before each call, and may hold it up, fail it or kill the mesh."""
+
+    def __init__(self, role, actor, size=1, watcher=_unwatched):
+        self.role, self.size, self._watcher = role, size, watcher
         self.actors = [actor() for _ in range(size)]
         self.calls = []
-        self._threads = [_THREADS[role, rank] for rank in range(size)]
+        self.dead = False
 
     async def call(self, rank, endpoint, *arguments):
+        await self._watcher(self, endpoint, arguments)
+        self._raise_if_dead(endpoint)
         self.calls.append((rank, endpoint, arguments))
+        result = await asyncio.wrap_future(self._submit(rank, endpoint, arguments))
+        self._raise_if_dead(endpoint)
+        return sent(result)
+
+    async def check(self):
+        self._raise_if_dead("ping")
+
+    async def stop(self):
+        if not self.dead:
+            self.dead = True
+            # As at a real death, this hangs up on a peer in a sync.
+            closing = (self._submit(rank, "close", ()) for rank in range(self.size))
+            await asyncio.gather(*map(asyncio.wrap_future, closing), return_exceptions=True)
+
+    def _raise_if_dead(self, endpoint):
+        if self.dead:
+            raise ActorLost(f"the {self.role} died in {endpoint}.")
+
+    def _submit(self, rank, endpoint, arguments):
         actor = self.actors[rank]
         method = getattr(type(actor), endpoint)._method
         # A concurrent endpoint wraps the function that was written.
-        method = getattr(method, "__wrapped__", method)
+        concurrent = hasattr(method, "__wrapped__")
+        method = method.__wrapped__ if concurrent else method
 
         def run():
             with _LOADING if endpoint == "start" else contextlib.nullcontext():
                 return asyncio.run(method(actor, *sent(arguments)))
 
-        return sent(await asyncio.wrap_future(self._threads[rank].submit(run)))
+        return _THREADS[self.role, rank, concurrent].submit(run)
 
 
 class FakeLauncher:
-    def __init__(self, plan, scratch, actors):
-        self._plan, self.scratch, self._actors = plan, scratch, actors
+    def __init__(self, plan, scratch, actors, watcher):
+        self._plan, self.scratch, self._actors, self._watcher = plan, scratch, actors, watcher
         self.meshes = {}
 
     async def spawn(self, role):
+        if role in self.meshes:
+            await self.meshes[role].stop()
         plans = plan_ranks(self._plan.config, self._plan.placement, role, self.scratch)
-        self.meshes[role] = FakeMesh(role, self._actors[role], len(plans))
+        self.meshes[role] = FakeMesh(role, self._actors[role], len(plans), self._watcher)
         return Spawned(self.meshes[role], [context for context, _ in plans])
 
 
@@ -58,14 +87,14 @@ def sent(value):
 
 
 @contextlib.asynccontextmanager
-async def fake_team(plan, scratch, **actors):
+async def fake_team(plan, scratch, watcher=_unwatched, warn=None, **actors):
     """Trainer and ReferenceModel share this process's group: use the fixture `single_rank`."""
-    launcher = FakeLauncher(plan, scratch, {**ACTORS, **actors})
-    team = Team(plan.config, plan.placement, launcher)
-    with mock.patch.object(RankContext, "join"):
+    launcher = FakeLauncher(plan, scratch, {**ACTORS, **actors}, watcher)
+    team = Team(plan.config, plan.placement, launcher, warn)
+    with mock.patch.object(RankContext, "join"), mock.patch("rl.actors.trainer._ignore_sigterm"):
         await team.load(plan.setup)
-    try:
-        yield team
-    finally:
-        for mesh in launcher.meshes.values():
-            await call_all(mesh, "close")
+        try:
+            yield team
+        finally:
+            for mesh in launcher.meshes.values():
+                await mesh.stop()

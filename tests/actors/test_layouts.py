@@ -13,7 +13,7 @@ from rl.actors.mesh import call_all, together
 from rl.actors.monarch_mesh import MonarchMesh
 from rl.actors.placement import place
 from rl.actors.rank import plan_ranks
-from rl.actors.team import SyncHandle
+from rl.actors.sync_handle import SyncHandle
 from rl.actors.trainer import TrainerHandle
 from tests.actors.inspected import InspectedGenerator, InspectedTrainer
 from tests.tiny_models import (
@@ -88,7 +88,7 @@ async def exercise(processes, folder, layout, scratch, checkpoint=None):
         found.gradients.append(await ask("gradients", batch))
     found.reference_error = (await ask("as_reference", config, setup, batch) - logprobs).abs().max()
     found.stats = await trainer.step(batch, 1e-2)
-    await SyncHandle(config, trainer.mesh, generator, contextlib.nullcontext).publish(1)
+    await SyncHandle(config, trainer, generator, contextlib.nullcontext).publish(1)
     found.trained = await ask("whole_weights")
     found.served = await generator.mesh.call(0, "live_weights")
     found.checkpoint = scratch / "checkpoint"

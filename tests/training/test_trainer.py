@@ -148,12 +148,22 @@ def test_a_logprob_gap_stops_the_step_before_the_update(tiny_model, run, shift, 
     assert torch.equal(trainer.model.logprobs(batch, TEMPERATURE), batch.sampler_logprobs)
 
 
-def test_a_gradient_that_is_not_finite_is_not_applied(tiny_model):
+def test_an_update_that_is_not_finite_leaves_no_trace(tiny_model):
+    spoilt, clean = (trainer_of(tiny_model(), updates_per_batch=2) for _ in range(2))
+    batch = on_policy(clean, random_pairs())
+    stats = spoilt.step(replace(batch, advantages=batch.advantages * torch.inf), 1e-2)
+    assert (stats.policy_version, stats.metrics["skipped_updates"]) == (1, 2)
+    for trainer in (spoilt, clean):
+        assert trainer.step(batch, 1e-2).metrics["skipped_updates"] == 0
+    weights = [dict(trainer.model.whole_weights()) for trainer in (spoilt, clean)]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_a_forward_pass_that_overflows_is_skipped_and_not_blamed_on_the_generator(tiny_model):
     trainer = trainer_of(tiny_model())
     batch = on_policy(trainer, random_pairs())
-    with pytest.raises(RunError, match="not finite"):
-        trainer.step(replace(batch, advantages=batch.advantages * torch.inf), 1e-2)
-    assert torch.equal(trainer.model.logprobs(batch, TEMPERATURE), batch.sampler_logprobs)
+    trainer.weights().shards[-1].tensor.fill_(torch.inf)
+    assert trainer.step(batch, 1e-2).metrics["skipped_updates"] == 1
 
 
 def test_a_checkpoint_continues_to_the_bit(tiny_model, tmp_path):

@@ -1,0 +1,58 @@
+"""Whole runs through the real loop, on fake meshes."""
+
+import asyncio
+import itertools
+from types import SimpleNamespace
+
+from rl.config.schema import from_tables
+from rl.loop import train
+from rl.preflight import prepare
+from rl.reporting.progress import Progress
+from rl.reporting.run_folder import RunFolder
+from tests.actors.fake_mesh import fake_team
+from tests.outcomes import read_lines
+from tests.sabotage import call_name
+
+
+def at(role, name, step, action, skip=0, times=1):
+    """A watcher that acts on such calls, from this step on. A save belongs to the next step."""
+    seen = itertools.count()
+
+    async def watcher(call):
+        matches = (call.role, call.name) == (role, name) and call.step >= step
+        if matches and skip <= next(seen) < skip + times:
+            await action(call)
+
+    return watcher
+
+
+def fake_run(settings, *watchers):
+    """Each watcher is awaited before each call, with the call: its `mesh`, `role`, `name` and
+    `arguments`, the `step` that the run is in, the run's own `task`, and `mesh_of` each role."""
+    plan = prepare(from_tables(settings))
+    folder, progress, calls = RunFolder(plan.config), Progress(), []
+
+    def finished():
+        metrics = folder.path / "metrics.jsonl"
+        return metrics.read_bytes().count(b"\n") if metrics.exists() else 0
+
+    async def main():
+        task, meshes = asyncio.current_task(), {}
+
+        async def watch(mesh, endpoint, arguments):
+            name = call_name(endpoint, arguments)
+            call = SimpleNamespace(mesh=mesh, role=mesh.role, name=name, arguments=arguments)
+            call.step, call.task, call.mesh_of = finished() + 1, task, meshes
+            meshes[mesh.role] = mesh
+            calls.append(call)
+            for watcher in watchers:
+                await watcher(call)
+
+        async with fake_team(plan, folder.path.parent, watch, progress.warn) as team:
+            await train(plan, team, folder, progress, log=lambda metrics: None)
+
+    with folder.claim([]):
+        asyncio.run(main())
+    batches = [call.arguments[0] for call in calls if call.name == "step"]
+    lines = {file.stem: read_lines(file) for file in folder.path.glob("*.jsonl")}
+    return SimpleNamespace(plan=plan, folder=folder, calls=calls, batches=batches, **lines)
