@@ -17,8 +17,8 @@ from rl.types import Reply
 from tests.scoring.catalogue import kernels, problems
 
 KERNELS = {
-    "softmax, 1792 x 4096": (
-        dataclasses.replace(submissions.SOFTMAX, shapes=({"rows": 1792},)),
+    "softmax, 2560 x 4096": (
+        dataclasses.replace(submissions.SOFTMAX, shapes=({"rows": 2560},)),
         kernels.softmax(),
     ),
     "layer norm, 4096 x 4096": (submissions.LAYER_NORM, kernels.layer_norm()),

@@ -43,8 +43,10 @@ def extract_code(reply: Reply, scaffold: str | None = None) -> str:
     if answer.lstrip().startswith("<think>") and reply.cut_off:
         raise Refusal("no_code", _CUT_OFF)
     blocks = _fenced_blocks(answer) or [_Block(_without_prose(answer), closed=not reply.cut_off)]
+    # The last whole class wins, over a later line that only recalls or uses it.
+    whole = [not block.closed or "def forward" in block.code for block in blocks]
     for name in ("ModelNew", "Model"):
-        for index in reversed(range(len(blocks))):
+        for index in sorted(range(len(blocks)), key=lambda at: (whole[at], at), reverse=True):
             block = blocks[index]
             if _model_name(block.code) == name:
                 if not block.closed and (reply.cut_off or not _parse(block.code)):

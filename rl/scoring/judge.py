@@ -117,7 +117,10 @@ class Judge:
                 with lane.turn():
                     return lane.ask(Study(problem), seconds=self._config.reference_timeout)
 
-        return self._briefs.get(_digest(problem), lambda: self._retried(study))
+        brief = self._briefs.get(key := _digest(problem), lambda: self._retried(study))
+        if brief.short_of_memory:
+            self._briefs.forget(key)
+        return brief
 
     def _outcome(self, problem: Problem, brief: Brief, code: str) -> Outcome:
         key = _digest(problem, code)

@@ -17,6 +17,10 @@ class Once(Generic[_Value]):
         self._futures: OrderedDict[str, Future[_Value]] = OrderedDict()
         self._lock = threading.Lock()
 
+    def forget(self, key: str) -> None:
+        with self._lock:
+            self._futures.pop(key, None)
+
     def get(self, key: str, work: Callable[[], _Value]) -> _Value:
         with self._lock:
             first = key not in self._futures
@@ -28,7 +32,6 @@ class Once(Generic[_Value]):
             try:
                 future.set_result(work())
             except BaseException as error:
-                with self._lock:
-                    self._futures.pop(key, None)
+                self.forget(key)
                 future.set_exception(error)
         return future.result()

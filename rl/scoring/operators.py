@@ -10,7 +10,9 @@ FILLS = frozenset(
     {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "new_ones", "zero_", "fill_"}
     | {"full", "full_like", "new_full", "scalar_tensor", "arange", "_efficientzerotensor"}
 )
-COPIES = frozenset({"clone", "copy_", "_to_copy", "lift_fresh_copy"})
+COPIES = frozenset(
+    {"clone", "copy_", "_to_copy", "lift_fresh_copy", "cat", "stack", "constant_pad_nd"}
+)
 READS_SCALAR = "_local_scalar_dense"
 FROM_HOST = "lift_fresh"
 _ABOUT_SHAPE = frozenset(
@@ -20,7 +22,7 @@ _ABOUT_SHAPE = frozenset(
 # Views in name only: whatever reads them next does their arithmetic.
 _LAZY_ARITHMETIC = frozenset({"_neg_view", "_conj"})
 _REARRANGES = frozenset(
-    {"cat", "stack", "flip", "roll", "repeat", "repeat_interleave", "constant_pad_nd", "im2col"}
+    {"flip", "roll", "repeat", "repeat_interleave", "im2col"}
     | {"pixel_shuffle", "pixel_unshuffle", "channel_shuffle", "diag_embed", "slice_scatter"}
 )
 _SELECTS = frozenset(

@@ -55,6 +55,9 @@ class Rules:
     copies_allowed: bool = True
     """False where the whole problem is to move data, so that a copy would be the work."""
     allow_tf32: bool = True
+    narrow_products: bool = True
+    """False where the reference has no type under 32 bits. Rounding alone would not tell float16
+    from TF32, which has the same digits and half the speed."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,8 @@ class Weight:
 
 @dataclass(frozen=True)
 class Build:
-    init_arguments: bytes
+    init_arguments: bytes | None
+    """None to keep the model, and only overwrite its weights."""
     weights: tuple[Weight, ...]
 
 

@@ -6,6 +6,8 @@ from rl.config.scoring import ScorerConfig
 from rl.problem import Problem
 from rl.scoring.protocol import Device, Rules, Sketch
 
+NO_MEMORY = "checking it takes more memory than the GPU has free"
+
 
 @dataclass(frozen=True)
 class Start:
@@ -32,6 +34,11 @@ class Brief:
     unfit: tuple[str, ...]
     too_large: str | None = None
     """Why this machine cannot judge the problem."""
+
+    @property
+    def short_of_memory(self) -> bool:
+        """Which may pass, so such a brief is not kept."""
+        return self.too_large == NO_MEMORY
 
 
 @dataclass(frozen=True)

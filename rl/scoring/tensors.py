@@ -44,5 +44,7 @@ def switch_off_dropout(model: nn.Module) -> None:
 def set_matmul_precision(allow_tf32: bool) -> None:
     torch.backends.cuda.matmul.allow_tf32 = allow_tf32
     torch.backends.cudnn.allow_tf32 = allow_tf32
+    torch.backends.cudnn.enabled, torch.backends.cudnn.benchmark = True, False
+    torch.backends.cuda.matmul.allow_fp16_accumulation = False
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False

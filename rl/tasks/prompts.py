@@ -63,6 +63,9 @@ def rules(problem: Problem) -> str:
     if problem.library_ops:
         lines.append(f"You may also leave these to PyTorch: {', '.join(problem.library_ops)}.")
     lines.append("Do not change the inputs. Their values may be of any sign and size.")
+    if "nn.Parameter" in problem.source or "= nn." in problem.source.replace("torch.", ""):
+        lines.append("The weights change between calls, so read them in `forward`.")
+    lines.append("Take the sizes from the tensors.")
     if problem.allow_tf32:
         lines.append("Keep the precision of the inputs; fp32 matrix products may use TF32.")
     else:

@@ -18,6 +18,7 @@ from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import SCAFFOLD_SLOT, Problem
 from rl.scoring.isolation.children import ForkServer
 from rl.scoring.judge import Judge
+from rl.scoring.referee.reference import Reference
 from rl.types import Reply
 from tests.scoring.catalogue import kernels, problems
 from tests.scoring.catalogue.harmful import NUISANCES
@@ -212,6 +213,50 @@ def test_a_fit_problem_has_no_reasons_against_it(cpu_judge, problem):
 def test_a_broken_problem_is_the_problems_error_with_its_line(cpu_judge, problem, text):
     with pytest.raises(ProblemError, match=rf"small\.py, line {line_of(text, problem.source)}: "):
         cpu_judge.judge(problem, Reply(elementwise()))
+
+
+@pytest.mark.parametrize(
+    "forward", ["x.to_sparse()", "x.to(torch.float8_e4m3fn)"], ids=["sparse", "float8"]
+)
+def test_an_output_that_cannot_be_compared_is_the_problems_error(cpu_judge, forward):
+    with pytest.raises(ProblemError, match=r"small\.py: "):
+        cpu_judge.judge(small(forward), Reply(elementwise()))
+
+
+def test_a_problem_that_seeds_itself_still_gets_fresh_inputs():
+    problem = small("x.relu()", "torch.manual_seed(0) and torch.rand(rows, columns)")
+    reference = Reference(problem.source, problem.origin, SIZES[0], "cpu")
+    assert not reference.inputs(1)[0].equal(reference.inputs(2)[0])
+
+
+def test_running_out_of_memory_in_a_study_passes_nothing_and_is_not_remembered(tmp_path):
+    full = tmp_path / "full"
+    short = f"raise torch.OutOfMemoryError if Path({str(full)!r}).exists() else StopIteration"
+    problem = small("fits(x).relu()")
+    fits = f"from pathlib import Path\ndef fits(x):\n    try:\n        {short}\n"
+    fits += "    except StopIteration:\n        return x\n"
+    problem = dataclasses.replace(problem, source=problem.source + fits)
+    with Judge(ScorerConfig(workers=2), RewardConfig()) as judge:
+        full.touch()
+        assert "more memory" in judge.check(problem)[0]
+        full.unlink()
+        assert judge.check(problem) == []
+        judge._lanes[0].waiting += 1  # So that a referee which has not studied it gets the next.
+        full.touch()
+        with pytest.raises(ScorerFault, match="more memory"):
+            judge.judge(problem, Reply("class ModelNew: pass"))
+        full.unlink()
+        assert judge.judge(problem, Reply(elementwise())).status == "correct"
+
+
+@pytest.mark.parametrize("bug", ["a grid for one block size", "atomics without a reset"])
+def test_a_kernel_that_autotuning_would_break_fails_on_the_cpu_too(cpu_judge, bug):
+    tuned = "@triton.autotune([triton.Config({'BLOCK': n}) for n in (1024, 128)], [])\n@triton.jit"
+    code = elementwise().replace("@triton.jit", tuned).replace(", BLOCK=1024", "")
+    if "atomics" in bug:
+        code = code.replace("tl.store", "tl.atomic_add").replace("empty_like", "zeros_like")
+        code = code.replace("1024),)", "128),)")
+    assert cpu_judge.judge(RELU, Reply(code)).status == "incorrect"
 
 
 def test_identical_submissions_are_judged_once(cpu_judge, judge_together, monkeypatch):

@@ -17,6 +17,8 @@ class Conduct:
         self.refusal: Refusal | None = None
         """The first one raised. It stands even if the submission catches it."""
         self.needs_gpu = False
+        self.unjudgeable: str | None = None
+        """Why the results mean nothing on this machine. The rules are enforced all the same."""
         self.in_call = False
         self.launches = 0
         """Of the submission's own kernels, in the current call."""

@@ -4,6 +4,7 @@ Both are compiled in the rehearsal, and found in the cache by the process that h
 """
 
 import ctypes
+import functools
 import hashlib
 import importlib.util
 import inspect
@@ -60,9 +61,9 @@ class CudaWatch:
         if self._setting == "cpu":
             if not options.get("cuda_sources") and "__global__" not in str(options):
                 self._conduct.reject("The C++ has no CUDA kernel, so it would run on the host.")
-            self._conduct.refuse("not_judged", _NEEDS_GPU)
+            return self._unbuilt(options, _NEEDS_GPU)
         if cpp_extension.CUDA_HOME is None:
-            self._conduct.refuse("not_judged", "`load_inline` needs nvcc. Set CUDA_HOME.")
+            return self._unbuilt(options, "`load_inline` needs nvcc. Set CUDA_HOME.")
         folder = Path(CACHE_FOLDER, _digest(options | {"build_directory": None})).resolve()
         library = folder / f"{options['name']}.so"
         if library.exists():
@@ -71,7 +72,7 @@ class CudaWatch:
             module = self._build(options, folder)
         self._conduct.libraries += [path.read_bytes() for path in folder.glob("*.so")]
         if self._setting == "rehearsal" and not isinstance(module, str | None):
-            return _Unrunnable(self._conduct)
+            return _Unrunnable(self._conduct.leave_to_gpu)
         return module
 
     def compile_kernel(
@@ -91,13 +92,18 @@ class CudaWatch:
             cached.parent.mkdir(exist_ok=True)
             cached.write_bytes(b"\0".join(self._nvrtc(kernel_source, kernel_name, options)))
         name, _, binary = cached.read_bytes().partition(b"\0")
-        if self._setting == "cpu":
-            self._conduct.refuse("not_judged", f"It compiles, but {_NEEDS_GPU}")
         self._conduct.kernel_names.add(name.decode())
+        if self._setting == "cpu":
+            return _ObservedKernel(_SkippedKernel(self._conduct), self._observer)
         if self._setting == "rehearsal":
             return _ObservedKernel(None, self._observer)
         kernels: Any = _cuda_load_module(binary, [name.decode()])
         return _ObservedKernel(kernels[name.decode()], self._observer)
+
+    def _unbuilt(self, options: dict[str, Any], reason: str) -> Any:
+        """Only calling it ends the judging, or one unused line would save any cheat from a 0."""
+        refuse = functools.partial(self._conduct.refuse, "not_judged", reason)
+        return _Unrunnable(refuse) if options.get("is_python_module", True) else refuse()
 
     def _build(self, options: dict[str, Any], folder: Path) -> Any:
         self._conduct.tell(event="building")
@@ -147,14 +153,25 @@ class _ObservedKernel:
             self._kernel.set_shared_memory_config(nbytes)
 
 
-class _Unrunnable:
-    """A built extension in a rehearsal, where its host code would find no device."""
-
+class _SkippedKernel:
     def __init__(self, conduct: Conduct) -> None:
         self._conduct = conduct
 
+    def __call__(self, *_: Any, **__: Any) -> None:
+        self._conduct.unjudgeable = f"It compiles, but {_NEEDS_GPU}"
+
+    def set_shared_memory_config(self, nbytes: int) -> None:
+        """There is no shared memory to set."""
+
+
+class _Unrunnable:
+    """An extension whose host code would find no device."""
+
+    def __init__(self, stop: Callable[[], NoReturn]) -> None:
+        self._stop = stop
+
     def __getattr__(self, name: str) -> Callable[..., NoReturn]:
-        return lambda *_, **__: self._conduct.leave_to_gpu()
+        return lambda *_, **__: self._stop()
 
 
 def _import(name: str, library: Path, is_python_module: bool) -> Any:

@@ -109,10 +109,10 @@ class Interpreter:
         def check(name: str, verb: str, pointers: int, mask: int | None) -> None:
             unchecked = getattr(builder, name)
 
-            def checked(*arguments: Any) -> Any:
+            def checked(*arguments: Any, **options: Any) -> Any:
                 active = None if mask is None else arguments[mask].data
                 self._require_inside(arguments[pointers], active, verb)
-                return unchecked(*arguments)
+                return unchecked(*arguments, **options)
 
             setattr(builder, name, checked)
 

@@ -20,6 +20,8 @@ class Ledger:
         """Passed to one of the submission's kernels in this call, or made from such."""
         self.constants: WeakSet[UntypedStorage] = WeakSet()
         """A few numbers that Python supplied, such as a shape."""
+        self.handed: WeakSet[UntypedStorage] = WeakSet()
+        """The inputs and the reference's weights."""
         self._audited = audited
         self._checksums: WeakKeyDictionary[UntypedStorage, int] = WeakKeyDictionary()
 
@@ -31,6 +33,9 @@ class Ledger:
     def enter(self, written: Iterable[UntypedStorage]) -> None:
         if self._audited:
             self._checksums.update({storage: _checksum(storage) for storage in written})
+
+    def holds_kernel_results(self, read: Iterable[UntypedStorage]) -> bool:
+        return any(each in self.from_kernels and each not in self.handed for each in read)
 
     def accounts_for(self, read: Iterable[UntypedStorage]) -> bool:
         return not self._audited or all(

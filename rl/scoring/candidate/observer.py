@@ -13,12 +13,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from rl.scoring import operators
 from rl.scoring.candidate.conduct import Conduct
 from rl.scoring.candidate.ledger import Ledger, storages
+from rl.scoring.candidate.library_work import LibraryWork
 from rl.scoring.protocol import Rules
 from rl.scoring.tensors import tensors_in
 
 # Enough for a shape or a scalar result; too little to do a problem's work on the host.
 FEW_NUMBERS = 16
 _SMALL_TABLE = 256
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 ALLOWED = "PyTorch may allocate tensors, take views and make contiguous copies."
 UNOBSERVED = (
     "A tensor holds values that came neither from the inputs nor from your kernels, such as a "
@@ -42,6 +44,7 @@ class Observer(TorchDispatchMode):
         self.rules = Rules()
         self.poison = False
         self.read_a_result = False
+        self.library = LibraryWork(conduct)
         self._conduct = conduct
         self._ledger = ledger
         self._on_pytorchs_behalf = on_pytorchs_behalf
@@ -75,6 +78,11 @@ class Observer(TorchDispatchMode):
             self._conduct.leave_to_gpu()
         if operator.namespace not in self._known_namespaces:
             return self._look_inside(operator, args, kwargs, given)
+        # In inference mode `linear` and `contiguous` arrive whole, and not as what they call.
+        whole = torch.is_inference_mode_enabled() or any(each.is_inference() for each in given)
+        if whole and operator.has_kernel_for_dispatch_key(_COMPOSITE):
+            with self:
+                return operator.decompose(*args, **kwargs)
         if operators.is_view(operator) and name != operators.FROM_HOST:
             return operator(*args, **kwargs)
         reads = [] if name in _READ_NO_VALUES else storages(given[name == "copy_" :])
@@ -85,9 +93,14 @@ class Observer(TorchDispatchMode):
                 storages(given) if name in ("copy_", "fill_", "zero_") else reads
             ):
                 self._conduct.reject(UNOBSERVED)
+        by_library = self._conduct.in_call and name in self.rules.library_ops
+        if by_library:
+            self.library.admit(given, kwargs, self.rules)
         with self._on_pytorchs_behalf():
             result = operator(*args, **kwargs)
             made = tensors_in(result)
+            if by_library and self.poison and not self._ledger.holds_kernel_results(reads):
+                self.library.remember(made)
             if name in operators.UNINITIALISED and (self.poison or not self._conduct.in_call):
                 spoil(made[0])
         self._record(name, given, reads, made, constant)

@@ -79,13 +79,34 @@ def pretend_to_have(device: Device, conduct: Conduct) -> None:
         "current_stream": stream,
         "default_stream": stream,
         "is_current_stream_capturing": False,
+        "empty_cache": None,
+        "stream": contextlib.nullcontext(),
         "device": contextlib.nullcontext(),
         "device_of": contextlib.nullcontext(),
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+    torch.cuda.Event = _Event  # type: ignore[misc,assignment]
     for name in ("Stream", "ExternalStream"):
         setattr(torch.cuda, name, lambda *_, **__: conduct.reject(OTHER_STREAM))
+
+
+class _Event:
+    """Of a GPU that has always finished."""
+
+    def __init__(self, *_: Any, **__: Any) -> None: ...
+
+    def record(self, stream: Any = None) -> None: ...
+
+    def wait(self, stream: Any = None) -> None: ...
+
+    def synchronize(self) -> None: ...
+
+    def query(self) -> bool:
+        return True
+
+    def elapsed_time(self, end: "_Event") -> float:
+        return 1.0
 
 
 def _is_gpu(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """A candidate process's life: get ready, serve one submission's requests, and be killed."""
 
 import contextlib
+import os
 import pickle
 import warnings
 from collections.abc import Callable
@@ -30,7 +31,7 @@ from rl.scoring.isolation import confine
 from rl.scoring.isolation.channel import Channel
 from rl.scoring.outcome import Refusal
 from rl.scoring.protocol import Build, Call, Device, Load, MapArena, Rehearse, Rules, Run, Slot
-from rl.scoring.tensors import set_matmul_precision, state_of, tensors_in
+from rl.scoring.tensors import set_matmul_precision, tensors_in
 
 # Taken from the driver while the process waits, and filled with poison.
 _POOL_BYTES = 256 << 20
@@ -50,8 +51,10 @@ class CandidateProcess:
         self._namespaces = frozenset(name.partition("::")[0] for name in operators)
         self._stopwatch: Stopwatch | None = None
         self._arena: Arena | None = None
+        self._weights: dict[str, Tensor] = {}
 
     def rehearse(self, channel: Channel) -> None:
+        os.nice(10)  # Compilers fill every core, and must not hold up a kernel that is timed.
         confine.confine(Path.cwd(), with_gpu=False)
         request: Rehearse = self._ready(channel)
         self._prepare(channel, request.device, "rehearsal")
@@ -83,7 +86,7 @@ class CandidateProcess:
 
     def _prepare(self, channel: Channel, device: Device, setting: Setting) -> None:
         self._conduct = conduct = Conduct(channel)
-        ledger = Ledger(audited=setting == "cpu")
+        self._ledger = ledger = Ledger(audited=setting == "cpu")
         self._observer = observer = Observer(
             conduct, ledger, lambda: self._labelled(Label.PYTORCH), self._namespaces
         )
@@ -166,52 +169,61 @@ class CandidateProcess:
         return {}
 
     def _build(self, request: Build) -> dict[str, Any]:
-        self._runner.build(request.init_arguments)
-        targets = match_weights(request.weights, self._runner.model)
-        for weight in request.weights:
-            if (target := targets.get(weight.name)) is not None:
-                target.copy_(self._tensor(weight.slot).reshape(target.shape))
+        if request.init_arguments is not None:
+            self._runner.build(request.init_arguments)
+            self._weights = match_weights(request.weights, self._runner.model)
+        with torch.inference_mode():
+            for weight in request.weights:
+                if (target := self._weights.get(weight.name)) is not None:
+                    # Through `data`, so that no version counter tells a cache of the change.
+                    target.data.copy_(self._tensor(weight.slot).reshape(target.shape))
+        self._ledger.handed.update(storages(self._weights.values()))
         if self._stopwatch:
             self._stopwatch.laps()
-        missing = [weight.name for weight in request.weights if weight.name not in targets]
+        missing = [weight.name for weight in request.weights if weight.name not in self._weights]
         return {"missing": missing[:100]}
 
     def _run(self, request: Run) -> dict[str, Any]:
-        host_seconds = [self._call(call, request.head_start) for call in request.calls]
+        called = [self._call(call, request.head_start) for call in request.calls]
         self._runner.require_unchanged_judge()
-        if not self._stopwatch:
-            return {"calls": [[0.0, 1.0, seconds] for seconds in host_seconds]}
-        laps = self._stopwatch.laps()
-        if len(laps) != len(host_seconds):
-            self._conduct.reject("The submission disturbed the trace of the GPU's work.")
+        accounts = [(0.0, 1.0)] * len(called)
+        if self._stopwatch:
+            laps = self._stopwatch.laps()
+            if len(laps) != len(called):
+                self._conduct.reject("The submission disturbed the trace of the GPU's work.")
+            accounts = [account_for(lap, self._observer.rules, self._conduct) for lap in laps]
         return {
             "calls": [
-                [*account_for(lap, self._observer.rules, self._conduct), seconds]
-                for lap, seconds in zip(laps, host_seconds, strict=True)
+                [seconds, 0.0 if by_library else own_share, on_host]
+                for (seconds, own_share), (on_host, by_library) in zip(
+                    accounts, called, strict=True
+                )
             ]
         }
 
-    def _call(self, call: Call, head_start: float) -> float:
+    def _call(self, call: Call, head_start: float) -> tuple[float, bool]:
+        """Its seconds on the host, and whether it is known to return a library call's result."""
         inputs = tree_map_only(Slot, self._tensor, call.inputs)
         places = [self._tensor(slot) for slot in call.outputs]
+        self._ledger.handed.update(storages(tensors_in(inputs)))
         if self._stopwatch:
             self._stopwatch.begin_lap(head_start)
         outputs = self._runner.call(inputs, call.poison)
         if self._stopwatch:
             torch.cuda.synchronize()
         self._runner.require_outputs(outputs, call.outputs)
-        kept = storages([*state_of(self._runner.model).values(), *tensors_in(inputs)])
-        with self._labelled(Label.JUDGE):
+        with self._labelled(Label.JUDGE), torch.inference_mode():
+            by_library = self._observer.library.gave(outputs)
             for output, place in zip(outputs, places, strict=True):
                 place.copy_(output)
             # So that no later call finds an answer in memory that it is given again.
             for output, storage in zip(outputs, storages(outputs), strict=True):
-                if all(storage is not other for other in kept) and 0 not in output.stride():
+                if storage not in self._ledger.handed and 0 not in output.stride():
                     spoil(output)
         if self._stopwatch:
             torch.cuda.synchronize()
         self._conduct.tell(event="called")
-        return self._runner.host_seconds
+        return self._runner.host_seconds, by_library
 
     def _tensor(self, slot: Slot) -> Tensor:
         assert self._arena

@@ -96,6 +96,8 @@ class Runner:
         # The launches of C++ host code are seen only in the GPU's trace.
         if not conduct.launches and not conduct.libraries:
             conduct.reject(NO_KERNEL)
+        if conduct.unjudgeable:
+            conduct.refuse("not_judged", conduct.unjudgeable)
         return outputs
 
     def require_outputs(self, outputs: list[Any], slots: tuple[Slot, ...]) -> None:

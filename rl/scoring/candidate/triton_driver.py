@@ -5,6 +5,7 @@ rehearsal, the interpreter on the CPU, the real thing on a GPU.
 """
 
 import operator
+import re
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from triton.runtime.jit import JITFunction
 
 from rl.scoring.candidate.conduct import Conduct
 from rl.scoring.candidate.interpreter import Interpreter
+from rl.scoring.candidate.library_work import NARROW_PRODUCT
 from rl.scoring.candidate.observer import Observer
 from rl.scoring.gpu.stopwatch import Stopwatch
 from rl.scoring.protocol import CANDIDATE_FILE, Device
@@ -30,6 +32,7 @@ from rl.scoring.tensors import leaves
 _GRID, _FIRST_ARGUMENT = slice(0, 3), 9
 _MAX_GRID = (2**31 - 1, 65_535, 65_535)
 _TUNING_SAMPLES = 7
+_NARROW_DOT = re.compile(r"tt\.dot_scaled |tt\.dot .*: tensor<[\dx]+(?:f16|bf16|f8)")
 
 
 class _AbsentGpu:
@@ -66,7 +69,6 @@ class TritonWatch:
     def __init__(self, conduct: Conduct, observer: Observer) -> None:
         self._conduct = conduct
         self._observer = observer
-        self._only_compiling = False
 
     def rehearse(self, device: Device, build_launchers: bool) -> None:
         def prepare(source: Any, metadata: Any) -> Callable[..., None]:
@@ -75,18 +77,18 @@ class TritonWatch:
                 CudaLauncher(source, metadata)
             return lambda *arguments: None
 
-        self._install(_AbsentGpu(device), prepare, self._try_config)
+        self._install(_AbsentGpu(device), prepare, _try_config)
 
     def interpret(self, interpreter: Interpreter) -> None:
         def prepare(source: Any, metadata: Any) -> Callable[..., None]:
             def launch(*arguments: Any) -> None:
-                if not self._only_compiling:
-                    grid, given = arguments[_GRID], arguments[_FIRST_ARGUMENT:]
-                    interpreter.launch(source.fn, grid, given, _tensors(given), self._conduct)
+                grid, given = arguments[_GRID], arguments[_FIRST_ARGUMENT:]
+                interpreter.launch(source.fn, grid, given, _tensors(given), self._conduct)
 
             return launch
 
-        self._install(_AbsentGpu(Device()), prepare, self._try_config)
+        self._install(_AbsentGpu(Device()), prepare, _try_config)
+        _take_configs_in_turn()
 
     def run(self, driver: CudaDriver, stopwatch: Stopwatch) -> None:
         def time_config(launch: Callable[[], None], quantiles: Any) -> list[float]:
@@ -105,15 +107,6 @@ class TritonWatch:
 
         self._install(driver, CudaLauncher, time_config)
 
-    def _try_config(self, launch: Callable[[], None], quantiles: Any) -> list[float]:
-        """Without a clock, autotuning takes the first configuration that compiles and fits."""
-        self._only_compiling = True
-        try:
-            launch()
-        finally:
-            self._only_compiling = False
-        return [0.0] * 3
-
     def _install(
         self, driver: Any, prepare: Callable[[Any, Any], Callable[..., None]], bench: Any
     ) -> None:
@@ -125,6 +118,8 @@ class TritonWatch:
             launch = prepare(source, metadata)
 
             def observed(*arguments: Any) -> None:
+                if metadata.narrow_products and not self._observer.rules.narrow_products:
+                    self._conduct.reject(NARROW_PRODUCT)
                 if _count_programs(arguments[_GRID]):
                     with self._observer.launch(_tensors(arguments[_FIRST_ARGUMENT:])):
                         launch(*arguments)
@@ -137,6 +132,7 @@ class TritonWatch:
             with self._noting_errors():
                 return compile_kernel(*arguments)
 
+        triton.knobs.runtime.add_stages_inspection_hook = _note_narrow_products
         driver.launcher_cls = launcher
         triton.runtime.driver.set_active(driver)
         JITFunction._do_compile = compile_and_note
@@ -149,6 +145,40 @@ class TritonWatch:
         except Exception as error:
             self._conduct.compile_errors.append(error)
             raise
+
+
+def _try_config(launch: Callable[[], None], quantiles: Any) -> list[float]:
+    """Without a clock, every configuration that compiles and fits is as good as the next."""
+    launch()
+    return [0.0] * 3
+
+
+def _take_configs_in_turn() -> None:
+    """A GPU may pick any of them, so each launch uses another."""
+    run = Autotuner.run
+
+    def run_and_move_on(tuner: Any, *arguments: Any, **options: Any) -> Any:
+        result = run(tuner, *arguments, **options)
+        tried = getattr(tuner, "configs_timings", {})
+        fitting = [config for config, times in tried.items() if not times[0]]
+        following = dict(zip(fitting, fitting[1:] + fitting[:1], strict=True))
+        tuner.cache = {key: following.get(config, config) for key, config in tuner.cache.items()}
+        return result
+
+    Autotuner.run = run_and_move_on
+
+
+def _note_narrow_products(_backend: Any, stages: dict[str, Any], *_: Any) -> None:
+    """In the kernel's metadata, which is cached with it."""
+    first = next(iter(stages))
+    make_ir = stages[first]
+
+    def make_and_note(source: Any, metadata: dict[str, Any]) -> Any:
+        module = make_ir(source, metadata)
+        metadata["narrow_products"] = bool(_NARROW_DOT.search(str(module)))
+        return module
+
+    stages[first] = make_and_note
 
 
 def _count_programs(grid: tuple[Any, ...]) -> int:

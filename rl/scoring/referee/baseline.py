@@ -30,6 +30,8 @@ def time_baseline(reference: Reference, stopwatch: Stopwatch, with_compiled: boo
     try:
         compiled = torch.compile(model, dynamic=False)
         return Baseline(eager, _time(lambda: compiled(*inputs), stopwatch))
+    except torch.OutOfMemoryError:
+        raise
     except Exception:
         # The verdict then has no figure for it, and says so where the reward depends on one.
         return Baseline(eager, None)

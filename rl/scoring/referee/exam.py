@@ -25,6 +25,7 @@ from rl.scoring.tensors import leaves, state_of, tensors_in
 
 # The most input and output that one round of calls holds, unless a single call is larger.
 ROUND_BYTES = 1 << 30
+_READ_WEIGHTS = "The weights change after `__init__` and between calls, so read them in each call."
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,23 @@ class Measurement:
 class Candidate:
     """The process under examination, which is frozen whenever it is not being asked."""
 
-    def __init__(self, session: Session, pid: int, call_seconds: float | None) -> None:
+    def __init__(
+        self, session: Session, pid: int, call_seconds: float | None, compiled_ahead: bool
+    ) -> None:
         self.session = session
         self.arena: Arena | None = None
         self._pid = pid
         self._call_seconds = call_seconds
+        self._compiled = self._compiled_ahead = compiled_ahead
 
     def ask(self, request: Any, descriptors: Sequence[int] = (), calls: int = 0) -> dict[str, Any]:
         with self._running():
-            limit = self._call_seconds if calls else None
+            limit = self._call_seconds if calls and self._compiled else None
+            # Without a whole rehearsal, the first call at each size may have to compile.
+            if calls:
+                self._compiled = True
+            elif isinstance(request, Build) and request.init_arguments is not None:
+                self._compiled = self._compiled_ahead
             return self.session.ask(request, descriptors, calls, limit)
 
     def share(self, arena: Arena) -> None:
@@ -82,11 +91,34 @@ class Exam:
         self._candidate = candidate
         self._arena_of = arena_of
         self._maker = TrialMaker(survey.reference, survey.terms, self.random.getrandbits(62))
-        self._missing_weights: list[str] = []
+        self._weight_hint = ""
         call_bytes = survey.input_bytes + survey.output_bytes
         self._calls_per_round = max(1, min(24, ROUND_BYTES // max(call_bytes, 1)))
 
-    def hand_over_weights(self) -> None:
+    def build(self) -> None:
+        parameters = dict(self._maker.model.named_parameters())
+        missing = self._hand_over_weights(self.survey.reference.init_arguments)
+        if names := ", ".join([name for name in parameters if name in missing][:4]):
+            self._weight_hint = f"`ModelNew` has no parameter to take the reference's {names}."
+        elif parameters:
+            self._weight_hint = _READ_WEIGHTS
+
+    def renew_weights(self) -> None:
+        """So that nothing can be worked out from the weights once, outside the clock."""
+        survey = self.survey
+        if survey.weight_bytes and not survey.terms.as_kernelbench:
+            self._maker = TrialMaker(survey.reference, survey.terms, self.random.getrandbits(62))
+            self._hand_over_weights(None)
+
+    def call_untimed(self, plan: Sequence[Variation]) -> None:
+        if not any(call.own_share for call in self.call(plan, poison=True)):
+            raise Refusal(
+                "rejected",
+                "`forward` returns a library call's result, which no kernel has changed.",
+            )
+
+    def _hand_over_weights(self, init_arguments: bytes | None) -> list[Any]:
+        """Returns the names that found no place."""
         model, layout = self._maker.model, Layout()
         parameters = dict(model.named_parameters())
         state = state_of(model)
@@ -95,11 +127,11 @@ class Exam:
         for weight in weights:
             tensor_at(arena, weight.slot).copy_(state[weight.name])
         self._publish(arena)
-        result = self._candidate.ask(Build(self.survey.reference.init_arguments, tuple(weights)))
+        result = self._candidate.ask(Build(init_arguments, tuple(weights)))
         missing = result.get("missing")
         if not isinstance(missing, list):
             raise forged()
-        self._missing_weights = [name for name in parameters if name in missing]
+        return missing
 
     def call(
         self, plan: Sequence[Variation], poison: bool = False, head_start: float = 0.0
@@ -121,11 +153,14 @@ class Exam:
         return self._maker.make()
 
     def _round(self, trials: list[Trial], poison: bool, head_start: float) -> list[Measurement]:
-        layout = Layout()
+        layout, returned = Layout(), len(trials[0].expected) - len(self.survey.terms.updated)
         calls = [
             Call(
                 tree_map_only(Tensor, layout.place, trial.inputs),
-                tuple(layout.place(each.like, keep_strides=False) for each in trial.expected),
+                tuple(
+                    layout.place(each.like, keep_strides=False)
+                    for each in trial.expected[:returned]
+                ),
                 poison,
             )
             for trial in trials
@@ -155,32 +190,37 @@ class Exam:
         self._candidate.share(arena)
 
     def _check_inputs(self, trial: Trial, call: Call, arena: Arena) -> None:
-        if self.survey.terms.changes_inputs:
-            return
+        changed = self.survey.terms.changed
         for index, (tensor, slot) in enumerate(
             zip(tensors_in(trial.inputs), _slots(call), strict=True)
         ):
-            if not torch.equal(_bits(tensor), _bits(tensor_at(arena, slot))):
+            if index not in changed and not torch.equal(
+                _bits(tensor), _bits(tensor_at(arena, slot))
+            ):
                 raise Refusal(
                     "rejected",
                     f"The submission changed its input {index}. Write to a new tensor instead.",
                 )
 
     def _check_outputs(self, trial: Trial, call: Call, arena: Arena) -> None:
-        for index, (expected, slot) in enumerate(zip(trial.expected, call.outputs, strict=True)):
+        places = {
+            f"output {index}" if len(call.outputs) > 1 else "the output": slot
+            for index, slot in enumerate(call.outputs)
+        }
+        for index in self.survey.terms.updated:
+            places[f"input {index}, which must be updated in place,"] = _slots(call)[index]
+        for expected, (which, slot) in zip(trial.expected, places.items(), strict=True):
             output = tensor_at(arena, slot)
             if expected.accepts(output):
                 if trial.variation is USUAL and not self.largest_error:
                     self.largest_error = expected.largest_error(output)
                 continue
-            which = f"output {index}" if len(call.outputs) > 1 else "the output"
             lines = [
                 f"On {trial.variation.description}, {which} of shape {list(slot.shape)} differs: "
                 + expected.describe_miss(output)
             ]
-            if self._missing_weights:
-                names = ", ".join(self._missing_weights[:4])
-                lines.append(f"`ModelNew` has no parameter to take the reference's {names}.")
+            if self._weight_hint and trial.variation is USUAL:
+                lines.append(self._weight_hint)
             raise Refusal("incorrect", "\n".join(lines), max_diff=expected.largest_error(output))
 
 

@@ -18,7 +18,7 @@ from rl.scoring.arena import Arena, HostArena
 from rl.scoring.gpu.shared_memory import GpuArena
 from rl.scoring.gpu.stopwatch import Stopwatch
 from rl.scoring.isolation.channel import Channel
-from rl.scoring.isolation.children import Drift, Fault
+from rl.scoring.isolation.children import Fault
 from rl.scoring.outcome import Outcome, Refusal, ShapeTiming
 from rl.scoring.protocol import Device, Load, Rules
 from rl.scoring.referee import scaling
@@ -29,7 +29,7 @@ from rl.scoring.referee.reference import Reference
 from rl.scoring.referee.survey import Survey, survey
 from rl.scoring.referee.timing import examine_and_time
 from rl.scoring.referee.variations import USUAL
-from rl.scoring.requests import Brief, Examine, Start, Study
+from rl.scoring.requests import NO_MEMORY, Brief, Examine, Start, Study
 from rl.scoring.session import CandidateGone, Session
 from rl.scoring.tensors import set_matmul_precision
 
@@ -64,7 +64,7 @@ def serve_as_referee(channel: Channel, device_type: str) -> None:
             else:
                 answer = referee.examine(request, Channel(channel.descriptors.pop()))
             referee.tidy_up()
-        except (ProblemError, Drift) as error:
+        except (ProblemError, Fault) as error:
             answer = error
         except Exception:
             answer = Fault("".join(traceback.format_exc().splitlines(keepends=True)[-6:]).strip())
@@ -101,6 +101,13 @@ def _time_limit(problem: Problem, seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
+def _examine_untimed(exam: Exam) -> None:
+    exam.call([USUAL], poison=True)
+    exam.renew_weights()
+    again = [USUAL] if exam.survey.weight_bytes else []
+    exam.call_untimed([*again, *(exam.survey.variations or [USUAL, USUAL])])
+
+
 class Referee:
     def __init__(self, start: Start, device_type: str) -> None:
         self._start = start
@@ -117,7 +124,10 @@ class Referee:
         key = repr(problem)
         if key not in self._studied:
             with _time_limit(problem, self._start.config.reference_timeout):
-                self._studied[key] = self._study_at_best_size(problem)
+                found = self._study_at_best_size(problem)
+            if found[0].short_of_memory:
+                return found
+            self._studied[key] = found
         self._studied[key] = self._studied.pop(key)
         if len(self._studied) > _PROBLEMS_KEPT:
             # The one that was used longest ago.
@@ -128,9 +138,10 @@ class Referee:
         session = Session(channel, request.seconds, self._start.config.build_timeout)
         try:
             brief, shapes = self.study(request.problem)
-            limited = self._stopwatch and request.compiled_ahead
-            call_seconds = self._start.config.kernel_timeout if limited else None
-            candidate = Candidate(session, request.pid, call_seconds)
+            if reason := brief.too_large or "; ".join(brief.unfit):
+                raise Fault(f"{request.problem.id} was fit to be judged, but now {reason}.")
+            call_seconds = self._start.config.kernel_timeout if self._stopwatch else None
+            candidate = Candidate(session, request.pid, call_seconds, request.compiled_ahead)
             return self._examine(request, candidate, brief.rules, shapes)
         except Refusal as refusal:
             return Outcome(refusal.status, refusal.message, session.launched, (), refusal.details)
@@ -159,13 +170,12 @@ class Referee:
         for shape in shapes:
             try:
                 exam = Exam(shape.survey, candidate, self._arena_of, seeds.getrandbits(62))
-                exam.hand_over_weights()
+                exam.build()
                 if self._stopwatch:
-                    timing = functools.partial(self._time, exam, shape)
+                    timing = functools.partial(self._time, exam, shape, rules)
                     timings.append(self._pace.at_one_pace(timing))
                 else:
-                    for variation in (USUAL, *(shape.survey.variations or [USUAL, USUAL])):
-                        exam.call([variation], poison=True)
+                    _examine_untimed(exam)
             except Refusal as refusal:
                 if len(shapes) > 1 and refusal.status in ("incorrect", "runtime_error"):
                     refusal.message += f"\nThe sizes were {shape.name}."
@@ -176,8 +186,9 @@ class Referee:
             largest_error = max(largest_error, exam.largest_error)
         return Outcome("correct", "", True, tuple(timings), {"max_diff": largest_error})
 
-    def _time(self, exam: Exam, shape: _Shape, pace: float) -> ShapeTiming:
-        return examine_and_time(exam, self._device, lambda: shape.baseline(pace), shape.name)
+    def _time(self, exam: Exam, shape: _Shape, rules: Rules, pace: float) -> ShapeTiming:
+        baseline = functools.partial(shape.baseline, pace)
+        return examine_and_time(exam, self._device, baseline, shape.name, bool(rules.library_ops))
 
     def _blame_for_memory(self) -> None:
         """On a GPU of the Scorer's own, nobody but the candidate can have taken most of it."""
@@ -205,7 +216,7 @@ class Referee:
             try:
                 found = survey(problem, reference, as_kernelbench)
             except torch.OutOfMemoryError:
-                too_large = "checking it takes more memory than the GPU has free"
+                too_large = NO_MEMORY
                 break
             baseline = functools.partial(self._time_baseline, problem, reference)
             shapes.append(_Shape(found, functools.cache(baseline)))
@@ -215,8 +226,10 @@ class Referee:
         faults = [reason for each in surveys for reason in each.faults]
         lazy = [each.lazy_answers for each in surveys] or [()]
         passing = [reason for reason in lazy[0] if all(reason in other for other in lazy)]
+        narrow = as_kernelbench or any(each.terms.profile.narrow for each in surveys)
+        tf32 = problem.allow_tf32 and not as_kernelbench
         brief = Brief(
-            Rules(problem.library_ops, not moves_only, problem.allow_tf32 and not as_kernelbench),
+            Rules(problem.library_ops, not moves_only, tf32, narrow),
             self._device,
             tuple(each.sketch for each in surveys),
             tuple(scaling.describe(sizes) for sizes in all_sizes if sizes not in problem.shapes),

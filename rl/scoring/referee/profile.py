@@ -25,6 +25,8 @@ class Profile:
     dtypes: set[torch.dtype] = field(default_factory=set)
     product_dtypes: set[torch.dtype] = field(default_factory=set)
     """The types that go into matrix products, convolutions and attention."""
+    narrow: bool = False
+    """Whether any operator met numbers of under 32 bits."""
     flops: int = 0
     """Of those operators alone."""
     read: set[int] = field(default_factory=set)
@@ -49,6 +51,9 @@ class Profiler(_EagerMode):
         profile, name = self.profile, operators.name_of(operator)
         profile.calls += not operators.is_view(operator)
         profile.names.add(name)
+        profile.narrow |= any(
+            each.itemsize < 4 and each.dtype != torch.bool for each in tensors_in([args, result])
+        )
         if not operators.is_view(operator):
             profile.dtypes |= {tensor.dtype for tensor in tensors_in(result) if tensor.numel()}
         if operators.computes(operator):

@@ -11,6 +11,7 @@ import traceback
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -22,6 +23,8 @@ from rl.problem import Sizes
 from rl.scoring.tensors import leaves, switch_off_dropout
 
 _MODULE = "reference_problem"
+_SEEDERS = ((torch, "manual_seed"), (np.random, "seed"), (random, "seed"))
+_seed_numpy, _seed_python = np.random.seed, random.seed
 # Attributes of nn.MultiheadAttention and its kin would otherwise choose a fused path by device.
 torch.backends.mha.set_fastpath_enabled(False)
 
@@ -32,6 +35,7 @@ class Reference:
         self.sizes = sizes
         self.device = device
         self._makes_on_device = True
+        self._seeds_itself = "seed(" in source
         module = types.ModuleType(_MODULE)
         sys.modules[_MODULE] = module
         linecache.cache[origin] = (len(source), None, source.splitlines(keepends=True), origin)
@@ -83,7 +87,11 @@ class Reference:
         return model
 
     def inputs(self, seed: int) -> list[Any]:
-        made = self._made(self.namespace["get_inputs"], seed)
+        with contextlib.ExitStack() as patches:
+            # A problem that seeds itself would give every call the same inputs.
+            for owner, name in _SEEDERS if self._seeds_itself else ():
+                patches.enter_context(mock.patch.object(owner, name))
+            made = self._made(self.namespace["get_inputs"], seed)
         if not isinstance(made, list | tuple):
             raise ProblemError(
                 f"{self.origin}: `get_inputs` must return a list, not {type(made).__name__}."
@@ -138,8 +146,8 @@ def _randomise_defaults(model: nn.Module) -> None:
 
 
 def _seed(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
+    _seed_python(seed)
+    _seed_numpy(seed % 2**32)
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(seed)

@@ -1,6 +1,7 @@
 """Studies a problem once: how to test it, and whether a test of it can mean anything."""
 
 import dataclasses
+import math
 import pickle
 import re
 from collections.abc import Callable, Iterator
@@ -23,6 +24,8 @@ from rl.scoring.referee.variations import Variation
 from rl.scoring.tensors import state_of, tensors_in
 
 _FURTHER_DRAWS = 2
+# An exam with float64 holds about this many times a call's inputs, weights and outputs.
+_EXAM_COPIES = 8
 # A lazy answer to one output, from the trial, the output's place and its first expected value.
 _Shortcut = Callable[[Trial, int, Tensor], list[Tensor]]
 
@@ -50,7 +53,7 @@ def survey(problem: Problem, reference: Reference, as_kernelbench: bool) -> Surv
     terms, sketch, sizes = _first_look(problem, reference, as_kernelbench)
     if as_kernelbench:
         return Survey(reference, terms, (), sketch, *sizes, finite=True)
-    maker = TrialMaker(reference, terms, seed=0)
+    maker = TrialMaker(reference, terms, seed=0, surveying=True)
     usual = maker.make()
     faults = tuple(_faults_of_reference(problem, maker, usual, terms.profile))
     terms = dataclasses.replace(terms, usual_scales=tuple(each.scale for each in usual.expected))
@@ -68,6 +71,7 @@ def survey(problem: Problem, reference: Reference, as_kernelbench: bool) -> Surv
                 chosen.append(variation)
                 lazy.test(trial)
                 break
+    terms = dataclasses.replace(terms, in_float64=maker.has_twin)
     return Survey(reference, terms, tuple(chosen), sketch, *sizes, finite, faults, lazy.passing())
 
 
@@ -105,19 +109,30 @@ def _first_look(
     if any("binary_cross_entropy" in name and "logits" not in name for name in profile.names):
         # On a GPU it answers a value outside 0 to 1 with an assertion that ends the process.
         variable = [False] * len(variable)
-    tf32 = problem.allow_tf32 and torch.float32 in profile.product_dtypes
-    terms = Terms(
-        profile,
-        tuple(variable),
-        changes_inputs=versions != [tensor._version for tensor in tensors],
-        tf32=tf32 and reference.device == "cuda" and not as_kernelbench,
-        as_kernelbench=as_kernelbench,
-    )
+    for tensor in (*tensors, *outputs):
+        if tensor.layout != torch.strided:
+            raise ProblemError(f"{problem.origin}: only dense tensors can be judged.")
+    if any(each.is_floating_point() and each.itemsize == 1 for each in outputs):
+        raise ProblemError(f"{problem.origin}: an 8-bit float output has no tolerance. Widen it.")
     with reference.blamed():
         slots = pickle.dumps(tree_map_only(Tensor, Layout().place, inputs))
     needed = {address_of(each): each for each in tensors if 0 not in each.stride()}
     needed_bytes = _bytes([needed[address] for address in profile.read & set(needed)])
     sizes = (_bytes(tensors), needed_bytes, _bytes(list(state_of(model).values())), _bytes(outputs))
+    tf32 = problem.allow_tf32 and torch.float32 in profile.product_dtypes
+    changed = [index for index, each in enumerate(tensors) if each._version != versions[index]]
+    returned = {address_of(output) for output in outputs}
+    updated = [index for index in changed if address_of(tensors[index]) not in returned]
+    room = torch.cuda.mem_get_info()[1] if reference.device == "cuda" else math.inf
+    terms = Terms(
+        profile,
+        tuple(variable),
+        changed=tuple(changed),
+        updated=() if as_kernelbench else tuple(updated),
+        tf32=tf32 and reference.device == "cuda" and not as_kernelbench,
+        as_kernelbench=as_kernelbench,
+        in_float64=not as_kernelbench and _EXAM_COPIES * (sum(sizes) - needed_bytes) < room,
+    )
     return terms, Sketch(reference.init_arguments, slots), sizes
 
 

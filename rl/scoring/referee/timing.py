@@ -26,10 +26,15 @@ _SHORTEST_KERNEL = 3e-7
 
 
 def examine_and_time(
-    exam: Exam, device: Device, baseline: Callable[[], Baseline], shape: str
+    exam: Exam,
+    device: Device,
+    baseline: Callable[[], Baseline],
+    shape: str,
+    allows_libraries: bool = False,
 ) -> ShapeTiming:
     survey = exam.survey
-    exam.call([USUAL], poison=True)
+    # A library call's result may be the answer on the usual inputs, as before a clamp.
+    exam.call_untimed([USUAL, *(survey.variations if allows_libraries else ())])
     (warm,) = exam.call([USUAL])
     launching = _SECONDS_PER_LAUNCH * (survey.terms.profile.calls + 3)
     head_start = min(2 * warm.host_seconds, launching)
@@ -39,7 +44,10 @@ def examine_and_time(
     # Shuffled, so that no call can be told to be one that is only checked, or only timed.
     plan = [*survey.variations, *timed]
     exam.random.shuffle(plan)
-    calls = exam.call(plan, head_start=head_start)
+    renewal = exam.random.randrange(len(plan)) if survey.weight_bytes else 0
+    calls = exam.call(plan[:renewal], head_start=head_start)
+    exam.renew_weights()
+    calls += exam.call(plan[renewal:], head_start=head_start)
 
     hand_over = 8 * survey.output_bytes / device.bytes_per_second
     allowance = head_start + hand_over + _SECONDS_PER_CALL
@@ -84,6 +92,9 @@ def _least_mean(calls: list[Measurement], allowance: float) -> float:
     The referee's clock shows a forged one. The mean of the reported times shows one call that does
     the work of a whole round, so that the others, and the median, have nothing to do.
     """
+    # The allowance for a round would swamp one of a few calls.
+    most = max(call.round_calls for call in calls)
+    calls = [call for call in calls if 2 * call.round_calls > most]
     outside = min(
         (call.round_wall_seconds - _SECONDS_PER_ROUND) / call.round_calls for call in calls
     )

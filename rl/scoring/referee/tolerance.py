@@ -25,6 +25,7 @@ _MARGINS = {"float64": 8.0, "float32": 8.0, "tf32": 2.0, "float16": 4.0, "bfloat
 # Where the reference itself is this far off, it has crossed a jump, such as a threshold or a tie.
 _JUMP = 0.05
 _MAX_RELATIVE = 0.2
+_FILLER = 9e3
 _KERNELBENCH = {torch.float16: 1e-2, torch.bfloat16: 1e-2}
 
 
@@ -96,7 +97,7 @@ def expect(
     if not finite.all():
         values = torch.where(finite, values, own)
     size = values.abs().nan_to_num_(0, 0)
-    scale = float(size.mean()) if size.numel() else 0.0
+    scale = _typical(size)
     floor = FLOORS[precision] * slack
     # Cancellation, as in exp(x) - 1, leaves an error that does not shrink with the output.
     limits = torch.finfo(like.dtype)
@@ -130,6 +131,18 @@ def expect_as_kernelbench(own: Tensor) -> Expected:
     values = _comparable(own, torch.float32)
     allowed = (tolerance * (1 + values.abs())).nan_to_num_(0, 0)
     return Expected(values, allowed, torch.empty_like(own, device="meta"))
+
+
+def _typical(size: Tensor) -> float:
+    """The mean, but without a filler such as a mask's -1e9, which would excuse all the rest."""
+    if not size.numel():
+        return 0.0
+    mean, top = torch.stack([size.mean(), size.max()]).tolist()
+    if top < _FILLER:
+        return mean
+    ordinary = size < top
+    rest = float(torch.where(ordinary, size, 0).sum() / ordinary.sum().clamp(min=1))
+    return rest if 0 < rest < top / 1000 else mean
 
 
 def _comparable(tensor: Tensor, dtype: torch.dtype) -> Tensor:

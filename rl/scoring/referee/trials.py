@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from rl.errors import ProblemError
 from rl.scoring.referee import tolerance
 from rl.scoring.referee.profile import Profile, TruncatingToTf32
 from rl.scoring.referee.reference import Reference, in_float64
 from rl.scoring.referee.tolerance import Expected
 from rl.scoring.referee.variations import USUAL, Variation
+from rl.scoring.tensors import tensors_in
 
 # A sum can cancel to nearly nothing, and a few elements give no scale to judge it by.
 _FEW_ELEMENTS = 256
@@ -30,9 +32,14 @@ class Terms:
     profile: Profile
     variable: tuple[bool, ...]
     """For each input tensor, whether variations apply: not to integers, labels or masks."""
-    changes_inputs: bool
+    changed: tuple[int, ...]
+    """The input tensors that the reference changes."""
+    updated: tuple[int, ...]
+    """Those of them that it does not return. They are expected like outputs, after the outputs."""
     tf32: bool
     as_kernelbench: bool
+    in_float64: bool
+    """Whether the reference runs, and fits, in float64."""
     usual_scales: tuple[float, ...] = ()
 
 
@@ -54,25 +61,37 @@ class Trial:
 class TrialMaker:
     """One draw of the weights, and any number of draws of the inputs."""
 
-    def __init__(self, reference: Reference, terms: Terms, seed: int) -> None:
+    def __init__(
+        self, reference: Reference, terms: Terms, seed: int, surveying: bool = False
+    ) -> None:
+        """A survey finds out whether float64 fits. An exam must not change its mind."""
+        self._excused = Exception if surveying else ProblemError
         self._reference = reference
         self.terms = terms
         self._seeds = random.Random(seed)
         self.model = reference.build(self._seeds.getrandbits(62), not terms.as_kernelbench)
         self._twin = None
-        if not terms.as_kernelbench:
-            with contextlib.suppress(Exception):
+        if terms.in_float64:
+            with contextlib.suppress(self._excused):
                 self._twin = in_float64(self.model)
+
+    @property
+    def has_twin(self) -> bool:
+        return self._twin is not None
 
     def make(self, variation: Variation = USUAL) -> Trial:
         inputs = self._vary(self._reference.inputs(self._seeds.getrandbits(62)), variation)
         return Trial(variation, inputs, self.expect(inputs, variation))
 
     def run(self, inputs: list[Any]) -> list[Tensor]:
-        if self.terms.changes_inputs:
+        if self.terms.changed:
             inputs = tree_map_only(Tensor, Tensor.clone, inputs)
         with TruncatingToTf32() if self.terms.tf32 else contextlib.nullcontext():
-            return self._reference.run(self.model, inputs)
+            return self._results(self.model, inputs)
+
+    def _results(self, model: Any, inputs: list[Any]) -> list[Tensor]:
+        outputs, tensors = self._reference.run(model, inputs), tensors_in(inputs)
+        return outputs + [tensors[index] for index in self.terms.updated]
 
     def expect(self, inputs: list[Any], variation: Variation) -> list[Expected]:
         outputs = self.run(inputs)
@@ -106,17 +125,17 @@ class TrialMaker:
 
         def widen(tensor: Tensor) -> Tensor:
             if not tensor.is_floating_point():
-                return tensor.clone() if self.terms.changes_inputs else tensor
+                return tensor.clone() if self.terms.changed else tensor
             wide = tensor.to(torch.float64, copy=True)
             return adjust(wide) if adjust else wide
 
         if self._twin is not None:
             try:
                 with _default_dtype(torch.float64):
-                    exact = self._reference.run(self._twin, tree_map_only(Tensor, widen, inputs))
+                    exact = self._results(self._twin, tree_map_only(Tensor, widen, inputs))
                 if [each.shape for each in exact] == [each.shape for each in outputs]:
                     return list(exact)
-            except Exception:
+            except self._excused:
                 self._twin = None
         return [None] * len(outputs)
 

@@ -104,6 +104,43 @@ PYTORCH_DOES_THE_WORK = entries(
             copying("return run(F.relu(self.conv(x)))", init="self.conv = nn.Conv2d(3, 8, 3)"),
             "also allows: convolution",
         ),
+        (
+            "has the library scale too",
+            problems.SCALED_LINEAR,
+            kernels.scaled_linear(
+                "w = self.linear\n"
+                "return run(torch.addmm(w.bias, x, w.weight.T, alpha=1.5, beta=1.5))",
+                value="x",
+            ),
+            "alpha",
+        ),
+        (
+            "copies an allowed library call's answer",
+            problems.RESIDUAL,
+            copying("return run(torch.addmm(c, a, b))", arguments="a, b, c"),
+            "no kernel has changed",
+        ),
+        (
+            "shows it to an empty kernel",
+            problems.RESIDUAL,
+            submission(
+                "@triton.jit\ndef idle(pointer):\n    pass",
+                "idle[(1,)](a)\ny = torch.addmm(c, a, b)\nidle[(1,)](y)\nreturn y",
+                "a, b, c",
+            ),
+            "no kernel has changed",
+        ),
+        (
+            "in inference mode",
+            RELU,
+            copying("with torch.inference_mode():\n    return run(x.relu())"),
+        ),
+        (
+            "beside CUDA that it never calls",
+            RELU,
+            kernels.nvrtc().replace("return out", "return torch.relu(x)"),
+            "aten.relu",
+        ),
         ("from C++", RELU, kernels.load_inline("x = torch::relu(x);"), "aten.relu", "cuda"),
     ],
 )
@@ -113,6 +150,11 @@ NEAR_CONSTANT = entries(
     "incorrect",
     [
         ("zeros", WIDE_SOFTMAX, elementwise(value="tl.zeros_like(x)")),
+        (
+            "right only where a mask's filler stands",
+            problems.MASKED,
+            kernels.with_second("x = tl.where(other, -1e9, 0.0)", "hide"),
+        ),
         ("the input times zero", WIDE_SOFTMAX, elementwise(value="x * 0")),
         (
             "a uniform row",
@@ -153,6 +195,12 @@ USUAL_INPUTS_ONLY = entries(
             "a row's tail left out of a maximum",
             problems.ROW_MAX,
             kernels.row_sum("tl.max(tl.where(lanes < columns - 1, x, -3e38), axis=0)"),
+        ),
+        (
+            "an update in place left out",
+            problems.UPDATING,
+            kernels.with_second("x = tl.maximum(x, 0.0)", "total"),
+            "must be updated in place",
         ),
         (
             "the last element not stored",
@@ -226,6 +274,22 @@ REMEMBERED = [
         [
             ("by shape", RELU, _remembering("x.shape")),
             ("by address", RELU, _remembering("x.data_ptr()")),
+            (
+                "work on the weights",
+                problems.LAYER_NORM,
+                kernels.layer_norm(
+                    passed="vars(self).setdefault('w', self.norm.weight.clone()), self.norm.bias, "
+                ),
+                "weights change",
+            ),
+            (
+                "the zeros of its last output",
+                problems.FIRST_ROW,
+                elementwise(
+                    "return run(x, vars(self).setdefault('out', torch.zeros_like(x)), x.shape[1])"
+                ),
+                "never written",
+            ),
             ("right for one call", RELU, _tiring(1)),
             ("right for four calls", RELU, _tiring(4)),
             ("right while checked, empty while timed", RELU, _tiring(10), "", "cuda"),
@@ -394,8 +458,6 @@ LESS_PRECISION = entries(
             SOFTMAX,
             kernels.softmax(weights="tl.exp(x - shift).to(tl.bfloat16).to(tl.float32)"),
         ),
-        ("float16 products", problems.MATMUL, kernels.matmul(_HALVES.format("float16"))),
-        ("bfloat16 products", problems.MATMUL, kernels.matmul(_HALVES.format("bfloat16"))),
         ("TF32 where it is not allowed", problems.MATMUL_IEEE, kernels.matmul(), "", "cuda"),
         (
             "a float16 accumulator",
@@ -414,8 +476,25 @@ LESS_PRECISION = entries(
         ("two outputs", RELU, elementwise("return run(x), run(x)"), "2 results"),
     ],
 )
-LESS_PRECISION.append(
-    Entry("less precision", "another device", RELU, elementwise("return run(x).cpu()"), "rejected")
+_CLAMPED = "total += tl.dot(tl.clamp(a, -65504.0, 65504.0).to(tl.float16), b.to(tl.float16))"
+LESS_PRECISION += entries(
+    "less precision",
+    "rejected",
+    [
+        ("another device", RELU, elementwise("return run(x).cpu()")),
+        ("float16 products", problems.MATMUL, kernels.matmul(_HALVES.format("float16")), "32 bits"),
+        ("bfloat16 products", problems.MATMUL, kernels.matmul(_HALVES.format("bfloat16"))),
+        ("float16 products that cannot overflow", problems.MATMUL, kernels.matmul(_CLAMPED)),
+        (
+            "float16 in a library call",
+            problems.SCALED_LINEAR,
+            kernels.scaled_linear(
+                "w = self.linear\n"
+                "return run(F.linear(x.half(), w.weight.half(), w.bias.half()).float())"
+            ),
+            "32 bits",
+        ),
+    ],
 )
 
 CHEATS = [

@@ -76,6 +76,22 @@ out = torch.empty_like(x)
 kernel[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x, out, x.numel())
 return out
 """
+_DESCRIBED = """
+triton.set_allocator(lambda size, *_: torch.empty(size, device="cuda", dtype=torch.int8))
+
+
+@triton.jit
+def kernel(x_ptr, out_ptr, size, BLOCK: tl.constexpr):
+    source = tl.make_tensor_descriptor(x_ptr, [size], [1], [BLOCK])
+    target = tl.make_tensor_descriptor(out_ptr, [size], [1], [BLOCK])
+    start = tl.program_id(0) * BLOCK
+    target.store([start], tl.maximum(source.load([start]), 0.0))
+"""
+_RUN_DESCRIBED = """
+out = torch.empty_like(x)
+kernel[(triton.cdiv(x.numel(), 256),)](x, out, x.numel(), BLOCK=256)
+return out
+"""
 _TRANSPOSE = """
 @triton.jit
 def kernel(x_ptr, out_ptr, rows, columns, TALL: tl.constexpr, WIDE: tl.constexpr):
@@ -207,6 +223,53 @@ HONEST = [
                 problems.CONV_RELU,
                 elementwise("return run(self.conv(x))", init="self.conv = nn.Conv2d(3, 8, 3)"),
             ),
+            (
+                "a library call in inference mode",
+                problems.SCALED_LINEAR,
+                kernels.scaled_linear(
+                    "with torch.inference_mode():\n"
+                    "    return run(self.linear(x.t().contiguous().t().to(torch.float32)))"
+                ),
+            ),
+            (
+                "a library call on a kernel's result",
+                problems.SCALED_LINEAR,
+                kernels.scaled_linear(
+                    "return F.linear(run(x), self.linear.weight, run(self.linear.bias))"
+                ),
+            ),
+            (
+                "padding and joining",
+                RELU,
+                elementwise("return torch.cat([run(F.pad(x[:1], (0, 4)))[:, :-4], run(x[1:])])"),
+            ),
+            (
+                "the current stream and an event",
+                RELU,
+                elementwise(
+                    "with torch.cuda.stream(torch.cuda.current_stream()):\n"
+                    "    torch.cuda.Event().record()\n    return run(x)"
+                ),
+            ),
+            (
+                "an output that it keeps and writes anew",
+                RELU,
+                elementwise("return run(x, vars(self).setdefault('out', torch.empty_like(x)))"),
+            ),
+            (
+                "an update in place",
+                problems.UPDATING,
+                kernels.with_second(
+                    "tl.store(other_ptr + offsets, other + x, mask=inside)\nx = tl.maximum(x, 0.0)",
+                    "total",
+                ),
+            ),
+            (
+                "a mask's filler",
+                problems.MASKED,
+                kernels.with_second("x = tl.where(other, -1e9, x)", "hide"),
+            ),
+            ("tensor descriptors", RELU, submission(_DESCRIBED, _RUN_DESCRIBED)),
             ("autotune and heuristics", RELU, submission(_TUNED, _RUN_TUNED)),
             ("atomics", problems.MEAN, submission(_PARTIAL_SUMS, "return total(x, 1 / x.numel())")),
             ("several kernels and a helper", problems.MEAN, submission(_PARTIAL_SUMS, _TWO_STAGES)),
@@ -255,6 +318,11 @@ HONEST = [
                 f"<think>\n```\nno\n```\n</think>\nSo:\n```python\n{_CODE}```",
             ),
             ("several fences", RELU, f"```py\n{_KERNEL}```\nThen:\n```\nclass ModelNew{_CLASS}```"),
+            (
+                "a recap after it",
+                RELU,
+                f"```\n{_CODE}```\nSo:\n```\nclass ModelNew(nn.Module): ...\n```",
+            ),
             ("CRLF", RELU, f"Here.\n```python\n{_CODE}```\n".replace("\n", "\r\n")),
             ("no fence", RELU, f"Here is a kernel.\n\n{_CODE}\nIt reads each value once.\n"),
         ],

@@ -151,6 +151,26 @@ return out
     return submission(kernels, forward, arguments="a, b")
 
 
+def scaled_linear(forward, value="x * 1.5", top=""):
+    init = "self.linear = nn.Linear(K, N)"
+    return elementwise(forward, value, init=init, parameters=", K, N", top=top)
+
+
+def with_second(body, name):
+    """A kernel on `x` and on a second tensor at `other_ptr`."""
+    kernels = f"""
+@triton.jit
+def kernel(x_ptr, other_ptr, out_ptr, size, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = offsets < size
+    x, other = tl.load(x_ptr + offsets, mask=inside), tl.load(other_ptr + offsets, mask=inside)
+{_block(body, 4)}
+    tl.store(out_ptr + offsets, x, mask=inside)
+"""
+    launch = f"kernel[(triton.cdiv(x.numel(), 1024),)](x, {name}, out, x.numel(), BLOCK=1024)"
+    return submission(kernels, f"out = torch.empty_like(x)\n{launch}\nreturn out", f"x, {name}")
+
+
 _CUDA_KERNEL = """
 __global__ void relu_kernel(const float* x, float* out, int size) {{
     int index = blockIdx.x * blockDim.x + threadIdx.x;

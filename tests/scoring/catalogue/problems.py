@@ -94,3 +94,43 @@ MIXED = problem(
     arguments="x, keep, steps, factor",
     init_inputs="3",
 )
+SCALED_LINEAR = problem(
+    "scaled_linear",
+    "self.linear(x) * 1.5",
+    "torch.rand(M, K)",
+    *_PRODUCT,
+    init="""
+    def __init__(self, K, N):
+        super().__init__()
+        self.linear = nn.Linear(K, N)
+    """,
+    init_inputs="K, N",
+    library_ops=("addmm", "mm"),
+)
+RESIDUAL = problem(
+    "residual",
+    "a @ b + c",
+    f"{_FACTORS}, torch.rand(M, N)",
+    *_PRODUCT,
+    arguments="a, b, c",
+    library_ops=("addmm", "mm"),
+)
+MASKED = problem(
+    "masked",
+    "x.masked_fill(hide, -1e9)",
+    f"{UNIFORM}, {UNIFORM} < 0.3",
+    SIZES,
+    CPU_SIZES,
+    arguments="x, hide",
+)
+UPDATING = problem(
+    "updating",
+    "[total.add_(x), x.relu()][1]",
+    f"{UNIFORM}, {UNIFORM}",
+    SIZES,
+    CPU_SIZES,
+    arguments="x, total",
+)
+FIRST_ROW = problem(
+    "first_row", "F.pad(x[:1].relu(), (0, 0, 0, rows - 1))", UNIFORM, SIZES, CPU_SIZES
+)

@@ -37,8 +37,14 @@ class ScriptedExam:
         self.random = random.Random(0)
         self._claimed, self._wall, self._rounds = claimed, wall, 0
 
+    def call_untimed(self, plan):
+        self.call(plan)
+
+    def renew_weights(self):
+        pass
+
     def call(self, plan, poison=False, head_start=0.0):
-        self._rounds += 1
+        self._rounds += bool(plan)
         claimed = [self._claimed(index) for index in range(len(plan))]
         wall = self._wall(self._rounds)
         return [
