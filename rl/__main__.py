@@ -21,6 +21,7 @@ COMMANDS = {
     "tasks": "list problems, or check that they are fit to train on",
     "report": "write one HTML page about a run, or several side by side",
     "serve": "judge kernels for OpenEnv's kernrl client",
+    "worker": "offer this machine as a host of runs that are started elsewhere",
     "rescore": "score a run's stored episodes again, into a new file",
 }
 INTERRUPTED = 130

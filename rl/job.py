@@ -3,12 +3,10 @@
 from collections.abc import Mapping
 from contextlib import closing
 
-import torch
-from monarch.actor import this_host
-
 from rl.actors.placement import Role
 from rl.actors.process import RoleActor
 from rl.actors.team import ACTORS, start_team
+from rl.cluster.transport import start_monarch
 from rl.config.root import Config
 from rl.config.schema import to_tables
 from rl.errors import RunError, UsageError
@@ -33,8 +31,7 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
         progress.doing("checking the config and fetching the model")
         plan = prepare(config)
     progress.say(plan.placement.describe())
-    gpus = sorted({gpu for own in plan.placement.gpus.values() for gpu in own})
-    with folder.claim([torch.cuda.get_device_name(gpu) for gpu in gpus]):
+    with folder.claim(plan.gpu_names):
         progress.keep_warnings(folder.logs / "warnings.log")
         try:
             run_interruptibly(_run(plan, folder, progress, actors))
@@ -58,7 +55,7 @@ async def _run(
     plan: Plan, folder: RunFolder, progress: Progress, actors: Mapping[Role, type[RoleActor]]
 ) -> None:
     config = plan.config
-    this_host()  # Monarch prints a line at its first use, which would land on the live one.
+    start_monarch(config)  # It prints a line at its first use, which would land on the live one.
     progress.doing("starting the actors")
     switches = config.logging.tensorboard, config.logging.wandb_project
     with (

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from rl.actors.placement import ROLES, Placement, Role, place
+from rl.actors.placement import HERE, ROLES, Card, Placement, Role, place
+from rl.cluster.settings import check_cluster_settings
 from rl.config.root import Config
 from rl.errors import UsageError
 from rl.models.architecture import read_architecture
@@ -17,6 +18,8 @@ from rl.models.setup import ModelSetup
 from rl.models.storage import check_weights
 from rl.paths import user_path
 from rl.reporting.loggers import check_loggers
+from rl.sizing.budget import Budget
+from rl.sizing.memory import GIB
 from rl.tasks.loading import HELD_OUT, for_evaluation, load_reward_function, load_tasks
 from rl.tasks.plugins import explain
 from rl.tasks.protocol import Task, level_of
@@ -32,12 +35,19 @@ class Plan:
     """By task id."""
     levels: dict[str, int]
 
+    @property
+    def gpu_names(self) -> list[str]:
+        """Of those on this machine."""
+        cards = {card for role in self.placement.ranks for card in self.placement.cards(role)}
+        return [torch.cuda.get_device_name(gpu) for host, gpu in sorted(cards) if host == HERE]
+
 
 def prepare(config: Config, roles: Collection[Role] = ROLES) -> Plan:
     """Check the config against this machine, the tasks and the model, and fetch the weights."""
     placement = choose_placement(config, roles)
     check_machine(placement)
     plan = check_model(config, placement, check_tasks(config))
+    Budget(config, placement, plan.setup, gpu_sizes(config, placement)).enforce()
     ready_weights(config, plan.setup)
     return plan
 
@@ -54,27 +64,48 @@ def choose_placement(
         raise UsageError("run.bitwise matches vLLM's kernels, so it needs a GPU.")
     if device == "cpu" and config.sync.transport in ("cuda_ipc", "nccl"):
         raise UsageError(f'sync.transport = "{config.sync.transport}" needs GPUs. Use "auto".')
-    if (meeting := config.sync.rendezvous_dir) and not user_path(meeting).is_dir():
+    placement = place(config, device, roles)
+    check_cluster_settings(config, placement)
+    meeting, elsewhere = config.sync.rendezvous_dir, hypothetical and placement.remote
+    if meeting and not elsewhere and not user_path(meeting).is_dir():
         raise UsageError(f'sync.rendezvous_dir = "{meeting}" is not a folder.')
-    return place(config, device, roles)
+    return placement
 
 
 def check_machine(placement: Placement) -> None:
-    if placement.device == "cpu":
+    """This one. Other hosts are checked once the launcher has them."""
+    if not (needed := placement.gpus_on(HERE)):
         return
-    if (found := torch.cuda.device_count()) < placement.gpus_needed:
+    if (found := torch.cuda.device_count()) < needed:
         remedy = (
             'Use fewer ranks, or run.placement = "shared".' if found else 'Try run.device = "cpu".'
         )
         raise UsageError(
-            f"the placement needs {placement.gpus_needed} GPU{'s' * (placement.gpus_needed > 1)}, "
+            f"the placement needs {needed} GPU{'s' * (needed > 1)}, "
             f"and this machine shows {found}. {remedy}"
         )
-    if "generator" in placement.ranks and importlib.util.find_spec("vllm") is None:
+    if HERE in placement.hosts("generator") and importlib.util.find_spec("vllm") is None:
         raise UsageError(
             "this machine has a GPU, but vLLM is not installed. Install it with "
             "`pip install vllm==0.26.0` (the project's extra `vllm`), or pass --run.device cpu."
         )
+
+
+def gpu_sizes(
+    config: Config, placement: Placement, *, hypothetical: bool = False
+) -> dict[Card, float]:
+    """The bytes of each GPU, as far as they are known. A run believes this machine's own GPUs
+    rather than the config; a `hypothetical` one, which may be meant for others, the config."""
+    stated, sizes = config.cluster.gpu_memory_gib, {}
+    measurable = not (hypothetical and stated) and (
+        0 < placement.gpus_on(HERE) <= torch.cuda.device_count()
+    )
+    for card in (card for role in placement.ranks for card in placement.cards(role)):
+        if card.host == HERE and measurable:
+            sizes[card] = float(torch.cuda.get_device_properties(card.gpu).total_memory)
+        elif stated:
+            sizes[card] = stated * GIB
+    return sizes
 
 
 def check_tasks(config: Config) -> dict[str, Task]:

@@ -13,7 +13,14 @@ from rl.actors.monarch_mesh import MonarchMesh
 from rl.actors.placement import Placement, Role
 from rl.actors.process import RoleActor
 from rl.actors.rank import RankContext, plan_ranks
+from rl.actors.remote_mesh import RemoteMesh
+from rl.actors.scorer_pool import ScorerPool
+from rl.cluster.hosts import Hosts, open_hosts
+from rl.cluster.tether import Tether
+from rl.cluster.transport import start_monarch
 from rl.config.root import Config
+from rl.models.setup import ModelSetup
+from rl.paths import user_path
 
 
 @dataclass(frozen=True)
@@ -41,27 +48,39 @@ class _MonarchLauncher:
         logs: Path | None,
         actors: Mapping[Role, type[RoleActor]],
         scratch: Path,
+        hosts: Hosts | None,
     ) -> None:
         self._config, self._placement, self._logs, self._actors = config, placement, logs, actors
-        self.scratch = scratch
+        self.scratch, self._hosts = scratch, hosts
         self._meshes: dict[Role, MonarchMesh] = {}
 
     async def spawn(self, role: Role) -> Spawned:
         if role in self._meshes:
             await self._meshes[role].stop()
+        hosts, names = self._hosts, self._placement.remote.get(role, ())
+        if hosts:
+            await hosts.reach(names)
         # A store that dead ranks have written to would hand their addresses to the new ones.
         stores = Path(tempfile.mkdtemp(prefix=f"{role}-", dir=self.scratch))
-        plans = plan_ranks(self._config, self._placement, role, stores)
-        mesh = self._meshes[role] = MonarchMesh(
+        machines = hosts.machines if hosts else None
+        plans = plan_ranks(self._config, self._placement, role, stores, machines)
+        common = (
             role,
             self._actors[role],
-            [variables for _, variables in plans],
+            [each for _, each in plans],
             self._config.run.call_timeout,
-            # The Scorer keeps the terminal: it says little, and only what the user must see.
-            None if role == "scorer" else self._logs,
         )
+        mesh: MonarchMesh
+        if hosts and names:
+            workers = {name: hosts.workers[name] for name in names}
+            mesh = RemoteMesh(*common, self._logs, workers, Tether(stores))
+        else:
+            # The Scorer keeps the terminal: it says little, and only what the user must see.
+            mesh = MonarchMesh(*common, None if role == "scorer" else self._logs)
+        self._meshes[role] = mesh
         await mesh.attach()
-        return Spawned(mesh, [context for context, _ in plans])
+        pooled = role == "scorer" and mesh.size > 1
+        return Spawned(ScorerPool(mesh) if pooled else mesh, [context for context, _ in plans])
 
     async def stop(self) -> None:
         await asyncio.gather(*(mesh.stop() for mesh in self._meshes.values()))
@@ -69,12 +88,25 @@ class _MonarchLauncher:
 
 @contextlib.asynccontextmanager
 async def open_launcher(
-    config: Config, placement: Placement, logs: Path | None, actors: Mapping[Role, type[RoleActor]]
+    config: Config,
+    placement: Placement,
+    logs: Path | None,
+    actors: Mapping[Role, type[RoleActor]],
+    setup: ModelSetup | None = None,
 ) -> AsyncIterator[Launcher]:
-    """No process that the launcher spawned outlives the block."""
-    with tempfile.TemporaryDirectory(prefix="kernelsmith-", ignore_cleanup_errors=True) as scratch:
-        launcher = _MonarchLauncher(config, placement, logs, actors, Path(scratch))
-        try:
-            yield launcher
-        finally:
-            await launcher.stop()
+    """No process that the launcher spawned outlives the block. `setup` is the model that other
+    hosts are checked for."""
+    start_monarch(config)
+    shared = config.sync.rendezvous_dir if placement.remote else None
+    async with contextlib.AsyncExitStack() as stack:
+        parent = user_path(shared).absolute() if shared else None
+        folder = tempfile.TemporaryDirectory(
+            prefix="kernelsmith-", dir=parent, ignore_cleanup_errors=True
+        )
+        scratch, hosts = Path(stack.enter_context(folder)), None
+        if placement.remote:
+            opened = open_hosts(config, placement, setup, scratch, logs)
+            hosts = await stack.enter_async_context(opened)
+        launcher = _MonarchLauncher(config, placement, logs, actors, scratch, hosts)
+        stack.push_async_callback(launcher.stop)
+        yield launcher

@@ -10,8 +10,9 @@ from typing import Any
 
 import monarch.actor
 from monarch._rust_bindings.monarch_hyperactor.config import reload_config_from_env
+from monarch._rust_bindings.monarch_hyperactor.host_mesh import BootstrapCommand
 from monarch._rust_bindings.monarch_hyperactor.supervision import SupervisionError
-from monarch.actor import Actor, ActorError, default_bootstrap_cmd, this_host
+from monarch.actor import Actor, ActorError, HostMesh, ProcMesh, default_bootstrap_cmd, this_host
 
 from rl.actors.mesh import together
 from rl.actors.process import ProcessActor, RoleActor
@@ -25,8 +26,28 @@ os.environ.setdefault("HYPERACTOR_MESH_SUPERVISION_POLL_FREQUENCY", "1s")
 reload_config_from_env()
 
 
+def ignore_faults() -> None:
+    """A dead process fails its next call, with its role named; Monarch's default would
+    interrupt the controller wherever it stands."""
+    monarch.actor.unhandled_fault_hook = lambda failure: None
+
+
+def spawn_ranks(host: HostMesh, name: str, commands: Sequence[BootstrapCommand]) -> ProcMesh:
+    return host.spawn_procs(
+        per_host={"ranks": len(commands)},
+        name=name,
+        bootstrap_command=lambda point: commands[point["ranks"]],
+    )
+
+
+async def stop_processes(processes: ProcMesh) -> None:
+    with contextlib.suppress(TimeoutError, SupervisionError, RuntimeError, ValueError):
+        async with asyncio.timeout(STOP_SECONDS):
+            await processes.stop()
+
+
 class MonarchMesh:
-    """Monarch has the system kill these processes when the one that spawned them dies."""
+    """On this machine. Monarch has the system kill them when the controller dies."""
 
     def __init__(
         self,
@@ -36,17 +57,10 @@ class MonarchMesh:
         timeout: float,
         logs: Path | None = None,
     ) -> None:
-        # A dead process fails its next call, with its role named; Monarch's default would
-        # interrupt the controller wherever it stands.
-        monarch.actor.unhandled_fault_hook = lambda failure: None
+        ignore_faults()
         self.role, self.size = role, len(environments)
         self.timeout, self._logs = timeout, logs
-        command = default_bootstrap_cmd()
-        self._processes = this_host().spawn_procs(
-            per_host={"ranks": self.size},
-            name=role,
-            bootstrap_command=lambda point: command.with_env(dict(environments[point.rank])),
-        )
+        self._processes = self._start(environments)
         self._actor = actor
         self._keepers = self._spawn("process", ProcessActor)
         self._ranks: list[Any] = []
@@ -75,17 +89,27 @@ class MonarchMesh:
         if self._stopped:
             return
         self._stopped = True  # The system may give these pids to other processes.
+        self._kill()
+        await asyncio.gather(*map(stop_processes, self._processes))
+
+    def _start(self, environments: Sequence[Mapping[str, str]]) -> list[ProcMesh]:
+        """A mesh of equally many ranks for each host."""
+        commands = [default_bootstrap_cmd().with_env(dict(each)) for each in environments]
+        return [spawn_ranks(this_host(), self.role, commands)]
+
+    def _kill(self) -> None:
         for pid in self.pids:
             # Monarch makes each process the leader of a group, which holds its children too.
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGKILL)
-        with contextlib.suppress(TimeoutError, SupervisionError, RuntimeError, ValueError):
-            async with asyncio.timeout(STOP_SECONDS):
-                await self._processes.stop()
+
+    def _who(self, rank: int) -> str:
+        return f"the {self.role}" + (f" (rank {rank})" if self.size > 1 else "")
 
     def _spawn(self, name: str, actor: type[Actor]) -> list[Any]:
-        actors = self._processes.spawn(name, actor)
-        return [actors.slice(ranks=rank) for rank in range(self.size)]
+        meshes = [processes.spawn(name, actor) for processes in self._processes]
+        on_each = range(self.size // len(meshes))
+        return [actors.slice(ranks=rank) for actors in meshes for rank in on_each]
 
     async def _call(
         self,
@@ -95,7 +119,7 @@ class MonarchMesh:
         arguments: Sequence[Any],
         seconds: float,
     ) -> Any:
-        who = f"the {self.role}" + (f" (rank {rank})" if self.size > 1 else "")
+        who = self._who(rank)
         log = f" Its log is {self._log(rank)}." if self._logs else ""
         if self._stopped:
             raise ActorLost(f"{who} was stopped before {endpoint}.")
@@ -111,6 +135,10 @@ class MonarchMesh:
         except SupervisionError as error:
             cause = str(error).strip().splitlines()[-1].strip()
             raise ActorLost(f"{who} died in {endpoint}: {cause}.{log}") from None
+        except ValueError as error:
+            if "error spawning" not in str(error):
+                raise
+            raise ActorLost(f"{who} did not start: {str(error).splitlines()[0]}.") from None
         except TimeoutError:
             setting = "run.call_timeout = " if seconds == self.timeout else ""
             raise ActorLost(

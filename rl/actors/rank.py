@@ -1,15 +1,16 @@
 """What a process is told about its place, and how it takes that place."""
 
 import ctypes
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from rl.actors.placement import Placement, Role
+from rl.actors.placement import HERE, Placement, Role
+from rl.cluster.machine import Endpoint, Machine
 from rl.config.root import Config
+from rl.sync.transports.choice import ADDRESS_VARIABLE
 
 
 @dataclass(frozen=True)
@@ -61,31 +62,43 @@ def return_host_memory() -> None:
 
 
 def plan_ranks(
-    config: Config, placement: Placement, role: Role, scratch: Path
+    config: Config,
+    placement: Placement,
+    role: Role,
+    scratch: Path,
+    machines: Mapping[str, Machine] | None = None,
 ) -> list[tuple[RankContext, dict[str, str]]]:
     """Each process of a role, with the variables that must be set before it imports anything."""
+    machines = machines or {HERE: Machine()}
+    hosts, gpus = placement.hosts(role), placement.gpus[role]
+    on_each, shares_gpu = placement.ranks[role] // len(hosts), placement.shares_gpu(role)
     size = config.generator.tp if role == "generator" else placement.ranks[role]
+    syncs_afar = role in ("trainer", "generator") and placement.sync_crosses_hosts
+    has_far_peers = syncs_afar or size > on_each
+    # CUDA IPC needs the Generator to see the GPUs that it reads from.
+    reads = role == "generator" and (placement.colocated or config.sync.transport == "cuda_ipc")
+    read = placement.gpus.get("trainer", ()) if reads and not syncs_afar else ()
     plans = []
     for index in range(placement.ranks[role]):
         team, rank = divmod(index, size)
-        gpus = placement.gpus[role]
-        own = gpus if role == "scorer" else gpus[team * size : (team + 1) * size]
-        # CUDA IPC needs the Generator to see the GPUs that it reads from.
-        reads = role == "generator" and (placement.colocated or config.sync.transport == "cuda_ipc")
-        visible = list(dict.fromkeys(own + placement.gpus.get("trainer", ()) if reads else own))
-        gpu = visible.index(own[rank]) if own else None
+        machine, place = machines[hosts[index // on_each]], index % on_each
+        own = gpus[place - rank : place - rank + size] if role == "generator" else gpus
+        visible = list(dict.fromkeys(own + read))
         context = RankContext(
             index,
             rank,
             size,
-            gpu,
-            placement.shares_gpu(role),
+            visible.index(gpus[place]) if gpus else None,
+            shares_gpu,
             scratch / f"{role}-{team}.store",
             config.run.call_timeout,
         )
-        variables = {"CUDA_VISIBLE_DEVICES": _device_list(visible)}
+        variables = {"CUDA_VISIBLE_DEVICES": _device_list(visible, machine)}
         if role != "scorer":
-            variables |= _model_variables(context, placement.ranks[role])
+            endpoint = machine.outward if has_far_peers else Endpoint()
+            variables |= _model_variables(context, on_each, machine, endpoint)
+            if syncs_afar:
+                variables[ADDRESS_VARIABLE] = endpoint.address
             if placement.nccl_over_sockets:
                 # NCCL refuses two ranks on one GPU, unless it takes them for different hosts.
                 variables["NCCL_HOSTID"] = f"{role}-{index}"
@@ -93,18 +106,20 @@ def plan_ranks(
     return plans
 
 
-def _model_variables(context: RankContext, ranks: int) -> dict[str, str]:
+def _model_variables(
+    context: RankContext, ranks: int, machine: Machine, endpoint: Endpoint
+) -> dict[str, str]:
     defaults = {
-        "GLOO_SOCKET_IFNAME": "lo",
-        "NCCL_SOCKET_IFNAME": "lo",
+        "GLOO_SOCKET_IFNAME": endpoint.interface,
+        "NCCL_SOCKET_IFNAME": endpoint.interface,
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_NO_USAGE_STATS": "1",
         # Roles mostly take turns, so each may use every core.
-        "OMP_NUM_THREADS": str(max(1, min(len(os.sched_getaffinity(0)) // ranks, 16))),
+        "OMP_NUM_THREADS": str(max(1, min(machine.cores // ranks, 16))),
         # Threads that spin while they wait starve the other roles of a busy machine.
         "OMP_WAIT_POLICY": "PASSIVE",
     }
-    return {key: os.environ.get(key, value) for key, value in defaults.items()} | {
+    return {key: machine.variables.get(key, value) for key, value in defaults.items()} | {
         "RANK": str(context.rank),
         "WORLD_SIZE": str(context.world_size),
         "LOCAL_RANK": str(context.gpu or 0),
@@ -112,7 +127,7 @@ def _model_variables(context: RankContext, ranks: int) -> dict[str, str]:
     }
 
 
-def _device_list(gpus: list[int]) -> str:
-    """Indices in a config count within the GPUs that the run itself was given."""
-    given = os.environ.get("CUDA_VISIBLE_DEVICES")
+def _device_list(gpus: list[int], machine: Machine) -> str:
+    """Indices in a config count within the GPUs that the run, or the host's worker, was given."""
+    given = machine.variables.get("CUDA_VISIBLE_DEVICES")
     return ",".join(given.split(",")[gpu].strip() if given else str(gpu) for gpu in gpus)

@@ -153,7 +153,7 @@ async def start_team(
     actors: Mapping[Role, type[RoleActor]] = ACTORS,
     warn: Callable[[str], None] | None = None,
 ) -> AsyncIterator[Team]:
-    async with open_launcher(config, placement, logs, actors) as launcher:
+    async with open_launcher(config, placement, logs, actors, setup) as launcher:
         team, finished = Team(config, placement, launcher, warn), False
         try:
             await team.load(setup)

@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> int:
     from rl.tasks.loading import for_evaluation
 
     config, progress = for_evaluation(config), Progress(stderr=True)
-    with passing_logs() as logs, progress.live():
+    with passing_logs(config) as logs, progress.live():
         progress.doing("starting the actors")
         if config.eval.kernels is None:
             summary = run_interruptibly(evaluate_model(config, logs, progress))

@@ -22,6 +22,6 @@ def main(arguments: Sequence[str]) -> int:
     from rl.search.job import optimize
 
     progress = Progress()
-    with passing_logs() as logs, progress.live():
+    with passing_logs(config) as logs, progress.live():
         found = run_interruptibly(optimize(config, arguments[0], logs, progress))
     return 0 if found else 1

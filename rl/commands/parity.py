@@ -25,7 +25,7 @@ def main(arguments: Sequence[str]) -> int:
     plan = prepare(config)
 
     async def probe() -> ParityReport:
-        with passing_logs() as logs:
+        with passing_logs(config) as logs:
             async with start_team(config, plan.setup, plan.placement, logs) as team:
                 return await ParityProbe(plan, team).run()
 

@@ -18,7 +18,10 @@ from rl.serving.access import TOKEN_VARIABLE, require_safe_binding
 from rl.serving.judging_queue import JudgingQueue
 from rl.serving.server import Server
 from rl.serving.session import Environment
+from rl.serving.terms import digest, terms
 from rl.tasks.catalog import load_problems
+from rl.tasks.kernels import KernelTask
+from rl.tasks.loading import load_tasks
 
 if TYPE_CHECKING:
     from rl.scoring.judge import Judge
@@ -29,7 +32,8 @@ def main(arguments: Sequence[str]) -> int:
     token = os.environ.pop(TOKEN_VARIABLE, None)  # No child process should inherit it.
     require_safe_binding(options.host, token)
     config = load_config(options.config) if options.config else Config(tasks=TasksConfig(("core",)))
-    if config.tasks.factory or config.reward.function:
+    # A run that is scored here applies its own reward function to the verdicts.
+    if config.tasks.factory or (config.reward.function and not config.hosts.scorer_server):
         raise UsageError("serve judges kernels alone: unset tasks.factory and reward.function.")
     tasks = TasksConfig(tuple(options.sources)) if options.sources else config.tasks
     problems = load_problems(
@@ -39,9 +43,20 @@ def main(arguments: Sequence[str]) -> int:
     from rl.scoring.judge import Judge
 
     settings = scorer_settings(options, config.scorer)
+    if options.device is None and config.scorer.device == "cpu":
+        options.device = "cpu"
     gpus = chosen_gpus(options, config.scorer.gpus)
+    of_run = load_tasks(config).values() if options.config and not options.sources else ()
+    known = [*problems, *(task.problem for task in of_run if isinstance(task, KernelTask))]
     by_id = {problem.id: problem for problem in problems}
-    environment = Environment(by_id, _hardware(gpus), options.max_turns, config.tasks)
+    environment = Environment(
+        by_id,
+        _hardware(gpus),
+        options.max_turns,
+        config.tasks,
+        terms(settings, config.reward, timed=bool(gpus)),
+        {digest(problem): problem for problem in known},
+    )
     with closing(Judge(settings, config.reward, gpus)) as judge:
         asyncio.run(_serve(environment, judge, token, options))
     return 0

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from rl.config.cluster import ClusterConfig, HostsConfig, KubernetesConfig, SlurmConfig
 from rl.config.evaluation import EvalConfig
 from rl.config.generation import GeneratorConfig
 from rl.config.learning import LearnConfig
@@ -29,6 +30,10 @@ class Config:
     reference: ReferenceConfig = field(default_factory=ReferenceConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     sync: SyncConfig = field(default_factory=SyncConfig)
+    hosts: HostsConfig = field(default_factory=HostsConfig)
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    slurm: SlurmConfig = field(default_factory=SlurmConfig)
+    kubernetes: KubernetesConfig = field(default_factory=KubernetesConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     logging: LoggingConfig = field(default_factory=LoggingConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)

@@ -19,7 +19,7 @@ class SyncConfig:
     deadline: float = 120.0
     """Seconds that a rank may take over one phase of a sync."""
     rendezvous_dir: str | None = None
-    """A folder that all hosts share, where ranks find one another. Needed across hosts only."""
+    """A folder that all hosts share, where ranks find one another. Needed with `[hosts]`."""
 
     def __post_init__(self) -> None:
         if not 0 < self.bucket_mib < float("inf"):

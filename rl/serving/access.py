@@ -18,6 +18,10 @@ def require_safe_binding(host: str, token: str | None) -> None:
         raise UsageError(
             f'other machines can reach "{host}", so set {TOKEN_VARIABLE}. {_HOW_TO_MAKE_ONE}'
         )
+    require_valid_token(token)
+
+
+def require_valid_token(token: str | None) -> None:
     if token is not None and not _TOKEN.fullmatch(token):
         raise UsageError(
             f"{TOKEN_VARIABLE} needs 16 or more characters, each a letter, a digit or one of "

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from rl.errors import KernelsmithError
 from rl.problem import Problem
 from rl.serving.messages import Refusal
+from rl.serving.terms import digest
 from rl.types import Reply, Verdict
 
 if TYPE_CHECKING:
@@ -23,16 +24,17 @@ class JudgingQueue:
         self._threads = ThreadPoolExecutor(judge.workers, thread_name_prefix="judge")
         self._free_workers = asyncio.Semaphore(judge.workers)
         self._reasons: dict[str, list[str]] = {}
+        self.workers = judge.workers
         self.waiting = 0
 
-    async def judge(self, problem: Problem, code: str) -> Verdict:
-        return await self._run(lambda: self._judge.judge(problem, Reply(code)))
+    async def judge(self, problem: Problem, reply: Reply) -> Verdict:
+        return await self._run(lambda: self._judge.judge(problem, reply))
 
     async def reasons_unfit(self, problem: Problem) -> list[str]:
         # Remembered here too, so that a reset never waits behind other clients' kernels.
-        if problem.id not in self._reasons:
-            self._reasons[problem.id] = await self._run(lambda: self._judge.check(problem))
-        return self._reasons[problem.id]
+        if (key := digest(problem)) not in self._reasons:
+            self._reasons[key] = await self._run(lambda: self._judge.check(problem))
+        return self._reasons[key]
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

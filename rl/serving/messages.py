@@ -1,8 +1,10 @@
-"""The JSON messages of OpenEnv's WebSocket protocol."""
+"""The JSON messages of OpenEnv's WebSocket protocol, and those that a training run adds."""
 
 import json
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from rl.types import Reply
 
 ErrorCode = Literal[
     "INVALID_JSON",
@@ -50,7 +52,25 @@ class Close:
     pass
 
 
-Request = Reset | Step | State | Close
+@dataclass(frozen=True)
+class Terms:
+    """Asks how the server judges."""
+
+
+@dataclass(frozen=True)
+class Check:
+    problem: str
+    """Its digest."""
+
+
+@dataclass(frozen=True)
+class Score:
+    problem: str
+    reply: Reply
+
+
+Request = Reset | Step | State | Close | Terms | Check | Score
+Answer = Literal["observation", "state", "error", "terms", "check", "verdict"]
 
 
 def parse_request(message: str | bytes) -> Request:
@@ -69,11 +89,19 @@ def parse_request(message: str | bytes) -> Request:
             return State()
         case "close":
             return Close()
+        case "terms":
+            return Terms()
+        case "check":
+            return Check(_parse_digest(data))
+        case "score":
+            return _parse_score(data)
         case _:
-            raise Refusal("UNKNOWN_TYPE", "type must be reset, step, state or close")
+            raise Refusal(
+                "UNKNOWN_TYPE", "type must be reset, step, state, close, terms, check or score"
+            )
 
 
-def response(kind: Literal["observation", "state", "error"], data: dict[str, Any]) -> str:
+def response(kind: Answer, data: dict[str, Any]) -> str:
     return json.dumps({"type": kind, "data": data})
 
 
@@ -102,3 +130,16 @@ def _parse_step(data: dict[str, Any]) -> Step:
             "VALIDATION_ERROR", f"the code has {size} bytes; the limit is {MAX_CODE_BYTES}"
         )
     return Step(code)
+
+
+def _parse_digest(data: dict[str, Any]) -> str:
+    if not isinstance(digest := data.get("problem"), str):
+        raise Refusal("VALIDATION_ERROR", '"problem" must be a string')
+    return digest
+
+
+def _parse_score(data: dict[str, Any]) -> Score:
+    cut_off, seed = data.get("cut_off", False), data.get("seed", 0)
+    if type(cut_off) is not bool or type(seed) is not int:
+        raise Refusal("VALIDATION_ERROR", '"cut_off" must be true or false, and "seed" an integer')
+    return Score(_parse_digest(data), Reply(_parse_step(data).code, cut_off, seed))

@@ -115,6 +115,12 @@ async def _answer(session: Session, message: str | bytes) -> str | None:
                 return messages.response("observation", await session.step(step))
             case messages.State():
                 return messages.response("state", session.state())
+            case messages.Terms():
+                return messages.response("terms", session.terms())
+            case messages.Check() as check:
+                return messages.response("check", await session.check(check))
+            case messages.Score() as score:
+                return messages.response("verdict", await session.score(score))
             case messages.Close():
                 return None
     except messages.Refusal as refusal:

@@ -10,9 +10,9 @@ from rl.config.tasks import TasksConfig
 from rl.errors import did_you_mean
 from rl.problem import Problem
 from rl.serving.judging_queue import JudgingQueue
-from rl.serving.messages import Refusal, Reset, Step
+from rl.serving.messages import Check, Refusal, Reset, Score, Step
 from rl.tasks.prompts import kernel_prompt
-from rl.types import Verdict
+from rl.types import Reply, Verdict
 
 # Where kernrl's own server ends an episode, so that agents written for it behave the same.
 SOLVED_SPEEDUP = 1.05
@@ -26,6 +26,9 @@ class Environment:
     hardware: str
     max_turns: int = 10
     prompts: TasksConfig = field(default_factory=TasksConfig)
+    terms: Mapping[str, Any] = field(default_factory=dict)
+    by_digest: Mapping[str, Problem] = field(default_factory=dict)
+    """The problems that a training run may name, those that it is evaluated on too."""
 
 
 @dataclass
@@ -62,7 +65,7 @@ class Session:
         if episode.problem_id is None:
             raise Refusal("SESSION_ERROR", "call reset before step")
         problem = self._environment.problems[episode.problem_id]
-        verdict = await self._queue.judge(problem, request.code)
+        verdict = await self._queue.judge(problem, Reply(request.code))
         episode.turn += 1
         if verdict.status == "correct":
             episode.best_speedup = max(episode.best_speedup, verdict.speedup or 0.0)
@@ -75,6 +78,21 @@ class Session:
             "reward": None if verdict.status == "not_judged" else verdict.reward,
             "done": episode.solved or episode.turn >= episode.max_turns,
         }
+
+    def terms(self) -> dict[str, Any]:
+        return {**self._environment.terms, "workers": self._queue.workers}
+
+    async def check(self, request: Check) -> dict[str, Any]:
+        return {"reasons": await self._queue.reasons_unfit(self._exactly(request.problem))}
+
+    async def score(self, request: Score) -> dict[str, Any]:
+        """The whole verdict, outside any episode."""
+        return asdict(await self._queue.judge(self._exactly(request.problem), request.reply))
+
+    def _exactly(self, digest: str) -> Problem:
+        if digest not in self._environment.by_digest:
+            raise Refusal("VALIDATION_ERROR", "it lacks this problem, or has another version of it")
+        return self._environment.by_digest[digest]
 
     async def _named(self, name: str) -> Problem:
         problems = self._environment.problems

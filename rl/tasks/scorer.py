@@ -22,8 +22,12 @@ class Scorer:
         gpus: Sequence[int] = (),
         gpu_turn: Callable[[], AbstractContextManager[Any]] | None = None,
     ) -> None:
-        self._judge = None
-        if config.tasks.factory is None:
+        self._judge: Any = None  # A Judge, or a RemoteJudge with the same methods.
+        if config.tasks.factory is None and config.hosts.scorer_server:
+            from rl.serving.remote_judge import RemoteJudge
+
+            self._judge = RemoteJudge(config)
+        elif config.tasks.factory is None:
             from rl.scoring.judge import Judge
 
             self._judge = Judge(config.scorer, config.reward, gpus, gpu_turn)

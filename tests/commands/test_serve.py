@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -12,6 +13,9 @@ import pytest
 from websockets.sync.client import connect
 
 from rl.__main__ import main
+from rl.config.schema import from_tables
+from rl.tasks.scorer import Scorer
+from rl.types import Reply
 
 TOKEN = "a-token-for-tests"
 SOLUTIONS = Path(__file__).parents[1] / "solutions"
@@ -42,7 +46,7 @@ def start_server():
         process.communicate(timeout=60)
 
 
-def test_server_judges_real_kernels_and_stops_without_a_trace(start_server):
+def test_server_judges_real_kernels_and_stops_without_a_trace(start_server, monkeypatch):
     process, address = start_server("--id", "relu", "--device", "cpu", "--workers", "1")
     with connect(f"ws://{address}/ws", proxy=None) as client:
 
@@ -53,6 +57,13 @@ def test_server_judges_real_kernels_and_stops_without_a_trace(start_server):
         ask("reset", problem_id="relu")
         wrong = ask("step", code=(SOLUTIONS / "sigmoid.py").read_text())
         right = ask("step", code=(SOLUTIONS / "relu.py").read_text())
+        # A training run is given the same verdict.
+        monkeypatch.setenv("KERNELSMITH_TOKEN", TOKEN)
+        hosts = {"scorer_server": f"http://{address.partition('@')[2]}"}
+        run = {"hosts": hosts, "scorer": {"device": "cpu"}, "tasks": {"problem": "relu"}}
+        with closing(Scorer(from_tables(run))) as scorer:
+            verdict = scorer.score("relu", Reply((SOLUTIONS / "relu.py").read_text()))
+        assert (verdict.status, verdict.reward) == ("correct", right["reward"]) and verdict.code
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGINT)
         assert process.wait(timeout=60) == 0

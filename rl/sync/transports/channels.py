@@ -16,14 +16,19 @@ from torch import Tensor
 
 from rl.sync.calls import SyncError
 from rl.sync.transports import Link
+from rl.sync.transports.choice import ADDRESS_VARIABLE
 
 
 class GlooChannel:
-    """Over the loopback interface. A GPU's messages pass through host memory."""
+    """Over the loopback interface, unless the ranks are on several hosts.
+
+    A GPU's messages pass through host memory.
+    """
 
     def __init__(self, link: Link, rank: int) -> None:
         options = dist.ProcessGroupGloo._Options()  # type: ignore[attr-defined]
-        options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
+        address = os.environ.get(ADDRESS_VARIABLE, "127.0.0.1")
+        options._devices = [dist.ProcessGroupGloo.create_device(hostname=address)]
         options._timeout = timedelta(seconds=link.deadline)
         size = link.senders + link.receivers
         self._group: Any = dist.ProcessGroupGloo(_meet(link, rank), rank, size, options)

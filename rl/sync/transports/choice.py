@@ -6,6 +6,9 @@ from rl.config.sync import SyncConfig
 from rl.sync.calls import SyncError
 from rl.sync.manifest import Location
 
+# Set for each rank of a sync that crosses hosts: where the others reach it.
+ADDRESS_VARIABLE = "KERNELSMITH_SYNC_ADDRESS"
+
 
 def choose_transport(
     senders: Sequence[Location], receivers: Sequence[Location], settings: SyncConfig
@@ -26,8 +29,6 @@ def choose_transport(
         lack = "the Trainer and the Generator on GPUs"
     elif transport == "cuda_ipc" and not in_reach:
         lack = "every GPU of the Trainer to be visible to the Generator, with peer access"
-    elif transport == "gloo" and not one_host:
-        lack = "all ranks on one host"
     elif not one_host and settings.rendezvous_dir is None:
         lack = "sync.rendezvous_dir, a folder that all hosts share"
     else:

@@ -40,7 +40,7 @@ def test_a_transport_can_be_forced():
     [
         (CPU, CPU, "nccl", "on GPUs"),
         (role("0"), role("1"), "cuda_ipc", "visible to the Generator"),
-        (role("0"), role("1", host="b"), "gloo", "one host"),
+        (role("0"), role("1", host="b"), "gloo", "sync.rendezvous_dir"),
         (role("0"), role("1", host="b"), "auto", "sync.rendezvous_dir"),
     ],
 )

@@ -1,0 +1,176 @@
+"""The hosts of a run: acquired, checked, waited for when out of reach, and given back."""
+
+import asyncio
+import contextlib
+import json
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from monarch._rust_bindings.monarch_hyperactor.supervision import SupervisionError
+from monarch.actor import ActorError
+
+from rl.actors.mesh import together
+from rl.actors.monarch_mesh import ignore_faults, stop_processes
+from rl.actors.placement import HERE, Card, Placement
+from rl.cluster.allocation import Allocation, RunningWorkers, Worker, knock
+from rl.cluster.expectations import expectations
+from rl.cluster.machine import Machine, outward_endpoint
+from rl.cluster.settings import check_launcher_installed
+from rl.cluster.survey import Expectations, Survey, SurveyActor
+from rl.cluster.tether import Tether, bootstrap_command
+from rl.cluster.transport import controller_address
+from rl.config.root import Config
+from rl.errors import RunError, UsageError
+from rl.models.setup import ModelSetup
+from rl.sizing.budget import Budget
+
+FORMAT_VERSION = 1
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Hosts:
+    workers: Mapping[str, Worker]
+    machines: Mapping[str, Machine]
+    """The controller's own too."""
+    patience: float
+    _given_up: dict[str, str] = field(default_factory=dict)
+
+    async def reach(self, names: Iterable[str]) -> None:
+        """Waits until each answers."""
+        await together(self._reach(name) for name in names)
+
+    async def _reach(self, name: str) -> None:
+        address, until = self.workers[name].address, time.monotonic() + self.patience
+        host = f"host {name} ({address[0]})"
+        while name not in self._given_up:
+            if not (error := await _in_background(lambda: knock(address))):
+                return
+            if isinstance(error, ConnectionRefusedError):
+                # A new one would not help: Monarch cannot join it at the old one's address.
+                self._given_up[name] = f"the worker of {host} has ended."
+            elif time.monotonic() > until:
+                limit = f"cluster.patience = {self.patience:g} seconds"
+                self._given_up[name] = f"{host} has been out of reach for {limit}: {error}."
+            else:
+                await asyncio.sleep(1)
+        raise RunError(f"{self._given_up[name]} The same command resumes from the last checkpoint.")
+
+
+@contextlib.asynccontextmanager
+async def open_hosts(
+    config: Config, placement: Placement, setup: ModelSetup | None, scratch: Path, logs: Path | None
+) -> AsyncIterator[Hosts]:
+    """`scratch` is a folder of this run's own in the rendezvous folder."""
+    check_launcher_installed(config)
+    address = controller_address(config)
+    ignore_faults()
+    wanted = {host: placement.gpus_on(host) for host in placement.hosts() if host != HERE}
+    allocation = _allocation(config, wanted, logs or scratch)
+    try:
+        workers = await _in_background(allocation.acquire)
+        with (
+            contextlib.closing(Tether(scratch)) as lock,
+            tempfile.NamedTemporaryFile(prefix=".shared-", dir=logs or scratch) as mark,
+        ):
+            written = {lock.path: f"sync.rendezvous_dir ({scratch.parent})"}
+            written |= {Path(mark.name): f"the run's folder ({logs.parent})"} if logs else {}
+            expected = expectations(config, placement, setup, address, lock.path, written)
+            found = await together(
+                _survey(name, workers[name], expected[name], config) for name in wanted
+            )
+        surveys = dict(zip(wanted, found, strict=True))
+        _refuse_unfit(surveys)
+        if setup and placement.device == "cuda":
+            _check_memory(config, placement, setup, surveys)
+        if logs:
+            _record(logs, workers, surveys)
+        machines = {name: survey.machine for name, survey in surveys.items()}
+        if HERE in placement.hosts("trainer", "generator"):
+            machines[HERE] = Machine(outward_endpoint(address, config.cluster.interface))
+        yield Hosts(workers, {HERE: Machine()} | machines, config.cluster.patience)
+    finally:
+        allocation.release()
+
+
+def _allocation(config: Config, hosts: Mapping[str, int], logs: Path) -> Allocation:
+    if config.cluster.launcher == "slurm":
+        from rl.cluster.slurm import SlurmNodes
+
+        return SlurmNodes(config, hosts, logs)
+    if config.cluster.launcher == "kubernetes":
+        from rl.cluster.kubernetes import KubernetesPods
+
+        return KubernetesPods(config, hosts, logs)
+    return RunningWorkers(config, hosts)
+
+
+async def _survey(name: str, worker: Worker, expected: Expectations, config: Config) -> Survey:
+    process = worker.mesh.spawn_procs(name="survey", bootstrap_command=bootstrap_command({}))
+    try:
+        async with asyncio.timeout(config.cluster.patience):
+            return await process.spawn("survey", SurveyActor).survey.call_one(expected)
+    except ActorError as error:
+        raise UsageError(f"host {name}: {error.exception}") from None
+    except (SupervisionError, RuntimeError, ValueError, TimeoutError) as error:
+        cause = " ".join(str(error).partition("Stack backtrace")[0].split()) or "no answer"
+        raise RunError(
+            f"host {name} did not start a process: {cause}. It needs kernelsmith in "
+            f"{sys.executable}, and must reach this machine at {expected.controller} "
+            "(cluster.address)."
+        ) from None
+    finally:
+        await stop_processes(process)
+
+
+def _refuse_unfit(surveys: Mapping[str, Survey]) -> None:
+    if unfit := [name for name, survey in surveys.items() if survey.complaints]:
+        others = f" {len(unfit) - 1} more: {', '.join(unfit[1:])}." * (len(unfit) > 1)
+        complaints = "; ".join(surveys[unfit[0]].complaints)
+        raise UsageError(f"host {unfit[0]} cannot take part: {complaints}.{others}")
+
+
+def _check_memory(
+    config: Config, placement: Placement, setup: ModelSetup, surveys: Mapping[str, Survey]
+) -> None:
+    sizes = {
+        Card(name, gpu): size
+        for name, survey in surveys.items()
+        for gpu, (_, size) in enumerate(survey.gpus)
+    }
+    Budget(config, placement, setup, sizes).enforce()
+
+
+def _record(logs: Path, workers: Mapping[str, Worker], surveys: Mapping[str, Survey]) -> None:
+    hosts = {
+        name: {
+            "address": workers[name].address[0],
+            "cpu_cores": survey.machine.cores,
+            "gpus": [model for model, _ in survey.gpus],
+        }
+        for name, survey in surveys.items()
+    }
+    record = {"format_version": FORMAT_VERSION, "hosts": hosts}
+    (logs / "hosts.json").write_text(json.dumps(record, indent=2))
+
+
+async def _in_background(work: Callable[[], Result]) -> Result:
+    """On a thread that does not hold up the exit, as a wait in a queue cannot be interrupted."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(work())
+            except Exception as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)

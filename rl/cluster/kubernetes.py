@@ -1,0 +1,131 @@
+"""Hosts from Kubernetes, through Monarch's KubernetesJob and its operator: a pod for each host."""
+
+import hashlib
+import secrets
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kubernetes import client
+from monarch.job.kubernetes import KubernetesJob
+from urllib3.exceptions import HTTPError
+
+from rl.cluster.allocation import Worker
+from rl.config.root import Config
+from rl.errors import RunError, UsageError
+
+RUN_LABEL = "kernelsmith/run"
+_MESH_API = ("monarch.pytorch.org", "v1alpha1")
+_REQUEST_SECONDS = 60
+
+
+class KubernetesPods(KubernetesJob):
+    def __init__(self, config: Config, hosts: Mapping[str, int], logs: Path) -> None:
+        """`hosts` has the GPUs that each needs. Those that need equally many form a MonarchMesh."""
+        super().__init__(config.kubernetes.namespace, round(config.cluster.queue_timeout))
+        # The label stays the same when a run resumes, and the names do not: the pods of its last
+        # start may still be ready while they go.
+        run, start = hashlib.sha256(bytes(logs)).hexdigest()[:16], secrets.token_hex(3)
+        self._selector = f"{RUN_LABEL}={run}"
+        self._members: dict[str, list[str]] = defaultdict(list)
+        for name, gpus in hosts.items():
+            self._members[f"kernelsmith{start}gpu{gpus}"].append(name)
+        for mesh, names in self._members.items():
+            self.add_mesh(
+                mesh,
+                len(names),
+                port=config.cluster.port,
+                pod_template=pod_template(config, hosts[names[0]]),
+                labels={RUN_LABEL: run},
+            )
+        self._creating, self._created = threading.Lock(), False
+
+    def acquire(self) -> Mapping[str, Worker]:
+        try:
+            with self._creating:
+                self._kubeconfig.load()
+                self._delete_meshes()  # Those of a controller that was killed.
+                self._created = True
+                self.apply()
+        except (RuntimeError, client.ApiException, HTTPError) as error:
+            raise UsageError(f"Kubernetes did not create the pods: {_reason(error)}") from None
+        try:
+            self._prepare_client_gateway()
+            pods, state = self._prepared_mesh_pods, self.state(cached_path=None)
+        except (RuntimeError, HTTPError) as error:
+            raise RunError(f"the pods of {', '.join(self._members)}: {_reason(error)}") from None
+        assert pods is not None
+        return {
+            name: Worker(getattr(state, mesh).slice(hosts=index), (pod.ip, pod.port))
+            for mesh, names in self._members.items()
+            for index, (name, pod) in enumerate(zip(names, pods[mesh], strict=True))
+        }
+
+    def release(self) -> None:
+        with self._creating:
+            try:
+                if self._created:
+                    self._delete_meshes()
+            except (client.ApiException, HTTPError) as error:
+                remedy = f"kubectl delete monarchmesh -n {self._namespace} -l {self._selector}"
+                print(f"warning: pods may be left ({_reason(error)}): {remedy}", file=sys.stderr)
+
+    def _delete_meshes(self) -> None:
+        client.CustomObjectsApi().delete_collection_namespaced_custom_object(
+            *_MESH_API,
+            self._namespace,
+            "monarchmeshes",
+            label_selector=self._selector,
+            _request_timeout=_REQUEST_SECONDS,
+        )
+
+
+def pod_template(config: Config, gpus: int) -> dict[str, Any]:
+    settings, port = config.kubernetes, config.cluster.port
+    resources = _pairs(settings.resources) | ({"nvidia.com/gpu": str(gpus)} if gpus else {})
+    worker = {
+        "name": "worker",
+        "image": settings.image,
+        "command": [sys.executable, "-m", "rl", "worker"],
+        "args": ["--host", "$(POD_IP)", "--port", str(port)],
+        "env": [
+            {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+            {"name": "MONARCH_PORT", "value": str(port)},  # Where KubernetesJob looks for it.
+        ],
+        "resources": {"requests": resources, "limits": resources},
+        "readinessProbe": {"tcpSocket": {"port": port}},
+        "volumeMounts": [
+            {"name": "shared", "mountPath": settings.mount_path},
+            {"name": "shm", "mountPath": "/dev/shm"},
+        ],
+    }
+    return {
+        "metadata": {"labels": {"app.kubernetes.io/part-of": "kernelsmith"}},
+        "spec": {
+            "containers": [worker],
+            "nodeSelector": _pairs(settings.node_selector),
+            # Code that a model wrote runs here.
+            "automountServiceAccountToken": False,
+            # This gives the pod an init process, which reaps what a killed role leaves.
+            "shareProcessNamespace": True,
+            "volumes": [
+                {"name": "shared", "persistentVolumeClaim": {"claimName": settings.volume_claim}},
+                # NCCL needs more shared memory than a container's 64 MiB.
+                {"name": "shm", "emptyDir": {"medium": "Memory"}},
+            ],
+        },
+    }
+
+
+def _pairs(entries: tuple[str, ...]) -> dict[str, str]:
+    return dict(entry.split("=") for entry in entries)
+
+
+def _reason(error: Exception) -> str:
+    if not isinstance(error, client.ApiException):
+        return str(error)
+    hint = " Is Monarch's operator installed?" * (error.status == 404)
+    return f"{error.status} {error.reason}: {str(error.body).strip()[:500]}{hint}"

@@ -1,0 +1,1 @@
+"""How much GPU memory a config needs, worked out without a GPU."""

@@ -1,0 +1,134 @@
+"""The bytes that one rank of each role puts on its GPU."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from rl.config.root import Config
+from rl.config.training import Layout
+from rl.models.architecture import EMBEDDING, OUTPUT, Architecture
+
+GIB = 2**30
+# These three mirror rl.generation.vllm_engine and rl.training.model, which a dry run cannot import.
+SHARED_CACHE_FRACTION = 0.1
+DEDICATED_FRACTION = 0.8
+LOGITS_PER_CHUNK = 1 << 28
+
+_BF16, _FP32 = 2, 4
+_PROCESS = {"CUDA": 1.0 * GIB}
+"""A context, its libraries' kernels and NCCL's buffers."""
+_SCORER_PROCESS = 1.2e9
+_PROBLEM_TENSORS = 2 * GIB
+_ENGINE_STEP_TOKENS = 16384
+"""The most that vLLM puts in one step by default."""
+
+
+@dataclass(frozen=True)
+class Need:
+    certain: Mapping[str, float] = field(default_factory=dict)
+    """Counted from the model's shapes, and all held at once: no run can do with less."""
+    likely: Mapping[str, float] = field(default_factory=dict)
+    """An estimate of what the longest microbatch adds."""
+
+    @property
+    def least(self) -> float:
+        return sum(self.certain.values())
+
+    @property
+    def peak(self) -> float:
+        return self.least + sum(self.likely.values())
+
+
+def parameters(model: Architecture) -> int:
+    return sum(math.prod(shape) for shape in model.weight_shapes().values())
+
+
+def cache_per_token(model: Architecture, tp: int = 1) -> int:
+    """A rank's keys and values. vLLM copies KV heads to the ranks that would have none."""
+    return 2 * model.layers * max(model.kv_heads // tp, 1) * model.head_size * _BF16
+
+
+def trainer_need(config: Config, model: Architecture, context: int) -> Need:
+    settings = config.trainer
+    own = parameters(model) / (settings.tp * settings.dp_shard)
+    learnt = own
+    certain = {"weights": own * _FP32}
+    if settings.lora_rank:
+        blocks = (shape for name, shape in model.weight_shapes().items() if ".layers." in name)
+        learnt = settings.lora_rank * sum(sum(shape) for shape in blocks if len(shape) == 2)
+        certain = {"weights": own * _BF16 + learnt * _FP32, "merged copy": own * _FP32}
+    certain |= {"gradients": learnt * _FP32, "AdamW": 2 * learnt * _FP32}
+
+    tokens = max(settings.microbatch_tokens, context)
+    kept = block_activations(model, settings.tp) * model.layers
+    if settings.activation_checkpointing:
+        kept = 2 * model.width * _BF16 * model.layers + block_activations(model, settings.tp)
+    # A gathered weight has a bf16 gradient beside it, which is then reduced in fp32.
+    each = _BF16 if settings.lora_rank else 2 * _BF16 + _FP32
+    likely = {
+        "activations": tokens * kept,
+        "passing": _gathered(model, settings) * each + _logits(model, tokens) * 3 * _FP32,
+    }
+    return Need(certain, likely | _PROCESS)
+
+
+def reference_need(config: Config, model: Architecture, context: int) -> Need:
+    settings = config.reference
+    tokens = max(settings.microbatch_tokens, context)
+    in_block = tokens * block_activations(model, settings.tp)
+    in_logits = _logits(model, tokens) * (_BF16 + 2 * _FP32)
+    return Need(
+        {"weights": parameters(model) / (settings.tp * settings.dp_shard) * _BF16},
+        {"passing": _gathered(model, settings) * _BF16 + max(in_block, in_logits)} | _PROCESS,
+    )
+
+
+def generator_need(
+    config: Config, model: Architecture, card: float, *, shares_gpu: bool, syncs: bool
+) -> Need:
+    """`card` is the GPU's memory, of which vLLM's cache takes a share unless it is given a size."""
+    settings = config.generator
+    weights = parameters(model) / settings.tp * _BF16
+    in_step = _ENGINE_STEP_TOKENS * (3 * model.ffn_width / settings.tp + 4 * model.width) * _BF16
+    passing = in_step + settings.max_sequences * model.vocabulary * 4 * _FP32
+    certain, likely = {"weights": weights}, {"passing": passing} | _PROCESS
+    if settings.kv_cache_gib or shares_gpu:
+        certain["KV cache"] = (settings.kv_cache_gib or card / GIB * SHARED_CACHE_FRACTION) * GIB
+    else:
+        # vLLM measures its own working memory and gives the cache the rest of its share. That
+        # measure is not known here, so only what a far larger one would leave is certain.
+        rest = max(card * DEDICATED_FRACTION - weights - passing, 0)
+        certain["KV cache"] = max(rest - passing - 4 * GIB, 0)
+        likely["KV cache"] = rest - certain["KV cache"]
+    if syncs and config.sync.staging:
+        certain["staged weights"] = weights
+    return Need(certain, likely)
+
+
+def scorer_need(config: Config, *, shares_gpu: bool) -> Need:
+    """Nothing is certain: it depends on the problems, and on the kernels that the model writes."""
+    if config.tasks.factory is not None:
+        return Need()
+    processes = 1 + (config.scorer.spares or (2 if shares_gpu else 8))
+    return Need(likely={"processes": processes * _SCORER_PROCESS, "tensors": _PROBLEM_TENSORS})
+
+
+def block_activations(model: Architecture, tp: int) -> float:
+    """The bytes that one block keeps of one token for the backward pass."""
+    queries, keys = model.heads * model.head_size, model.kv_heads * model.head_size
+    # Attention keeps its inputs and its output. Keys and values count twice, as those of a shared
+    # prompt are copied for each of its replies.
+    attention = 2 * queries + 4 * keys + (queries + keys) * model.qk_norm
+    # Two norms keep their input and output; the gate keeps both projections, SiLU and product.
+    return (4 * model.width + (attention + 4 * model.ffn_width) / tp) * _BF16
+
+
+def _gathered(model: Architecture, layout: Layout) -> float:
+    """The parameters that FSDP has whole at once: the embeddings and two blocks."""
+    shapes = model.weight_shapes()
+    ends = sum(math.prod(shapes[name]) for name in (EMBEDDING, OUTPUT) if name in shapes)
+    return (ends + 2 * (parameters(model) - ends) / model.layers) / layout.tp
+
+
+def _logits(model: Architecture, tokens: int) -> int:
+    return min(tokens * model.vocabulary, LOGITS_PER_CHUNK)
