@@ -152,10 +152,8 @@ class Saver:
                     await self._begin()
                     await self._written()
         except TimeoutError:
-            self._progress.warn(
-                f"step {step} was not saved within run.stop_timeout = "
-                f"{self._config.run.stop_timeout:g} seconds."
-            )
+            limit = self._config.run.stop_timeout
+            self._progress.warn(f"saving did not end within run.stop_timeout = {limit:g} seconds.")
         except (RunError, OSError) as error:
             self._progress.warn(f"step {step} was not saved: {str(error).splitlines()[0]}")
         self._progress.say(self._where_next())

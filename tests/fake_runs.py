@@ -12,6 +12,7 @@ from rl.reporting.run_folder import RunFolder
 from tests.actors.fake_mesh import fake_team
 from tests.outcomes import read_lines
 from tests.sabotage import call_name
+from tests.toy_task import toy_settings
 
 
 def at(role, name, step, action, skip=0, times=1):
@@ -24,6 +25,16 @@ def at(role, name, step, action, skip=0, times=1):
             await action(call)
 
     return watcher
+
+
+def runner(model, parent, base):
+    """A function that runs the toy task with `base`, and with the sections that it is given."""
+
+    def run(*watchers, name="run", **changes):
+        sections = {key: base.get(key, {}) | changes.get(key, {}) for key in base | changes}
+        return fake_run(toy_settings(model, parent / name, **sections), *watchers)
+
+    return run
 
 
 def fake_run(settings, *watchers):

@@ -8,9 +8,8 @@ from safetensors.torch import load_file
 
 from rl.errors import RunError
 from rl.sync.calls import SyncError
-from tests.fake_runs import at, fake_run
+from tests.fake_runs import at, runner
 from tests.outcomes import outcome, read_lines
-from tests.toy_task import toy_settings
 
 # Replies that take several calls to write, a second turn, and an evaluation between steps.
 LONG = {
@@ -21,22 +20,21 @@ LONG = {
     "checkpoint": {"every": 2},
     "sync": {"deadline": 5},
 }
+_UNBROKEN = {}
 
 
 @pytest.fixture
 def run(tiny_model, tmp_path, single_rank, monkeypatch):
     monkeypatch.setattr("rl.generation.generator.STEPS_PER_ADVANCE", 2)
 
-    def run(*watchers, name="run", **changes):
-        sections = {key: LONG.get(key, {}) | changes.get(key, {}) for key in LONG | changes}
-        return fake_run(toy_settings(tiny_model(), tmp_path / name, **sections), *watchers)
-
-    return run
+    return runner(tiny_model(), tmp_path, LONG)
 
 
 @pytest.fixture
-def unbroken(run, known={}):  # noqa: B006
-    return known or known.update(outcome(run(name="unbroken").folder.path)) or known
+def unbroken(run):
+    if not _UNBROKEN:  # A run needs this test's process group, so no wider fixture can make it.
+        _UNBROKEN.update(outcome(run(name="unbroken").folder.path))
+    return _UNBROKEN
 
 
 async def kill(call):

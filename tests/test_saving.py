@@ -9,9 +9,8 @@ import pytest
 import torch.distributed.checkpoint as dcp
 
 from rl.errors import RunError, UsageError
-from tests.fake_runs import at, fake_run
+from tests.fake_runs import at, runner
 from tests.outcomes import outcome
-from tests.toy_task import toy_settings
 
 SHORT = {
     "run": {"steps": 4, "samples_per_prompt": 3},
@@ -21,20 +20,19 @@ SHORT = {
     "eval": {"every": 3, "samples": 2},
     "checkpoint": {"every": 1},
 }
+_UNBROKEN = {}
 
 
 @pytest.fixture
 def run(tiny_model, tmp_path, single_rank):
-    def run(*watchers, name="run", **changes):
-        sections = {key: SHORT.get(key, {}) | changes.get(key, {}) for key in SHORT | changes}
-        return fake_run(toy_settings(tiny_model(), tmp_path / name, **sections), *watchers)
-
-    return run
+    return runner(tiny_model(), tmp_path, SHORT)
 
 
 @pytest.fixture
-def unbroken(run, known={}):  # noqa: B006
-    return known or known.update(outcome(run(name="unbroken").folder.path)) or known
+def unbroken(run):
+    if not _UNBROKEN:  # A run needs this test's process group, so no wider fixture can make it.
+        _UNBROKEN.update(outcome(run(name="unbroken").folder.path))
+    return _UNBROKEN
 
 
 @pytest.fixture
@@ -81,6 +79,17 @@ def test_an_interruption_keeps_every_update_wherever_it_comes(run, unbroken, sav
         assert saved() == [f"step-{kept:08d}"]
     assert not run().batches and outcome(tmp_path / "run") == unbroken
     assert not list((tmp_path / "run/logs").glob("undone*"))
+
+
+def test_a_step_starts_with_no_prompt_cached_after_an_evaluation_as_after_a_resume(run):
+    cached = []
+
+    async def look(call):
+        if call.name == "advance":
+            cached.append(call.mesh.actors[0].generator.engine.has_cached_prefixes())
+
+    run(look, run={"steps": 2}, eval={"every": 1})
+    assert cached == [False] * 5
 
 
 @pytest.mark.parametrize("stuck_in", ["step", "finish_checkpoint"])

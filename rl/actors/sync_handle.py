@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from functools import partial
-from itertools import count
 
 from rl.actors.generator_handle import GeneratorHandle
 from rl.actors.mesh import Mesh, Turn, call_all
@@ -45,16 +44,16 @@ class SyncHandle:
             version = self._trainer.version if version is None else version
             if version is None:
                 raise TrainerLost("the trainer failed in the middle of an update.")
-            for attempt in count(1):
+            failures = 0
+            while True:
                 try:
                     return await self._sync(receivers).publish(version)
                 except SyncError as error:
                     await self._trainer.role.attempt(partial(self._hear_from, "trainer"))
                     await self._hear_from("generator", receivers)
-                    if attempt == ATTEMPTS:
+                    if (failures := failures + 1) == ATTEMPTS:
                         raise
                     self._warn(f"{' '.join(str(error).split())} Trying again.")
-        raise AssertionError
 
     def _sync(self, receivers: Mesh) -> WeightSync:
         """New processes get a new one, which connects its transport afresh."""
