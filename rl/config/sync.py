@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rl.errors import UsageError
+from rl.config.limits import between
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,5 @@ class SyncConfig:
     """A folder that all hosts share, where ranks find one another. Needed with `[hosts]`."""
 
     def __post_init__(self) -> None:
-        if not 0 < self.bucket_mib < float("inf"):
-            raise UsageError(f"sync.bucket_mib = {self.bucket_mib} must be above 0 and finite.")
-        if not 0 < self.deadline < float("inf"):
-            raise UsageError(f"sync.deadline = {self.deadline} must be above 0 and finite.")
+        between("sync.bucket_mib", self.bucket_mib, 1e-6, 1 << 16)
+        between("sync.deadline", self.deadline, 1e-3, 1e6)

@@ -64,6 +64,8 @@ class Session:
         episode = self._episode
         if episode.problem_id is None:
             raise Refusal("SESSION_ERROR", "call reset before step")
+        if episode.turn >= episode.max_turns:
+            raise Refusal("SESSION_ERROR", "the episode has had its last turn; call reset")
         problem = self._environment.problems[episode.problem_id]
         verdict = await self._queue.judge(problem, Reply(request.code))
         episode.turn += 1

@@ -10,6 +10,7 @@ from typing import Any
 
 from rl.config.sync import SyncConfig
 from rl.errors import KernelsmithError
+from rl.paths import user_path
 from rl.sync import calls
 from rl.sync.calls import SyncError
 from rl.sync.manifest import mismatches
@@ -20,6 +21,7 @@ from rl.sync.transports.choice import choose_transport
 Rank = Callable[[calls.Call], Awaitable[Any]]
 """Calls `handle` on one rank's `Sender` or `Receiver`."""
 
+_MOST_BUCKETS = 100_000
 _PEER_SHARE = 0.9  # a rank gives up on its peers before the coordinator gives up on it
 
 
@@ -41,7 +43,6 @@ class _Binding:
     transport: str
     bytes: int
     expected_checksums: ExpectedChecksums
-    rendezvous: tempfile.TemporaryDirectory[str]
 
 
 class WeightSync:
@@ -55,6 +56,7 @@ class WeightSync:
         """What the Generator serves. None while it refuses to sample."""
         self._round = 0
         self._binding: _Binding | None = None
+        self._rendezvous: tempfile.TemporaryDirectory[str] | None = None
         self._phases: dict[str, float] = {}
         self._one_round = asyncio.Lock()
 
@@ -92,15 +94,17 @@ class WeightSync:
         transport = choose_transport(locations[:count], locations[count:], settings)
         itemsize = receivers[0].pieces[0].itemsize
         bucket_size = max(int(settings.bucket_mib * 2**20) // itemsize, 1)
+        values = sum(piece.block.rows * piece.block.columns for piece in receivers[0].pieces)
+        if values > _MOST_BUCKETS * bucket_size:
+            raise SyncError(
+                f"sync.bucket_mib = {settings.bucket_mib:g} is too small for this model."
+            )
         buckets = plan_buckets(senders, receivers, bucket_size)
-        try:
-            folder = tempfile.TemporaryDirectory(prefix="weight-sync-", dir=settings.rendezvous_dir)
-        except OSError as error:
-            raise SyncError(f"Cannot write to sync.rendezvous_dir: {error}") from None
+        store = str(self._meeting_place() / f"round-{self._round}")
 
         def connect(role: str, rank: int) -> calls.Connect:
             own = tuple(bucket for bucket in buckets if getattr(bucket, role) == rank)
-            store, deadline = str(Path(folder.name, "store")), settings.deadline * _PEER_SHARE
+            deadline = settings.deadline * _PEER_SHARE
             link = Link(transport, own, len(senders), len(receivers), store, deadline)
             return calls.Connect(self._round, link)
 
@@ -110,7 +114,18 @@ class WeightSync:
             [connect("receiver", rank) for rank in range(len(receivers))],
         )
         size = sum(bucket.size for bucket in buckets) * itemsize
-        return _Binding(transport, size, ExpectedChecksums(buckets, count, receivers), folder)
+        return _Binding(transport, size, ExpectedChecksums(buckets, count, receivers))
+
+    def _meeting_place(self) -> Path:
+        """One for all bindings: a group whose store's folder has gone waits for it as it closes."""
+        parent = self._settings.rendezvous_dir and user_path(self._settings.rendezvous_dir)
+        try:
+            self._rendezvous = self._rendezvous or tempfile.TemporaryDirectory(
+                prefix="weight-sync-", dir=parent, ignore_cleanup_errors=True
+            )
+        except OSError as error:
+            raise SyncError(f"Cannot write to sync.rendezvous_dir: {error}") from None
+        return Path(self._rendezvous.name).absolute()
 
     async def _load(self, binding: _Binding) -> None:
         """Leaves every receiver paused, with the new weights verified in its live parameters."""

@@ -23,7 +23,9 @@ def choose_transport(
     transport: str = settings.transport
     if transport == "auto":
         shared = any(location.gpu in sender_gpus for location in receivers)
-        transport = "gloo" if not on_gpus else "cuda_ipc" if shared and in_reach else "nccl"
+        # NCCL refuses two ranks on one GPU, unless they were started for it.
+        on_one_gpu = "cuda_ipc" if in_reach else "gloo"
+        transport = "gloo" if not on_gpus else on_one_gpu if shared else "nccl"
 
     if transport != "gloo" and not on_gpus:
         lack = "the Trainer and the Generator on GPUs"

@@ -21,8 +21,8 @@ CPU = [Location("a", None)]
         (role("0"), CPU, "gloo"),
         (role("0"), role("0"), "cuda_ipc"),
         (role("01"), role("01"), "cuda_ipc"),
-        (role("01"), role("01", peer_access=False), "nccl"),
-        (role("01"), role("0"), "nccl"),
+        (role("01"), role("01", peer_access=False), "gloo"),
+        (role("01"), role("0"), "gloo"),
         (role("01"), role("23"), "nccl"),
         (role("0"), role("1", host="b"), "nccl"),
     ],
@@ -50,7 +50,7 @@ def test_a_transport_that_cannot_work_says_what_it_needs(trainer, generator, tra
 
 
 @pytest.mark.parametrize("key", ["bucket_mib", "deadline"])
-@pytest.mark.parametrize("value", [0, -1, float("nan"), float("inf")])
+@pytest.mark.parametrize("value", [0, 1e-9, 1e15, -1, float("nan"), float("inf")])
 def test_limits_must_be_positive_and_finite(key, value):
     with pytest.raises(UsageError, match=f"sync.{key}"):
         SyncConfig(**{key: value})
