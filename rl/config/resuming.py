@@ -25,6 +25,7 @@ _INCIDENTAL = (
     "*.dp_replicate",
     "*.microbatch_tokens",
     "trainer.activation_checkpointing",
+    "trainer.compile",
     "generator.replicas",
     "generator.max_sequences",
     "generator.kv_cache_gib",

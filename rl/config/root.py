@@ -47,6 +47,8 @@ class Config:
                 f"run.bitwise needs the same TP size on both sides, but trainer.tp = "
                 f"{self.trainer.tp} and generator.tp = {self.generator.tp}."
             )
+        if self.run.bitwise and self.trainer.compile:
+            raise UsageError("run.bitwise has kernels of its own. Turn trainer.compile off.")
         if self.run.bitwise and self.trainer.lora_rank:
             raise UsageError("run.bitwise cannot match LoRA, whose merged weights round otherwise.")
         if self.rollouts.max_staleness and self.run.verify_logprob_identity:
@@ -60,8 +62,10 @@ class Config:
     def logprob_gap_bound(self, device: str) -> float:
         if self.run.max_logprob_gap is not None:
             return self.run.max_logprob_gap
-        # bf16 alone gives a gap of up to 0.05, and stale replies give one of their own.
-        return 1e-4 if device == "cpu" and not self.rollouts.max_staleness else 0.1
+        if device == "cpu" and not self.rollouts.max_staleness:
+            return 1e-4
+        # bf16 alone gives up to 0.055 over the temperature, and stale replies add to that.
+        return 0.1 / min(self.generator.temperature, 1.0)
 
     @property
     def needs_reference(self) -> bool:

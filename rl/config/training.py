@@ -64,6 +64,8 @@ class TrainerConfig(Layout):
     """Optimiser updates on each batch. The ratio's clip acts from the second on."""
     activation_checkpointing: bool = False
     """Recompute each block in the backward pass: less memory, a third more work."""
+    compile: bool = False
+    """Fuse the elementwise work with `torch.compile`, in the ReferenceModel too."""
     lora_rank: int = 0
     """Train adapters of this rank instead of the weights. 0 trains the weights."""
     lora_alpha: float = 32.0

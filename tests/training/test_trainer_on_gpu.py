@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from rl.training.compiled import CompiledOperations
 from rl.training.model import transformers_name
 from rl.training.operations import Operations
 from rl.training.trainer import Trainer
@@ -30,11 +31,14 @@ def nccl_rank():
     dist.destroy_process_group()
 
 
-@pytest.mark.parametrize("variant", ["llama", "qwen2", "qwen3"])
-def test_logprobs_and_gradients_are_off_by_no_more_than_bf16(tmp_path, variant):
+@pytest.mark.parametrize(
+    ("variant", "operations"),
+    [*((each, Operations) for each in ("llama", "qwen2", "qwen3")), ("qwen3", CompiledOperations)],
+)
+def test_logprobs_and_gradients_are_off_by_no_more_than_bf16(tmp_path, variant, operations):
     folder = write_tiny_model(tmp_path, variant, hidden_size=128, head_dim=32)
     config = config_of(loss={"name": "dapo"}, trainer={"microbatch_tokens": 400})
-    trainer = Trainer(config, setup_of(folder, "cuda", 1024), Operations())
+    trainer = Trainer(config, setup_of(folder, "cuda", 1024), operations())
     pairs = random_pairs(scale=8)
     batch = batch_of(pairs)
     batch = replace(batch, sampler_logprobs=trainer.model.logprobs(batch, 1.0))
