@@ -8,10 +8,14 @@ from dataclasses import dataclass
 import torch
 
 from rl.config.sync import SyncConfig
+from rl.errors import RunError
+from rl.generation.engine import Sampled
+from rl.generation.generator import Generator
 from rl.models.weights import Shard, Weights
 from rl.sync.coordinator import WeightSync
 from rl.sync.receiver import Receiver
 from rl.sync.sender import Sender
+from rl.types import Request
 
 TIES = {"lm_head.weight": "embed_tokens.weight"}
 
@@ -90,12 +94,44 @@ class FakeTrainer(_Holder):
             shard.tensor.copy_(whole[shard.region])
 
 
-class FakeEngine(_Holder):
-    """Fused QKV and gate/up, replicated KV heads and a padded vocabulary, as in vLLM."""
+class _Sampler:
+    """Writes zeros. Its prefix cache is a copy of a weight as it was when the cache was filled."""
+
+    def __init__(self, weight):
+        self._weight, self._cache, self._replies = weight, None, []
+
+    def submit(self, request):
+        self._replies.append((request, []))
+
+    def step(self):
+        if self._cache is None:
+            self._cache = self._weight().clone()
+        for _, tokens in self._replies:
+            tokens.append(0)
+        done = [each for each in self._replies if len(each[1]) == each[0].max_new_tokens]
+        self._replies = [each for each in self._replies if each not in done]
+        return [Sampled(each.id, tokens, [0.0] * len(tokens), "length") for each, tokens in done]
+
+    def settle(self):
+        pass
+
+    def drop_prefix_cache(self):
+        self._cache = None
+
+    def has_cached_prefixes(self):
+        return self._cache is not None
+
+    def cache_is_fresh(self):
+        return torch.equal(self._cache, self._weight())
+
+
+class FakeEngine(_Holder, Generator):
+    """The real Generator, over weights laid out as in vLLM: fused QKV and gate/up, replicated KV
+    heads and a padded vocabulary."""
 
     def __init__(self, model, rank, tp=1, dtype=torch.bfloat16, device="cpu"):
         self.model, self.dtype, self.device, self.ties = model, dtype, device, TIES
-        self.serving, self.refusal, self.cache = None, "no weights yet", None
+        super().__init__(_Sampler(lambda: self._parameters[-1][0]))
         fused = {}
         for name, (shape, split) in model.shapes().items():
             spans = [(0, size) for size in shape]
@@ -128,21 +164,18 @@ class FakeEngine(_Holder):
         for parameter in self._parameters:
             parameter[0] = parameter[0].clone()
 
-    def pause(self):
-        self.serving = None
+    @property
+    def serving(self):
+        """The version that writes a reply now, or None if the Generator refuses to."""
+        try:
+            [completion] = self.advance([Request("probe", [1], 0, 1, 1.0)])
+        except RunError as error:
+            assert "refuses to sample" in str(error)
+            return None
+        return completion.policy_version
 
-    def drop_prefix_cache(self):
-        self.cache = None
-
-    def cached_prefix_version(self):
-        return self.cache
-
-    def resume(self, version):
-        self.serving, self.refusal = version, None
-        self.cache = version if self.cache is None else self.cache  # it samples at once
-
-    def refuse(self, reason):
-        self.serving, self.refusal = None, reason
+    def serves(self, version):
+        return self.serving == version and self.holds(version) and self.engine.cache_is_fresh()
 
 
 class ThreadRank:
@@ -179,10 +212,10 @@ class Cluster:
         return asyncio.run(self.sync.publish(version))
 
     def serves(self, version):
-        return all(e.serving == e.cache == version and e.holds(version) for e in self.engines)
+        return all(engine.serves(version) for engine in self.engines)
 
     def refuses(self):
-        return all(engine.serving is None and engine.refusal for engine in self.engines)
+        return all(engine.serving is None for engine in self.engines)
 
     def __enter__(self):
         return self

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from rl.generation.generator import STEPS_PER_ADVANCE
 from rl.sync.calls import SyncError
 from rl.sync.copier import copier
+from rl.types import Request
 from tests.sync.fake_ranks import Cluster
 
 
@@ -13,6 +15,7 @@ from tests.sync.fake_ranks import Cluster
 def cluster():
     with Cluster.of_two_by_two() as cluster:
         cluster.publish(0)
+        assert cluster.serves(0)
         yield cluster
 
 
@@ -77,12 +80,19 @@ def test_swapped_rows_are_caught(cluster, monkeypatch):
 
 def test_a_stale_prefix_cache_stops_every_rank_until_a_sync_succeeds(cluster, monkeypatch):
     with monkeypatch.context() as broken:
-        broken.setattr(cluster.engines[1], "drop_prefix_cache", lambda: None)
+        broken.setattr(cluster.engines[1].engine, "drop_prefix_cache", lambda: None)
         with pytest.raises(SyncError, match=r"(?s)prefix cache .* of version 0.*refuses to sample"):
             cluster.publish(1)
     assert cluster.refuses()
     cluster.publish(2)
     assert cluster.serves(2)
+
+
+def test_a_reply_in_flight_is_finished_by_the_version_that_began_it(cluster):
+    generator = cluster.engines[0]
+    assert not generator.advance([Request("long", [1], 0, STEPS_PER_ADVANCE + 1, 1.0)])
+    cluster.publish(1)
+    assert [(each.id, each.policy_version) for each in generator.advance([])] == [("long", 0)]
 
 
 def test_a_roll_back_that_does_not_restore_the_old_weights_refuses(cluster, monkeypatch):

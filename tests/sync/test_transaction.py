@@ -104,9 +104,9 @@ class FaultyNetwork:
             return self.cluster.ranks[index].end.handle(call)
         finally:
             self.tripping = False
-            serving = [engine for engine in self.cluster.engines if engine.serving is not None]
-            whole = all(e.holds(e.serving) and e.cache == e.serving for e in serving)
-            if not whole or len({engine.serving for engine in serving}) > 1:
+            serving = {e: v for e in self.cluster.engines if (v := e.serving) is not None}
+            whole = all(engine.serves(version) for engine, version in serving.items())
+            if not whole or len(set(serving.values())) > 1:
                 self.violations.append(call)
 
     def replay(self, index):
