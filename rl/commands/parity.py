@@ -16,6 +16,7 @@ def main(arguments: Sequence[str]) -> int:
     )
     from rl.actors.team import start_team
     from rl.interrupts import run_interruptibly
+    from rl.parity.actors import PROBED_ACTORS
     from rl.parity.probe import ParityProbe
     from rl.parity.report import ParityReport
     from rl.preflight import prepare
@@ -26,7 +27,7 @@ def main(arguments: Sequence[str]) -> int:
 
     async def probe() -> ParityReport:
         with passing_logs(config) as logs:
-            async with start_team(config, plan.setup, plan.placement, logs) as team:
+            async with start_team(config, plan.setup, plan.placement, logs, PROBED_ACTORS) as team:
                 return await ParityProbe(plan, team).run()
 
     report = run_interruptibly(probe())

@@ -1,36 +1,116 @@
-"""What each layer of an engine's model computes on given tokens."""
+"""What the parts of an engine's model compute on given tokens.
+
+The engine must be idle. vLLM reads a prompt without CUDA graphs, so hooks see it.
+"""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rl.errors import RunError
 from rl.generation.engine import Engine
+from rl.parity.isolation import Isolated, Isolation
 from rl.types import Request
 
 
 def trace_engine(engine: Engine, tokens: list[int], positions: Sequence[int]) -> Tensor:
-    """[1 + layers, positions, width]: the embeddings, then the residual stream after each layer.
-    The engine must be idle. vLLM reads a prompt without CUDA graphs, so hooks see it."""
+    """[1 + layers, positions, width]: the embeddings, then the residual stream after each layer."""
     body = engine.model.model
-    seen: list[list[Tensor]] = [[] for _ in range(1 + len(body.layers))]
+    seen = _read_prompt(engine, tokens, [body.embed_tokens, *body.layers], positions)
+    return torch.stack(seen).float().cpu()
 
-    def keep(chunks: list[Tensor], module: Any, inputs: Any, output: Any) -> None:
-        # vLLM's layers return their output and the residual apart.
-        parts = output if isinstance(output, tuple) else (output,)
-        chunks.append(torch.stack(parts).float().sum(0).flatten(0, -2).cpu())
 
-    modules = zip([body.embed_tokens, *body.layers], seen, strict=True)
-    hooks = [module.register_forward_hook(partial(keep, chunks)) for module, chunks in modules]
-    try:
-        engine.drop_prefix_cache()
+def prefill_logprobs(engine: Engine, tokens: list[int], count: int, temperature: float) -> Tensor:
+    """[count]: of the last tokens, when the engine reads them as a prompt."""
+    rows = range(len(tokens) - count - 1, len(tokens) - 1)
+    [hidden] = _read_prompt(engine, tokens[:-1], [engine.model.model.norm], rows)
+    # Divided in the model's precision, as in vLLM's sampler.
+    return _chosen(_logits(engine, hidden) / temperature, tokens[-count:])
+
+
+def isolate_engine(engine: Engine, job: Isolation) -> Isolated:
+    body, rows = engine.model.model, job.rows
+    with ExitStack() as hooks:
+        for layer in body.layers:
+            feed = partial(_feed_layer, job)
+            hooks.enter_context(layer.register_forward_pre_hook(feed, with_kwargs=True))
+        hooks.enter_context(body.norm.register_forward_pre_hook(partial(_feed_norm, job)))
+        modules = [body.embed_tokens, *body.layers, body.norm]
+        *layers, hidden = _read_prompt(engine, job.tokens[:-1], modules, rows)
+    logits, outputs = _logits(engine, hidden), torch.stack(layers).float().cpu()
+    if_tied = hidden.float().cpu() @ outputs[0].T
+    error = logits[:, [job.tokens[row] for row in rows]].float().cpu() - if_tied
+    rounding = max(torch.finfo(hidden.dtype).eps / 2, 1e-4)
+    return Isolated(
+        outputs,
+        _chosen(logits, [job.tokens[row + 1] for row in rows]),
+        untied=bool(error.norm() > rounding * if_tied.norm()),
+    )
+
+
+def _feed_layer(job: Isolation, layer: Any, inputs: Any, options: dict[str, Any]) -> Any:
+    if "position_embeddings" in options:  # transformers
+        if not job.rotate:
+            tables = tuple(each[:, :1].expand_as(each) for each in options["position_embeddings"])
+            options = options | {"position_embeddings": tables}
+        return (job.inputs_like(inputs[0]), *inputs[1:]), options
+    positions, hidden, _ = inputs
+    positions = positions if job.rotate else torch.zeros_like(positions)
+    return (positions, job.inputs_like(hidden), None), options
+
+
+def _feed_norm(job: Isolation, norm: Any, inputs: Any) -> Any:
+    hidden, *residual = inputs
+    return job.inputs_like(hidden), *map(torch.zeros_like, residual)
+
+
+def _read_prompt(
+    engine: Engine, tokens: list[int], modules: list[Any], rows: Sequence[int]
+) -> list[Tensor]:
+    """Each module's output, [rows, width]."""
+    seen: list[list[Tensor]] = [[] for _ in modules]
+    wanted, passed = sorted(set(rows)), [0] * len(modules)
+
+    def keep(index: int, module: Any, inputs: Any, output: Any) -> None:
+        # vLLM's layers and norms return their output and the residual apart.
+        parts = [
+            part.flatten(0, -2) for part in (output if isinstance(output, tuple) else [output])
+        ]
+        start = passed[index]
+        passed[index] += len(parts[0])  # A long prompt is read in chunks.
+        here = [row - start for row in wanted if start <= row < passed[index]]
+        if module is engine.model.model.norm:
+            seen[index].append(parts[0][here])
+        else:
+            seen[index].append(torch.stack([part[here] for part in parts]).float().sum(0).cpu())
+
+    _forget_prompts(engine)
+    with ExitStack() as hooks:
+        for index, module in enumerate(modules):
+            hooks.enter_context(module.register_forward_hook(partial(keep, index)))
         engine.submit(Request("trace", tokens, seed=0, max_new_tokens=1, temperature=1.0))
         while not engine.step():
             pass
-        engine.drop_prefix_cache()
-    finally:
-        for hook in hooks:
-            hook.remove()
-    return torch.stack([torch.cat(chunks)[list(positions)] for chunks in seen])
+        _forget_prompts(engine)
+    order = torch.searchsorted(torch.tensor(wanted), torch.tensor(list(rows))).tolist()
+    return [torch.cat(chunks)[order] for chunks in seen]
+
+
+def _forget_prompts(engine: Engine) -> None:
+    engine.drop_prefix_cache()
+    if engine.has_cached_prefixes():
+        raise RunError("the Generator's engine keeps its prefix cache when told to drop it.")
+
+
+@torch.inference_mode()
+def _logits(engine: Engine, hidden: Tensor) -> Tensor:  # [rows, vocabulary]
+    """In vLLM, a collective of the replica's ranks."""
+    return (getattr(engine.model, "compute_logits", None) or engine.model.lm_head)(hidden)
+
+
+def _chosen(logits: Tensor, tokens: list[int]) -> Tensor:
+    return logits.float().log_softmax(dim=-1)[list(range(len(tokens))), tokens].cpu()

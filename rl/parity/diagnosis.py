@@ -1,67 +1,61 @@
-"""From where two models' layers part, to the likely reason."""
+"""From what was measured, to the likely reason."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from torch import Tensor
 
-Cause = Literal["stale weights", "temperature", "RoPE", "tied embeddings", "precision"]
-
-# A layer that is off by more than this share has other weights; rounding does less.
-_LARGEST_ROUNDING = 0.15
+Cause = Literal["stale weights", "temperature", "RoPE", "tied embeddings", "precision", "decoding"]
 
 
 @dataclass(frozen=True)
 class Evidence:
-    errors: Tensor  # [1 + layers, positions], relative. The first position is the sequence's first.
-    tolerance: float
-    tied: bool
+    errors: Tensor  # [embedding + layers + output], each run by itself
+    differs: Tensor  # the same shape
+    differs_unrotated: Tensor  # the same shape
+    coarsest_rounding: float
+    tie_is_broken: bool
     agreed_before_update: bool
     fitting_temperature: float | None
     """Another temperature than the config's, at which the logprobs would agree."""
-    mean_gap: float
+    prefill_agrees: bool
+    """Both a reply's first token, and the whole reply when it is read as a prompt."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    layer: str
-    cause: Cause
+    layer: str | None
+    cause: Cause | None
     reason: str
 
 
-def relative_errors(found: Tensor, expected: Tensor) -> Tensor:
-    """[..., width] twice -> [...]. A NaN counts as infinitely wrong."""
-    errors = (found - expected).norm(dim=-1) / expected.norm(dim=-1).clamp(min=1e-20)
-    return errors.nan_to_num(nan=float("inf"))
-
-
 def diagnose(evidence: Evidence) -> Diagnosis:
-    differs = evidence.errors > evidence.tolerance
-    if not differs.any():
-        return Diagnosis("output", *_output_cause(evidence))
-    stage = int(differs.any(dim=1).nonzero()[0])
-    layer, error = f"layer {stage - 1}" if stage else "embedding", evidence.errors[stage].max()
-    if evidence.agreed_before_update:
-        reason = "they agreed before the update, so it did not reach what the Generator runs"
-        return Diagnosis(layer, "stale weights", reason)
-    if not differs[:, 0].any():
-        reason = "every layer agrees at position 0, the only one that is not rotated"
-        return Diagnosis(layer, "RoPE", reason)
-    if error < _LARGEST_ROUNDING:
-        return Diagnosis(layer, "precision", f"the error starts at {error:.1e}, as rounding does")
-    return Diagnosis(
-        layer, "stale weights", f"the error starts at {error:.0%}, too much to be rounding"
-    )
-
-
-def _output_cause(evidence: Evidence) -> tuple[Cause, str]:
-    if evidence.fitting_temperature is not None:
-        return (
-            "temperature",
-            f"the logprobs fit a temperature of {evidence.fitting_temperature:.2f}",
+    if (fit := evidence.fitting_temperature) is not None:
+        return Diagnosis("output", "temperature", f"the logprobs fit a temperature of {fit:.2f}")
+    if evidence.differs.any():
+        return _blame_layer(evidence, int(evidence.differs.nonzero()[0]))
+    if evidence.prefill_agrees:
+        reason = (
+            "the engine agrees when it reads the same tokens as a prompt, so look at its KV cache "
+            "and CUDA graphs. Try generator.cuda_graphs = false"
         )
-    if not evidence.agreed_before_update and evidence.mean_gap < _LARGEST_ROUNDING:
-        return "precision", "every layer agrees, and the logits are off by as much as rounding"
-    if evidence.tied:
-        return "tied embeddings", "every layer agrees, so the output layer is not the embedding"
-    return "stale weights", "every layer agrees, so the output layer's weights differ"
+        return Diagnosis(None, "decoding", reason)
+    return Diagnosis(None, None, "the logprobs differ, though each layer agrees by itself")
+
+
+def _blame_layer(evidence: Evidence, stage: int) -> Diagnosis:
+    layer = {0: "embedding", len(evidence.errors) - 1: "output"}.get(stage, f"layer {stage - 1}")
+    error = float(evidence.errors[stage])
+    like_rounding = not evidence.agreed_before_update and error < evidence.coarsest_rounding
+    if layer == "output" and evidence.tie_is_broken and not like_rounding:
+        return Diagnosis(layer, "tied embeddings", "the output layer is not the embedding")
+    if evidence.agreed_before_update:
+        reason = "the layer agreed before the update, which did not reach what the Generator runs"
+        return Diagnosis(layer, "stale weights", reason)
+    if not evidence.differs_unrotated.any():
+        return Diagnosis(layer, "RoPE", "every layer agrees once nothing is rotated")
+    if like_rounding:
+        reason = f"the layer is off by {error:.1e}, as with a coarser number format"
+        return Diagnosis(layer, "precision", reason)
+    reason = f"the layer is off by {error:.0%}, too much to be rounding, before any update"
+    return Diagnosis(layer, None, reason)

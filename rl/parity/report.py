@@ -1,5 +1,6 @@
 """What `rl parity` found."""
 
+import math
 from dataclasses import dataclass, field
 
 from rl.parity.diagnosis import Cause
@@ -14,6 +15,8 @@ class Mismatch:
     token_index: int | None = None
     """Within the reply."""
     token: str | None = None
+    where: str | None = None
+    """The role or replica that differs from the Trainer."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,28 @@ class Comparison:
     mean: float
     max: float
     identical_share: float
-    mismatch: Mismatch | None
+    mismatch: Mismatch | None = None
+    bound: float = 0.0
+    """Of the mean."""
+    prefill_gap: float | None = None
+    """The mean when the engine reads the replies as prompts."""
+    layer_error_share: float | None = None
+    """The largest error of a layer by itself, as a share of what it may be."""
+
+    def describe(self) -> str:
+        line = (
+            f"{self.name:<45} mean {self.mean:.2e}  max {self.max:.2e}  "
+            f"identical {self.identical_share:>4.0%} of {self.tokens} tokens  "
+            f"{'MISMATCH' if self.mismatch else 'ok'}"
+        )
+        if self.layer_error_share is None:
+            return line
+        prefill = "" if self.prefill_gap is None else f"; a prefill gives {self.prefill_gap:.2e}"
+        mean = "is not judged" if self.bound == math.inf else f"may be {self.bound:.2e}"
+        return (
+            f"{line}\n  the mean {mean}{prefill}; "
+            f"the worst layer is at {self.layer_error_share:.2g} times its tolerance"
+        )
 
 
 @dataclass
@@ -35,12 +59,7 @@ class ParityReport:
     mismatch: Mismatch | None = None
 
     def describe(self) -> str:
-        lines = [
-            f"{each.name:<36} mean {each.mean:.2e}  max {each.max:.2e}  "
-            f"identical {each.identical_share:>4.0%} of {each.tokens} tokens  "
-            f"{'MISMATCH' if each.mismatch else 'ok'}"
-            for each in self.comparisons
-        ]
+        lines = [each.describe() for each in self.comparisons]
         if self.update_moved is not None:
             lines.append(
                 f"The update moved the logprobs by {self.update_moved:.2g} on average; "
@@ -48,10 +67,12 @@ class ParityReport:
             )
         if (found := self.mismatch) is None:
             return "\n".join([*lines, "The roles agree."])
-        if found.layer is not None:
+        if found.where is not None:
+            layer = f" First layer that differs: {found.layer}." if found.layer else ""
             lines.append(
-                f"First token that differs: {found.token!r}, number {found.token_index} of a reply "
-                f'to "{found.task}". First layer that differs: {found.layer}.'
+                f"{found.where}: first token that differs: {found.token!r}, "
+                f'number {found.token_index} of a reply to "{found.task}".{layer}'
             )
-        lead = f"Likely cause: {found.cause}" if found.cause else "Failed"
+        unexplained = "Cause unknown" if found.where else "Failed"
+        lead = f"Likely cause: {found.cause}" if found.cause else unexplained
         return "\n".join([*lines, f"{lead}: {found.reason.rstrip('.')}."])

@@ -20,11 +20,15 @@ def enforce_gap(gap: dict[str, float], config: Config, device: str) -> None:
     mean, worst = gap["logprob/abs_diff_mean"], gap["logprob/abs_diff_max"]
     if config.run.verify_logprob_identity and worst != 0:
         broken = f"by up to {worst:.3g}, but run.verify_logprob_identity is on"
+        advice = ""
     elif not mean <= bound:
         broken = f"by {mean:.3g} on average, above run.max_logprob_gap = {bound:g}"
+        advice = (
+            " If it finds nothing, the gap is rounding or staleness: raise run.max_logprob_gap."
+        )
     else:
         return
     raise RunError(
         f"Generator and Trainer logprobs differ {broken}. The update was not applied. "
-        "`python -m rl parity` on this config looks for the cause."
+        f"`python -m rl parity` on this config looks for the cause.{advice}"
     )

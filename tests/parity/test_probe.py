@@ -1,143 +1,173 @@
 """Each fault is put into a real engine, and must be named for what it is."""
 
 import asyncio
-import copy
 import json
 from dataclasses import replace
 
 import pytest
 import torch
 
-from rl.actors.generator import GeneratorActor
 from rl.config.schema import from_tables
-from rl.parity.probe import Bounds, ParityProbe
+from rl.models.setup import ModelSetup
+from rl.parity.actors import PROBED_ACTORS, ProbedGenerator
+from rl.parity.bounds import bounds_of
+from rl.parity.probe import ParityProbe
 from rl.preflight import prepare
 from tests.actors.fake_mesh import fake_team
+from tests.parity import faults
 from tests.runs import Job
+from tests.tiny_models import config_of, write_tiny_model
 from tests.toy_task import toy_settings
 
 
-def no_weight_arrives(engine):
-    engine.weights = copy.deepcopy(engine).weights
+@pytest.fixture
+def bf16(monkeypatch):
+    """The precision of a GPU."""
+    monkeypatch.setattr(ModelSetup, "dtype", torch.bfloat16)
 
 
-def one_layer_keeps_its_weights(engine):
-    layer = engine.model.model.layers[1]
-    layer.mlp.forward = copy.deepcopy(layer.mlp).forward
+@pytest.fixture(params=["fp32", "bf16"])
+def each_precision(request):
+    if request.param == "bf16":
+        request.getfixturevalue("bf16")
 
 
-def temperature_is_ignored(engine):
-    submit = engine.submit
-    engine.submit = lambda request: submit(replace(request, temperature=1.0))
+@pytest.fixture
+def probe(tiny_model, tmp_path, single_rank):
+    def run(fault=None, model=None, replica=0, reference_fault=None, **sections):
+        class FaultyGenerator(ProbedGenerator):
+            def build_engine(self, context, *arguments):
+                engine = super().build_engine(context, *arguments)
+                if fault and context.index == replica:
+                    fault(engine)
+                return engine
+
+        async def job():
+            actors = PROBED_ACTORS | {"generator": FaultyGenerator}
+            async with fake_team(plan, tmp_path, **actors) as team:
+                if reference_fault:
+                    reference_fault(team.reference.mesh.actors[0].reference.model.module)
+                return await ParityProbe(plan, team).run()
+
+        if not reference_fault:
+            sections.setdefault("loss", {"kl_weight": 0.0})
+        settings = toy_settings(model or tiny_model(), tmp_path / "run", **sections)
+        plan = prepare(from_tables(settings))
+        return asyncio.run(job())
+
+    return run
 
 
-def rope_has_another_base(engine):
-    engine.model.model.rotary_emb.inv_freq **= 1.3
-
-
-def output_layer_is_a_weight_of_its_own(engine):
-    engine.model.lm_head.weight = copy.deepcopy(engine.model.lm_head.weight)
-
-
-def output_layer_runs_on_a_copy(engine):
-    engine.model.lm_head.forward = copy.deepcopy(engine.model.lm_head).forward
-
-
-def rounding(module):
-    module.register_forward_hook(lambda _, __, output: output.to(torch.bfloat16).float())
-
-
-def one_layer_rounds_to_bf16(engine):
-    rounding(engine.model.model.layers[1].mlp)
-
-
-def logits_round_to_bf16(engine):
-    rounding(engine.model.lm_head)
-
-
-def probe(model, tmp_path, fault=None, reference_fault=None, **sections):
-    class FaultyGenerator(GeneratorActor):
-        def build_engine(self, *arguments):
-            engine = super().build_engine(*arguments)
-            if fault:
-                fault(engine)
-            return engine
-
-    async def run():
-        plan = prepare(from_tables(toy_settings(model, tmp_path / "run", **sections)))
-        async with fake_team(plan, tmp_path, generator=FaultyGenerator) as team:
-            if reference_fault:
-                reference_fault(team.reference.mesh.actors[0].reference.model.module)
-            return await ParityProbe(plan, team).run()
-
-    return asyncio.run(run())
+def assert_names(report, cause, layer):
+    found = report.mismatch
+    assert found and (found.cause, found.layer) == (cause, layer), report.describe()
+    assert (f"Likely cause: {cause}" if cause else "Cause unknown") in report.describe()
 
 
 @pytest.mark.parametrize(
     ("fault", "cause", "layer"),
     [
-        (no_weight_arrives, "stale weights", "embedding"),
-        (one_layer_keeps_its_weights, "stale weights", "layer 1"),
-        (temperature_is_ignored, "temperature", "output"),
-        (rope_has_another_base, "RoPE", "layer 0"),
-        (output_layer_runs_on_a_copy, "tied embeddings", "output"),
-        (output_layer_is_a_weight_of_its_own, "tied embeddings", None),
-        (one_layer_rounds_to_bf16, "precision", "layer 1"),
-        (logits_round_to_bf16, "precision", "output"),
+        (faults.no_weight_arrives, "stale weights", "embedding"),
+        (faults.one_layer_keeps_its_weights, "stale weights", "layer 1"),
+        (faults.temperature_is_ignored, "temperature", "output"),
+        (faults.rope_has_another_base, "RoPE", "layer 0"),
+        (faults.output_layer_runs_on_a_copy, "tied embeddings", "output"),
+        (faults.one_layer_rounds_coarsely, "precision", "layer 1"),
+        (faults.logits_round_coarsely, "precision", "output"),
+        (faults.decoding_keeps_its_weights, "decoding", None),
+        (faults.another_activation, None, "layer 1"),
+        (faults.logprobs_are_misreported, None, None),
     ],
 )
-def test_a_fault_is_named_with_its_layer(tiny_model, tmp_path, single_rank, fault, cause, layer):
-    report = probe(tiny_model(), tmp_path, fault)
-    assert (report.mismatch.cause, report.mismatch.layer) == (cause, layer), report.describe()
-    assert f"Likely cause: {cause}" in report.describe()
-    if layer:
-        assert report.mismatch.task == "one" and 0 <= report.mismatch.token_index < 12
+def test_a_fault_is_named_with_its_layer(probe, each_precision, fault, cause, layer):
+    report = probe(fault)
+    assert_names(report, cause, layer)
+    assert report.mismatch.task in ("one", "two", "three")
+    assert 0 <= report.mismatch.token_index < 12
     if cause == "temperature":
-        assert "temperature of 1.00" in report.mismatch.reason
-
-
-def test_an_untied_output_layer_that_is_stale_is_not_blamed_on_ties(
-    tiny_model, tmp_path, single_rank
-):
-    report = probe(tiny_model("qwen3"), tmp_path, output_layer_runs_on_a_copy)
-    assert (report.mismatch.cause, report.mismatch.layer) == ("stale weights", "output")
-
-
-def test_a_fault_of_the_reference_model_is_found_too(tiny_model, tmp_path, single_rank):
-    def stretch_rope(module):
-        module.rope_cache = module.rope_cache.repeat_interleave(2, dim=0)
-
-    report = probe(tiny_model(), tmp_path, reference_fault=stretch_rope)
-    assert [each.mismatch is None for each in report.comparisons] == [True, False]
-    assert report.mismatch.cause == "RoPE"
+        assert float(report.mismatch.reason.split()[-1]) == pytest.approx(1, abs=0.015)
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"),
-    [(None, None), (temperature_is_ignored, "temperature"), (rope_has_another_base, "RoPE")],
+    ("fault", "cause", "layer"),
+    [
+        (faults.output_layer_is_a_weight_of_its_own, "tied embeddings", None),
+        (faults.final_norm_keeps_its_weights, "stale weights", "output"),
+        (faults.queries_round_coarsely, "precision", "layer 1"),
+        (faults.decoding_is_one_position_ahead, "decoding", None),
+    ],
 )
-def test_faults_smaller_than_a_gpus_bound_are_found_under_its_noise(
-    tiny_model, tmp_path, single_rank, monkeypatch, fault, cause
+def test_a_fault_is_told_from_one_that_looks_like_it(probe, fault, cause, layer):
+    report = probe(fault)
+    assert_names(report, cause, layer)
+    if cause == "decoding":
+        assert report.mismatch.token_index == 1
+        assert "generator.cuda_graphs = false" in report.describe()
+
+
+def test_an_untied_output_layer_that_is_stale_is_not_blamed_on_ties(probe, tiny_model):
+    report = probe(faults.output_layer_runs_on_a_copy, tiny_model("qwen3"))
+    assert_names(report, "stale weights", "output")
+
+
+def test_a_fault_of_the_reference_model_is_found_too(probe, each_precision):
+    def stretch_rope(module):
+        module.rope_cache = module.rope_cache.repeat_interleave(2, dim=0)
+
+    report = probe(reference_fault=stretch_rope)
+    assert [each.mismatch is None for each in report.comparisons] == [True, False]
+    assert (report.mismatch.cause, report.mismatch.where) == ("RoPE", "ReferenceModel")
+
+
+def test_every_replica_is_checked_and_the_faulty_one_is_named(probe):
+    report = probe(faults.no_weight_arrives, replica=4, generator={"replicas": 5})
+    assert [each.mismatch is None for each in report.comparisons] == [True] * 9 + [False]
+    assert_names(report, "stale weights", "embedding")
+    assert "Generator replica 4: first token" in report.describe()
+
+
+@pytest.fixture(scope="module")
+def noisy_model(tmp_path_factory):
+    sizes = {"num_hidden_layers": 8, "hidden_size": 64, "intermediate_size": 128}
+    return write_tiny_model(tmp_path_factory.mktemp("noisy"), "llama", spread=0.2, **sizes)
+
+
+def test_rounding_that_piles_up_in_a_deep_model_is_not_taken_for_a_fault(probe, bf16, noisy_model):
+    report = probe(model=noisy_model, generator={"temperature": 0.6})
+    assert report.comparisons[0].mean > 0.05 and report.mismatch is None, report.describe()
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "layer"),
+    [
+        (faults.one_layer_keeps_its_weights, "stale weights", "layer 1"),
+        (faults.output_layer_runs_on_a_copy, "tied embeddings", "output"),
+    ],
+)
+def test_a_stale_part_that_rounding_hides_shows_after_a_larger_update(
+    probe, bf16, noisy_model, fault, cause, layer
 ):
-    def noisy(engine):
-        for module in engine.model.modules():
-            if isinstance(module, torch.nn.Linear):
-                rounding(module)
-        if fault:
-            fault(engine)
-
-    bounds = Bounds(mean=0.25, token=float("inf"), layer=0.05)
-    monkeypatch.setattr("rl.parity.probe.bounds_of", lambda plan: bounds)
-    report = probe(tiny_model(), tmp_path, noisy)
-    assert 0 < report.comparisons[0].mean < bounds.mean
-    assert (report.mismatch and report.mismatch.cause) == cause, report.describe()
+    report = probe(fault, noisy_model)
+    assert_names(report, cause, layer)
+    assert [each.mismatch is None for each in report.comparisons] == [True, True, False]
 
 
-def test_a_policy_whose_replies_are_all_the_same_can_still_be_checked(
-    tiny_model, tmp_path, single_rank
-):
-    report = probe(tiny_model(), tmp_path, generator={"temperature": 0.01})
-    assert report.mismatch is None and len(report.comparisons) == 3
+def test_a_policy_whose_replies_are_all_the_same_can_still_be_checked(probe, each_precision):
+    report = probe(generator={"temperature": 0.01}, loss={})
+    assert report.mismatch is None and len(report.comparisons) >= 3, report.describe()
+
+
+def test_the_bounds_follow_the_layout_and_not_the_runs_own_bound(tiny_model, tmp_path, bf16):
+    plan = prepare(from_tables(toy_settings(tiny_model(), tmp_path / "run")))
+
+    def bounds(role, **sections):
+        return bounds_of(replace(plan, config=config_of(**sections)), role)
+
+    assert bounds("generator", run={"max_logprob_gap": 5.0}) == bounds("generator")
+    bitwise = {"run": {"bitwise": True}, "trainer": {"tp": 2}, "generator": {"tp": 2}}
+    assert bounds("generator", **bitwise).mean == 0
+    assert bounds("reference", **bitwise, reference={"tp": 2}).mean == 0
+    assert bounds("reference", **bitwise, reference={"tp": 1}) == bounds("reference")
 
 
 def test_the_command_passes_a_sound_job_with_two_replicas(tiny_model, tmp_path):
@@ -145,5 +175,5 @@ def test_the_command_passes_a_sound_job_with_two_replicas(tiny_model, tmp_path):
     job = Job(settings, "--json", module="rl parity").wait()
     report = json.loads(job.output.splitlines()[-1])
     assert report["ok"] and report["update_moved"] > 0.01
-    assert [each["max"] < 1e-4 for each in report["comparisons"]] == [True] * 3
+    assert [each["max"] < 1e-4 for each in report["comparisons"]] == [True] * 5
     assert not job.folder.exists() and not job.survivors()
