@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import monarch.actor
+import psutil
 from monarch._rust_bindings.monarch_hyperactor.config import reload_config_from_env
 from monarch._rust_bindings.monarch_hyperactor.host_mesh import BootstrapCommand
 from monarch._rust_bindings.monarch_hyperactor.supervision import SupervisionError
@@ -103,6 +104,9 @@ class MonarchMesh:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGKILL)
 
+    def _has_ended(self, rank: int) -> bool:
+        return bool(self.pids) and not psutil.pid_exists(self.pids[rank])
+
     def _who(self, rank: int) -> str:
         return f"the {self.role}" + (f" (rank {rank})" if self.size > 1 else "")
 
@@ -124,8 +128,12 @@ class MonarchMesh:
         if self._stopped:
             raise ActorLost(f"{who} was stopped before {endpoint}.")
         try:
-            async with asyncio.timeout(seconds):
-                return await getattr(actors[rank], endpoint).call_one(*arguments)
+            async with asyncio.timeout(seconds) as deadline:
+                watch = asyncio.create_task(self._expire_once_ended(rank, deadline))
+                try:
+                    return await getattr(actors[rank], endpoint).call_one(*arguments)
+                finally:
+                    watch.cancel()
         except ActorError as error:
             if isinstance(error.exception, KernelsmithError):
                 raise error.exception from None
@@ -140,10 +148,21 @@ class MonarchMesh:
                 raise
             raise ActorLost(f"{who} did not start: {str(error).splitlines()[0]}.") from None
         except TimeoutError:
+            if self._has_ended(rank):
+                raise ActorLost(f"{who} died in {endpoint}: its process has ended.{log}") from None
             setting = "run.call_timeout = " if seconds == self.timeout else ""
             raise ActorLost(
                 f"{who} did not answer {endpoint} within {setting}{seconds:g} seconds.{log}"
             ) from None
+
+    async def _expire_once_ended(self, rank: int, deadline: asyncio.Timeout) -> None:
+        """Monarch takes 30 seconds over a process that was still on its way out when it looked,
+        and one with a CUDA context is slow to go."""
+        while not self._has_ended(rank):
+            await asyncio.sleep(1)
+        await asyncio.sleep(2)  # Monarch's own report is better: it has the exit code.
+        if not deadline.expired():
+            deadline.reschedule(asyncio.get_running_loop().time())
 
     def _log(self, rank: int) -> Path | None:
         return self._logs / f"{self.role}-{rank}.log" if self._logs else None

@@ -37,5 +37,8 @@ class RemoteMesh(MonarchMesh):
     def _kill(self) -> None:
         self._tether.close()
 
+    def _has_ended(self, rank: int) -> bool:
+        return False  # Its pid is another host's.
+
     def _who(self, rank: int) -> str:
         return f"{super()._who(rank)} on {list(self._workers)[rank // self._on_each]}"

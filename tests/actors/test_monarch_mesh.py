@@ -1,4 +1,5 @@
 import asyncio
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -24,10 +25,14 @@ def test_every_way_of_failing_is_told_with_its_role_and_rank(tmp_path):
                 await mesh.call(0, "hang")
             mesh.timeout = 60
             await mesh.check()  # A busy rank is not a lost one.
-            with pytest.raises(ActorLost, match=r"\(rank 1\) died in die: .*code 7.*trainer-1.log"):
+            with pytest.raises(ActorLost, match=r"1\) died in die: .*(code 7|ended).*er-1.log"):
                 await mesh.call(1, "die")
             with pytest.raises(ActorLost, match=r"\(rank 1\) died"):
                 await mesh.check()
+            unreported = SimpleNamespace(call_one=asyncio.Event().wait)
+            mesh._ranks[1] = SimpleNamespace(introduce=unreported)
+            with pytest.raises(ActorLost, match="died in introduce: its process has ended"):
+                await mesh.call(1, "introduce")
         finally:
             await mesh.stop()
         return [psutil.Process(pid) for pid in mesh.pids if psutil.pid_exists(pid)]
