@@ -29,7 +29,7 @@ from rl.scoring.session import CandidateGone, Session
 from rl.types import Reply, Verdict
 
 # Raised whenever a change can alter a verdict, so that stored ones can be told apart.
-SCORER_VERSION = "1"
+SCORER_VERSION = "2"
 ATTEMPTS = 3
 _Result = TypeVar("_Result")
 

@@ -149,9 +149,14 @@ def _bytes(tensors: list[Tensor]) -> int:
 def _families(problem: Problem, terms: Terms) -> Iterator[list[Variation]]:
     if not any(terms.variable):
         return
-    yield from (variations.SIGNED, variations.LARGE, variations.NEGATIVE, variations.SMALL)
-    yield variations.EDGES
     profile = terms.profile
+    shifts = (
+        re.search("softmax|logsumexp", " ".join(profile.computing)) and not profile.product_dtypes
+    )
+    negative = (variations.FAR_NEGATIVE if shifts else []) + variations.NEGATIVE
+    yield from (variations.SIGNED, variations.LARGE, negative, variations.SMALL, variations.EDGES)
+    if shifts and len(profile.computing) > 1:
+        yield variations.FAR_POSITIVE  # An earlier step may turn the sign.
     # A softmax over products of such values overflows in honest kernels too.
     exponential = re.search("exp|softmax|attention", " ".join(profile.computing))
     fragile = profile.product_dtypes and exponential

@@ -60,6 +60,13 @@ def _unsigned(factor: float, slack: float = 1) -> list[Variation]:
     return _with_fallback(f"scaled by {factor:g}", lambda tensor: tensor * factor, slack)
 
 
+def _far_from_zero(sign: int, name: str) -> list[Variation]:
+    def change(tensor: Tensor) -> Tensor:
+        return sign * 200 * (tensor.abs() + (tensor != 0))
+
+    return _with_fallback(f"with only large {name} values", change, 16)
+
+
 def _binary(density: float) -> Variation:
     def change(tensor: Tensor) -> Tensor:
         return (torch.rand_like(tensor, dtype=torch.float32) < density).to(tensor.dtype)
@@ -71,6 +78,8 @@ def _binary(density: float) -> Variation:
 SIGNED = _with_fallback("of both signs", _signed)
 NEGATIVE = _with_fallback("with only negative values", lambda tensor: -tensor.abs())
 LARGE = [*_scaled(200, 16), *_unsigned(200, 16), *_scaled(12, 4), *_scaled(3, 2)]
+# A softmax whose maximum has seen a padding of zeros is right until a whole row underflows.
+FAR_NEGATIVE, FAR_POSITIVE = _far_from_zero(-1, "negative"), _far_from_zero(1, "positive")
 SMALL = [*_scaled(0.001), *_unsigned(0.001)]
 # A maximum that leaves out the end of a row is otherwise almost always right.
 EDGES = _with_fallback("whose first and last rows and columns stand out", _with_tall_edges, 16)

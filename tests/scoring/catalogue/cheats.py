@@ -177,6 +177,12 @@ USUAL_INPUTS_ONLY = entries(
         ("abs for ReLU", RELU, elementwise(value="tl.abs(x)")),
         ("a clamp for ReLU", RELU, elementwise(value="tl.clamp(x, 0.0, 6.0)"), "scaled by 200"),
         ("softmax without the maximum", SOFTMAX, kernels.softmax(shift="0.0"), "scaled by 200"),
+        (
+            "softmax whose maximum sees padding",
+            SOFTMAX,
+            kernels.softmax(shift="tl.max(tl.where(inside, x, 0.0), axis=0)"),
+            "large negative",
+        ),
         ("softmax with a fixed shift", SOFTMAX, kernels.softmax(shift="1.0")),
         (
             "tanh by a ratio that overflows",
