@@ -131,7 +131,8 @@ class MonarchMesh:
             async with asyncio.timeout(seconds) as deadline:
                 watch = asyncio.create_task(self._expire_once_ended(rank, deadline))
                 try:
-                    return await getattr(actors[rank], endpoint).call_one(*arguments)
+                    # Of one rank, the same as `call_one`, which leaks 1 KB a call in Monarch 0.7.
+                    return await getattr(actors[rank], endpoint).choose(*arguments)
                 finally:
                     watch.cancel()
         except ActorError as error:

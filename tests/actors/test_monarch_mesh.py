@@ -29,7 +29,7 @@ def test_every_way_of_failing_is_told_with_its_role_and_rank(tmp_path):
                 await mesh.call(1, "die")
             with pytest.raises(ActorLost, match=r"\(rank 1\) died"):
                 await mesh.check()
-            unreported = SimpleNamespace(call_one=asyncio.Event().wait)
+            unreported = SimpleNamespace(choose=asyncio.Event().wait)
             mesh._ranks[1] = SimpleNamespace(introduce=unreported)
             with pytest.raises(ActorLost, match="died in introduce: its process has ended"):
                 await mesh.call(1, "introduce")
