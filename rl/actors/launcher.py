@@ -55,11 +55,11 @@ class _MonarchLauncher:
         self._meshes: dict[Role, MonarchMesh] = {}
 
     async def spawn(self, role: Role) -> Spawned:
+        hosts, names = self._hosts, self._placement.remote.get(role, ())
         if role in self._meshes:
             await self._meshes[role].stop()
-        hosts, names = self._hosts, self._placement.remote.get(role, ())
-        if hosts:
-            await hosts.reach(names)
+            if hosts:
+                await hosts.reach.wait_for(names)
         # A store that dead ranks have written to would hand their addresses to the new ones.
         stores = Path(tempfile.mkdtemp(prefix=f"{role}-", dir=self.scratch))
         machines = hosts.machines if hosts else None

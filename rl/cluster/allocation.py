@@ -1,10 +1,13 @@
 """What a launcher gives a run: a Monarch worker for each named host."""
 
+import asyncio
 import socket
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from monarch.actor import HostMesh, attach_to_workers
 
@@ -12,7 +15,8 @@ from rl.config.root import Config
 from rl.errors import UsageError
 
 _CONNECT_SECONDS = 5.0
-_START_SECONDS = 20.0
+_START_SECONDS = 60.0
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -66,3 +70,18 @@ def knock(address: tuple[str, int]) -> OSError | None:
     except OSError as error:
         return error
     return None
+
+
+async def in_background(work: Callable[[], Result]) -> Result:
+    """On a thread that does not hold up the exit, as a wait in a queue cannot be interrupted."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(work())
+            except Exception as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)

@@ -1,17 +1,13 @@
-"""The hosts of a run: acquired, checked, waited for when out of reach, and given back."""
+"""The hosts of a run: acquired, checked and given back."""
 
 import asyncio
 import contextlib
 import json
 import sys
 import tempfile
-import threading
-import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from concurrent.futures import Future
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from monarch._rust_bindings.monarch_hyperactor.supervision import SupervisionError
 from monarch.actor import ActorError
@@ -19,9 +15,10 @@ from monarch.actor import ActorError
 from rl.actors.mesh import together
 from rl.actors.monarch_mesh import ignore_faults, stop_processes
 from rl.actors.placement import HERE, Card, Placement
-from rl.cluster.allocation import Allocation, RunningWorkers, Worker, knock
+from rl.cluster.allocation import Allocation, RunningWorkers, Worker, in_background
 from rl.cluster.expectations import expectations
 from rl.cluster.machine import Machine, outward_endpoint
+from rl.cluster.reaching import Reach
 from rl.cluster.settings import check_launcher_installed
 from rl.cluster.survey import Expectations, Survey, SurveyActor
 from rl.cluster.tether import Tether, bootstrap_command
@@ -32,7 +29,6 @@ from rl.models.setup import ModelSetup
 from rl.sizing.budget import Budget
 
 FORMAT_VERSION = 1
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -40,28 +36,7 @@ class Hosts:
     workers: Mapping[str, Worker]
     machines: Mapping[str, Machine]
     """The controller's own too."""
-    patience: float
-    _given_up: dict[str, str] = field(default_factory=dict)
-
-    async def reach(self, names: Iterable[str]) -> None:
-        """Waits until each answers."""
-        await together(self._reach(name) for name in names)
-
-    async def _reach(self, name: str) -> None:
-        address, until = self.workers[name].address, time.monotonic() + self.patience
-        host = f"host {name} ({address[0]})"
-        while name not in self._given_up:
-            if not (error := await _in_background(lambda: knock(address))):
-                return
-            if isinstance(error, ConnectionRefusedError):
-                # A new one would not help: Monarch cannot join it at the old one's address.
-                self._given_up[name] = f"the worker of {host} has ended."
-            elif time.monotonic() > until:
-                limit = f"cluster.patience = {self.patience:g} seconds"
-                self._given_up[name] = f"{host} has been out of reach for {limit}: {error}."
-            else:
-                await asyncio.sleep(1)
-        raise RunError(f"{self._given_up[name]} The same command resumes from the last checkpoint.")
+    reach: Reach
 
 
 @contextlib.asynccontextmanager
@@ -75,7 +50,7 @@ async def open_hosts(
     wanted = {host: placement.gpus_on(host) for host in placement.hosts() if host != HERE}
     allocation = _allocation(config, wanted, logs or scratch)
     try:
-        workers = await _in_background(allocation.acquire)
+        workers = await in_background(allocation.acquire)
         with (
             contextlib.closing(Tether(scratch)) as lock,
             tempfile.NamedTemporaryFile(prefix=".shared-", dir=logs or scratch) as mark,
@@ -95,7 +70,8 @@ async def open_hosts(
         machines = {name: survey.machine for name, survey in surveys.items()}
         if HERE in placement.hosts("trainer", "generator"):
             machines[HERE] = Machine(outward_endpoint(address, config.cluster.interface))
-        yield Hosts(workers, {HERE: Machine()} | machines, config.cluster.patience)
+        reach = Reach(workers, scratch, config.cluster.patience)
+        yield Hosts(workers, {HERE: Machine()} | machines, reach)
     finally:
         allocation.release()
 
@@ -159,18 +135,3 @@ def _record(logs: Path, workers: Mapping[str, Worker], surveys: Mapping[str, Sur
     }
     record = {"format_version": FORMAT_VERSION, "hosts": hosts}
     (logs / "hosts.json").write_text(json.dumps(record, indent=2))
-
-
-async def _in_background(work: Callable[[], Result]) -> Result:
-    """On a thread that does not hold up the exit, as a wait in a queue cannot be interrupted."""
-    outcome: Future[Result] = Future()
-
-    def run() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(work())
-            except Exception as error:
-                outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)

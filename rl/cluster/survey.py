@@ -49,7 +49,7 @@ class Survey:
 class SurveyActor(Actor):
     @endpoint
     async def survey(self, expected: Expectations) -> Survey:
-        complaints, gpus = list(_complaints(expected)), []
+        complaints, gpus = list(lacks(expected)), []
         if expected.gpus:
             import torch
 
@@ -73,12 +73,12 @@ def fingerprint(path: Path, kinds: set[str] = _READ_WHOLE | _SIZED) -> str:
     digest = hashlib.sha256()
     files = sorted(each for each in path.rglob("*") if each.suffix in kinds and each.is_file())
     for file in files if path.is_dir() else [path]:
-        content = str(file.stat().st_size).encode() if file.suffix in _SIZED else file.read_bytes()
+        content = file.read_bytes() if file.suffix in _READ_WHOLE else b"%d" % file.stat().st_size
         digest.update(os.fsencode(file.relative_to(path)) + b"\0" + content)
     return digest.hexdigest()[:12]
 
 
-def _complaints(expected: Expectations) -> Iterator[str]:
+def lacks(expected: Expectations) -> Iterator[str]:
     for name, own in software().items():
         if own != expected.software[name]:
             yield f"it has {name} {own}, and the controller {expected.software[name]}"

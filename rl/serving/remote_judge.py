@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import queue
 import sys
@@ -24,6 +25,8 @@ from rl.types import Reply, Verdict
 
 _START_SECONDS = 20.0
 _PAUSE_SECONDS = 0.5
+# The library would print a traceback for each connection that a dead link ends.
+_SILENT = logging.Logger(__name__, logging.CRITICAL)
 
 
 class RemoteJudge:
@@ -102,7 +105,12 @@ class RemoteJudge:
         try:
             # Its pings find a dead link, so that a wait for a verdict needs no limit of its own.
             connection = connect(
-                self._url, additional_headers=headers, proxy=None, max_size=None, close_timeout=1
+                self._url,
+                additional_headers=headers,
+                proxy=None,
+                max_size=None,
+                close_timeout=1,
+                logger=_SILENT,
             ).__enter__()
         except InvalidStatus as error:
             if error.response.status_code == HTTPStatus.UNAUTHORIZED:

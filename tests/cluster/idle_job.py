@@ -1,6 +1,6 @@
 """Starts the processes of a config's roles as a run does, with actors that load nothing.
 
-It prints where each rank is. With --stay it then waits to be killed.
+It prints where each rank is. With --stay it then waits to be killed; --twice does it all again.
 """
 
 import asyncio
@@ -28,16 +28,17 @@ async def main():
     from rl.preflight import choose_placement
     from tests.cluster.idle_job import IdleActor
 
-    config, options = parse_command_line(sys.argv[1:], "idle", "", {"--stay": ""})
+    config, options = parse_command_line(sys.argv[1:], "idle", "", {"--stay": "", "--twice": ""})
     placement = choose_placement(config, config.hosts.named)
     logs = Path(config.run.output_dir, "logs")
     logs.mkdir(parents=True, exist_ok=True)
     actors = dict.fromkeys(placement.ranks, IdleActor)
-    async with open_launcher(config, placement, logs, actors) as launcher:
-        meshes = {role: (await launcher.spawn(role)).mesh for role in placement.ranks}
-        found = {role: await call_all(mesh, "whereabouts") for role, mesh in meshes.items()}
-        print("ranks:", json.dumps(found), flush=True)
-        await asyncio.sleep(600 * options.stay)
+    for _ in range(1 + options.twice):
+        async with open_launcher(config, placement, logs, actors) as launcher:
+            meshes = {role: (await launcher.spawn(role)).mesh for role in placement.ranks}
+            found = {role: await call_all(mesh, "whereabouts") for role, mesh in meshes.items()}
+            print("ranks:", json.dumps(found), flush=True)
+            await asyncio.sleep(600 * options.stay)
 
 
 if __name__ == "__main__":

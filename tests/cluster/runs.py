@@ -32,11 +32,10 @@ class JobOn(Job):
             )
 
 
-def start_workers(network):
-    """On every host but the controller's. They start in another folder than the job."""
-    for host in network.addresses.keys() - {CONTROL}:
-        command = ("env", "--chdir=/", sys.executable, "-m", "rl", "worker", "--host", host)
-        network.start(host, *command, stdout=subprocess.DEVNULL)
+def start_worker(network, host):
+    """In another folder than the job."""
+    command = ("env", "--chdir=/", sys.executable, "-m", "rl", "worker", "--host", host)
+    network.start(host, *command, stdout=subprocess.DEVNULL)
 
 
 def on_workers(settings, rendezvous, **hosts):

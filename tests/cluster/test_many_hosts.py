@@ -14,7 +14,7 @@ from tests.cluster.runs import (
     listeners,
     on_workers,
     ranks_of,
-    start_workers,
+    start_worker,
     wait_until,
 )
 from tests.toy_task import toy_settings
@@ -28,7 +28,8 @@ def network(tmp_path_factory):
     if reason := obstacle():
         pytest.skip(reason)
     with Network([CONTROL, *HOSTS], tmp_path_factory.mktemp("network")) as network:
-        start_workers(network)
+        for host in HOSTS:
+            start_worker(network, host)
         yield network
 
 
