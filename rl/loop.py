@@ -61,9 +61,8 @@ async def _resume_and_train(
             )
             run.clock.enter("train")
             stats = await saver.see_through(team.trainer.step(batch, run.learning_rate(step)))
-            run.clock.enter("sync")
             try:
-                await team.sync.publish(stats.policy_version)
+                await team.sync.publish(stats.policy_version, run.clock.enter)
             finally:  # The update is made, so the step can be saved even if the run ends here.
                 run.record(step, groups, stats, batch)
             team.finished_step(step)

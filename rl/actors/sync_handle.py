@@ -32,8 +32,12 @@ class SyncHandle:
         self._turn, self._warn = turn, warn
         self._bound: tuple[Mesh, Mesh, WeightSync] | None = None
 
-    async def publish(self, version: int) -> SyncReport:
+    async def publish(
+        self, version: int, on_phase: Callable[[str], None] = lambda _: None
+    ) -> SyncReport:
+        on_phase("generate")  # The replies in flight are finished first.
         async with self._generator.drained():
+            on_phase("sync")
             report = await self._generator.role.redo(partial(self._send, version=version))
             self._generator.weights_changed(restore=self._send)
             return report

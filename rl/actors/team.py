@@ -18,11 +18,14 @@ from rl.actors.reference_model import ReferenceActor, ReferenceHandle
 from rl.actors.scorer import ScorerActor, ScorerHandle
 from rl.actors.supervision import Supervisor
 from rl.actors.sync_handle import SyncHandle
+from rl.actors.timed_mesh import TimedMesh
 from rl.actors.trainer import TrainerActor, TrainerHandle
 from rl.config.root import Config
 from rl.errors import KernelsmithError, TrainerLost
 from rl.models.setup import ModelSetup
 from rl.reporting.progress import Progress
+from rl.reporting.run_folder import unused_path
+from rl.reporting.timeline import Timeline
 
 ACTORS: Mapping[Role, type[RoleActor]] = {
     "generator": GeneratorActor,
@@ -41,7 +44,9 @@ class Team:
         placement: Placement,
         launcher: Launcher,
         warn: Callable[[str], None] | None = None,
+        timeline: Timeline | None = None,
     ) -> None:
+        self._timeline = timeline
         self._config, self._placement, self._launcher = config, placement, launcher
         self._scratch = launcher.scratch
         self._warn = warn or Progress(stderr=True).warn
@@ -118,7 +123,7 @@ class Team:
     async def _load(self, role: Role, setup: ModelSetup | None) -> Processes:
         config, placement = self._config, self._placement
         spawned = await self._launcher.spawn(role)
-        mesh = spawned.mesh
+        mesh = TimedMesh(spawned.mesh, role, self._timeline) if self._timeline else spawned.mesh
         if role == "scorer":
             locks = self._scratch if placement.shares_gpu(role) else None
             self._scorer_workers = await mesh.call(
@@ -154,7 +159,9 @@ async def start_team(
     warn: Callable[[str], None] | None = None,
 ) -> AsyncIterator[Team]:
     async with open_launcher(config, placement, logs, actors, setup) as launcher:
-        team, finished = Team(config, placement, launcher, warn), False
+        wanted = logs if config.logging.timeline else None
+        timeline = Timeline(unused_path(wanted, "timeline-{}.json")) if wanted else None
+        team, finished = Team(config, placement, launcher, warn, timeline), False
         try:
             await team.load(setup)
             yield team

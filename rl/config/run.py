@@ -109,6 +109,8 @@ class LoggingConfig:
 
     warn_after_flat_steps: int = 5
     """Warn after this many steps in a row in which no reply did better than another."""
+    timeline: bool = False
+    """Draw every call to an actor in logs/timeline-N.json, for ui.perfetto.dev."""
     tensorboard: bool = False
     """Also write the metrics for TensorBoard, into the run's folder."""
     wandb_project: str | None = None
