@@ -22,7 +22,9 @@ _STYLE: dict[Any, Any] = {
 def panels(target: Path, count: int, height: float = 2.8) -> Iterator[Any]:
     """Axes side by side, saved as SVG on leaving."""
     with plt.rc_context(_STYLE):
-        figure, axes = plt.subplots(1, count, figsize=(9, height), layout="constrained", squeeze=False)
+        figure, axes = plt.subplots(
+            1, count, figsize=(9, height), layout="constrained", squeeze=False
+        )
         yield axes[0]
         figure.savefig(target, metadata={"Date": None, "Creator": None})
         plt.close(figure)

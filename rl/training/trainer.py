@@ -67,6 +67,8 @@ class Trainer:
             metrics["loss/clip_share"] = later["loss/clip_share"]
             norm = self._update(later["loss/total"], rate)
         metrics["skipped_updates"] = left
+        if self.model.device.type == "cuda":
+            metrics["memory/trainer_peak_gib"] = torch.cuda.max_memory_allocated() / 2**30
         self.policy_version += 1
         return StepStats(self.policy_version, metrics)
 
