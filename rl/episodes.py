@@ -66,7 +66,7 @@ class EpisodePlayer:
         return [
             Group(
                 task,
-                [Episode(task, each.sample, each.turns) for each in group if each.fault is None],
+                [Episode(task, each.sample, each.turns) for each in group if each.turns],
                 [each.fault for each in group if each.fault is not None],
             )
             for (_, task), group in zip(tasks, groups, strict=True)

@@ -17,6 +17,7 @@ from rl.reporting.loggers import Loggers
 from rl.reporting.progress import Progress
 from rl.reporting.report import write_report
 from rl.reporting.run_folder import RunFolder
+from rl.supervised.folder import lessons_behind
 
 
 def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> None:
@@ -24,7 +25,7 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
     folder.check()
     if folder.finished:
         if not (folder.path / "report.html").exists():  # It was killed at the last moment.
-            _report(folder, progress)
+            _report(config, folder, progress)
         progress.say(f"This run has finished already. Its model is in {folder.model}.")
         return
     with progress.live():
@@ -40,13 +41,14 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
                 f"{error.filename or folder.path}: {error.strerror or error}. Once that is put "
                 "right, the same command resumes from the last checkpoint."
             ) from None
-        _report(folder, progress)
+        _report(config, folder, progress)
     progress.say(f"Done. The trained model is in {folder.model}.")
 
 
-def _report(folder: RunFolder, progress: Progress) -> None:
+def _report(config: Config, folder: RunFolder, progress: Progress) -> None:
+    taught = lessons_behind(config.model.name)
     try:
-        write_report([folder.path], folder.path / "report.html")
+        write_report([folder.path], folder.path / "report.html", taught)
     except UsageError as error:
         progress.warn(f"there is no report: {error}")
 

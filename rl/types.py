@@ -116,7 +116,7 @@ class Group:
     task: str
     episodes: list[Episode]
     faults: list[str] = field(default_factory=list)
-    """For each episode that is missing because the Scorer itself failed, the reason."""
+    """For each reply on which the Scorer itself failed, the reason. Its episode ends before it."""
 
     @property
     def judged(self) -> list[Episode]:

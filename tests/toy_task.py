@@ -24,7 +24,8 @@ class WriteLetters:
 
 
 def tasks(config):
-    return [WriteLetters(name) for name in ("one", "two", "three")]
+    prefix = "unseen " if config.tasks.sources == ("unseen ",) else ""
+    return [WriteLetters(prefix + name) for name in ("one", "two", "three")]
 
 
 def constant_reward(task, reply, verdict):

@@ -18,7 +18,7 @@ def main(arguments: Sequence[str]) -> int:
     from rl.reporting.progress import Progress
     from rl.reporting.report import write_report
     from rl.reporting.strict_json import strict_json
-    from rl.supervised.job import lessons_file
+    from rl.supervised.folder import WarmStartFolder
 
     progress = Progress()
     with progress.live():
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str]) -> int:
         comparison = compare_runs(runs, gpus, progress.doing)
     folder = runs[0].parent
     write_whole(folder / "gains.json", strict_json(comparison))
-    for note in write_report(runs, folder / "report.html", [lessons_file(config)]):
+    for note in write_report(runs, folder / "report.html", [WarmStartFolder(config).lessons]):
         progress.warn(note)
     for line in gain_table(comparison).splitlines():
         progress.say(line)

@@ -1,6 +1,7 @@
 """What a run gained between its first evaluation and its last, problem by problem."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +15,9 @@ from rl.evaluation.rates import resampled, summarise
 from rl.evaluation.stored import confirm, episodes_file, read_groups
 from rl.reporting.run_folder import EVALUATIONS
 from rl.tasks.loading import for_evaluation, load_tasks
-from rl.tasks.protocol import level_of
+from rl.tasks.protocol import family_of, level_of
 from rl.tasks.scorer import Scorer
-from rl.types import Group
+from rl.types import Episode, Group, Verdict
 
 FORMAT_VERSION = 1
 
@@ -38,33 +39,60 @@ def compare_runs(
                 if alike not in scorers:
                     scorers[alike] = stack.enter_context(closing(_scorer(config, gpus)))
                 ends = [confirm(end, scorers[alike].score, scorers[alike].workers) for end in ends]
-            levels = {id: level_of(task) for id, task in load_tasks(config).items()}
-            compared[str(run)] = {"steps": steps, **gains(ends[0], ends[1], levels)}
+            tasks = load_tasks(config)
+            levels, families = ({id: of(tasks[id]) for id in tasks} for of in (level_of, family_of))
+            compared[str(run)] = {
+                "steps": steps,
+                "speed_was_rewarded": config.scorer.device != "cpu",
+                **gains(ends[0], ends[1], levels, families),
+            }
     return {"format_version": FORMAT_VERSION, "runs": compared}
 
 
 def gains(
-    before: Sequence[Group], after: Sequence[Group], levels: Mapping[str, int]
+    before: Sequence[Group],
+    after: Sequence[Group],
+    levels: Mapping[str, Any],
+    families: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Of first turns, but for `repaired`: the share of episodes that only a later turn solved."""
-    first, last = (summarise(_first_turns(groups), levels) for groups in (before, after))
-    paired = [
-        (first["problems"][task], rates)
-        for task, rates in last["problems"].items()
-        if task in first["problems"]
-    ]
+    """Of first turns. One that was not judged counts as failed, or avoiding a verdict would pay."""
+    first, last = (_summary(groups, levels) for groups in (before, after))
+    old, new = first["problems"], last["problems"]
+    paired = [task for task in new if task in old]
     if not paired:
         raise UsageError("no problem was judged in both the first and the last evaluation.")
-    keys = [key for key in paired[0][1] if all(key in old and key in new for old, new in paired)]
+    keys = [key for key in new[paired[0]] if all(key in old[t] and key in new[t] for t in paired)]
+    kin = defaultdict(list)
+    for task in paired:
+        kin[families[task]].append(task)
+
+    def gain(parts: Collection[list[str]]) -> dict[str, list[float]]:
+        return {
+            key: _interval([[new[task][key] - old[task][key] for task in part] for part in parts])
+            for key in keys
+        }
+
     return {
-        "before": first | {"repaired": _repaired(before)},
-        "after": last | {"repaired": _repaired(after)},
+        "before": first,
+        "after": last,
         "problems": len(paired),
-        "gain": {key: resampled([new[key] - old[key] for old, new in paired]) for key in keys},
+        "families": len(kin),
+        "gain": gain([[task] for task in paired]),
+        "gain_by_family": gain(kin.values()),
     }
 
 
+def _interval(families: list[list[float]]) -> list[float]:
+    mean, low, high = resampled(families)
+    if low < high:
+        return [mean, low, high]
+    # Resampling has seen no spread. Up to 3 / n of all families may differ from n that agree.
+    return [mean, max(mean - 3 / len(families), -1), min(mean + 3 / len(families), 1)]
+
+
 def _ends(run: Path) -> list[int]:
+    if not (run / "config.toml").is_file():
+        raise UsageError(f"{run} is not the folder of a run. Those of `rl learn` are its seed-N.")
     file = run / EVALUATIONS
     steps = [row["step"] for _, row in read_rows(file)] if file.is_file() else []
     if len(steps) < 2:
@@ -76,21 +104,20 @@ def _scorer(config: Config, gpus: Sequence[int]) -> Scorer:
     return Scorer(replace(config, reward=replace(config.reward, function=None)), gpus)
 
 
-def _first_turns(groups: Sequence[Group]) -> list[Group]:
-    return [
-        replace(group, episodes=[replace(each, turns=each.turns[:1]) for each in group.episodes])
-        for group in groups
-    ]
+def _summary(groups: Sequence[Group], levels: Mapping[str, int]) -> dict[str, Any]:
+    episodes = [episode for group in groups for episode in group.episodes]
+    statuses = [each.turns[0].verdict.status for each in episodes]
+    revised = [each for each in episodes if each.turns[1:] and not _first_turn(each).solved]
+    first_turns = [replace(each, episodes=list(map(_first_turn, each.episodes))) for each in groups]
+    return summarise(first_turns, levels) | {
+        "not_judged": statuses.count("not_judged"),
+        "revised": len(revised),
+        "repaired": sum(each.solved for each in revised),
+    }
 
 
-def _repaired(groups: Sequence[Group]) -> list[float] | None:
-    judged = [group.judged for group in groups if group.judged]
-    if not any(len(episode.turns) > 1 for episodes in judged for episode in episodes):
-        return None
-    return resampled(
-        [
-            sum(each.solved and each.turns[0].verdict.status != "correct" for each in episodes)
-            / len(episodes)
-            for episodes in judged
-        ]
-    )
+def _first_turn(episode: Episode) -> Episode:
+    turn = episode.turns[0]
+    if turn.verdict.status == "not_judged":
+        turn = replace(turn, verdict=Verdict("incorrect", 0.0, details={"compiled": False}))
+    return replace(episode, turns=[turn])

@@ -29,13 +29,15 @@ def interval(rates: Sequence[float]) -> list[float]:
         reach = _Z * math.sqrt(mean * (1 - mean) / count + _Z**2 / (4 * count**2))
         reach /= 1 + _Z**2 / count
         return [mean, max(min(centre - reach, mean), 0.0), min(max(centre + reach, mean), 1.0)]
-    return resampled(rates)
+    return resampled([[rate] for rate in rates])
 
 
-def resampled(values: Sequence[float]) -> list[float]:
-    """[mean, low, high] at 95%, by the bootstrap. The values may be differences of rates."""
-    means = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values))).mean(axis=1)
-    return [float(np.mean(values)), *np.quantile(means, [0.025, 0.975]).tolist()]
+def resampled(families: Sequence[Sequence[float]]) -> list[float]:
+    """[mean, low, high] at 95%, by the bootstrap. The values of one family are drawn together."""
+    sums, sizes = np.array([(sum(family), len(family)) for family in families]).T
+    draws = np.random.default_rng(0).choice(len(families), (_RESAMPLES, len(families)))
+    means = sums[draws].sum(axis=1) / sizes[draws].sum(axis=1)
+    return [float(sums.sum() / sizes.sum()), *np.quantile(means, [0.025, 0.975]).tolist()]
 
 
 def speedup_over(verdict: Verdict, baseline: str) -> float | None:

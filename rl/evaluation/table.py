@@ -1,5 +1,6 @@
 """An evaluation in words."""
 
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -24,26 +25,30 @@ def table(summary: dict[str, Any]) -> str:
 
 
 def gain_table(comparison: dict[str, Any]) -> str:
-    lines = []
-    for name, run in comparison["runs"].items():
-        ends = run["before"], run["after"]
-        first, last = (f"step {step}" for step in run["steps"])
-        lines.append(f"{name}: first turns on {run['problems']} problems")
-        lines.append(f"  {'':<26}{first:>9}{last:>10}   gain in points (95% interval)")
-        for key, gain in run["gain"].items():
-            if not key.endswith("correct_rate"):
-                old, new = (end["levels"]["all"][key][0] for end in ends)
-                points = "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(100 * each for each in gain))
-                lines.append(f"  {key:<26}{old:>9.1%}{new:>10.1%}   {points}")
-        for level in [key for key in ends[1]["levels"] if key in ends[0]["levels"]][1:]:
-            old, new = (end["levels"][level]["pass@1"][0] for end in ends)
-            lines.append(f"  {f'pass@1, level {level}':<26}{old:>9.1%}{new:>10.1%}")
-        for step, end in zip((first, last), ends, strict=True):
-            if end["repaired"]:
-                lines.append(f"  At {step}, only a later turn solved {_rate(end['repaired'])}.")
-            if end["left_out"]:
-                lines.append(f"  At {step}, {end['left_out']} replies could not be judged.")
-    return "\n".join(lines)
+    return "\n".join(line for name, run in comparison["runs"].items() for line in _gains(name, run))
+
+
+def _gains(name: str, run: dict[str, Any]) -> Iterator[str]:
+    ends = run["before"], run["after"]
+    steps = [f"step {step}" for step in run["steps"]]
+    yield f"{name}: first turns on {run['problems']} problems of {run['families']} families"
+    yield f"  {'':<22}{steps[0]:>9}{steps[1]:>10}   gain in points, 95% by problem and by family"
+    for key, (gain, *by_problem) in run["gain"].items():
+        if not key.endswith("correct_rate"):
+            old, new = (end["levels"]["all"][key][0] for end in ends)
+            ranges = by_problem, run["gain_by_family"][key][1:]
+            shown = " ".join(f"[{100 * low:+.1f}, {100 * high:+.1f}]" for low, high in ranges)
+            yield f"  {key:<22}{old:>9.1%}{new:>10.1%}   {100 * gain:+.1f} {shown}"
+    for level in [key for key in ends[1]["levels"] if key in ends[0]["levels"]][1:]:
+        old, new = (end["levels"][level]["pass@1"][0] for end in ends)
+        yield f"  {f'pass@1, level {level}':<22}{old:>9.1%}{new:>10.1%}"
+    if "fast_1" in run["gain"] and not run["speed_was_rewarded"]:
+        yield "  Training paid nothing for speed, so expect fast_p only to follow pass@1."
+    for step, end in zip(steps, ends, strict=True):
+        if end["revised"]:
+            yield f"  At {step}, a later turn put right {end['repaired']} of {end['revised']}."
+        if end["not_judged"]:
+            yield f"  At {step}, {end['not_judged']} replies were not judged, and count as failed."
 
 
 def _rate(rate: list[float]) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import httpx
@@ -14,6 +14,10 @@ from rl.preflight import Plan
 from rl.types import Message, Reply, Request
 
 _ATTEMPTS = 4
+
+
+class _BadRequest(RunError):
+    """The server will not take this request, and may take another."""
 
 
 class Writer(Protocol):
@@ -62,14 +66,18 @@ class ServerWriter:
                 {"role": "user", "content": attempt[1]},
             ]
         settings = self._config.generator
-        response = await self._post(
-            {
-                "model": self._config.model.name,
-                "messages": messages,
-                "temperature": settings.temperature,
-                "max_completion_tokens": settings.max_new_tokens,
-            }
-        )
+        body = {
+            "model": self._config.model.name,
+            "messages": messages,
+            "temperature": settings.temperature,
+            "max_completion_tokens": settings.max_new_tokens,
+        }
+        try:
+            response = await self._post(body)
+        except _BadRequest:
+            if attempt is None:
+                raise
+            return await self.write(prompt, None, seed)  # The history may not fit its context.
         try:
             choice = response.json()["choices"][0]
             text = choice["message"]["content"] or ""
@@ -77,7 +85,7 @@ class ServerWriter:
         except (ValueError, LookupError, TypeError):
             raise RunError(f"{self._url} did not answer with a chat completion.") from None
 
-    async def _post(self, body: dict[str, object]) -> httpx.Response:
+    async def _post(self, body: Mapping[str, object]) -> httpx.Response:
         """A busy or unreachable server is tried again; any other refusal is final."""
         for attempt in range(_ATTEMPTS):
             await asyncio.sleep(2**attempt / 2 if attempt else 0)
@@ -89,6 +97,8 @@ class ServerWriter:
             if response.is_success:
                 return response
             failure = f"answered {response.status_code}: {response.text[:200]}"
+            if response.status_code in (400, 413):
+                raise _BadRequest(f"{self._url} {failure}")
             if response.status_code != 429 and not response.is_server_error:
                 break
         raise RunError(f"{self._url} {failure}")

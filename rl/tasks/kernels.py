@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rl.config.tasks import TasksConfig
 from rl.problem import Problem
+from rl.tasks.generated.suite import structure_of
 from rl.tasks.prompts import kernel_prompt
 from rl.types import Message, Reply, Verdict
 
@@ -23,6 +24,10 @@ class KernelTask:
     @property
     def level(self) -> int:
         return self.problem.level
+
+    @property
+    def family(self) -> str:
+        return structure_of(self.problem) or self.id
 
     def prompt(self) -> list[Message]:
         return kernel_prompt(self.problem, self.settings)

@@ -8,7 +8,7 @@ from rl.types import Message, Reply, Verdict
 @runtime_checkable
 class Task(Protocol):
     """Tasks are built twice from the config: for their prompts, and in the Scorer.
-    One may also have an integer `level`, for the curriculum and for evaluation."""
+    One may also have an integer `level`, for the curriculum and for evaluation, and a `family`."""
 
     @property
     def id(self) -> str:
@@ -23,3 +23,8 @@ class Task(Protocol):
 
 def level_of(task: Task) -> int:
     return int(getattr(task, "level", 0))
+
+
+def family_of(task: Task) -> str:
+    """Tasks of one family are too alike to count as independent."""
+    return str(getattr(task, "family", task.id))

@@ -29,7 +29,7 @@ def test_a_warm_start_teaches_the_task_eval_measures_it_and_learn_goes_on_from_i
     assert overall["problems"] == 3 and overall["pass@1"][0] > 0.7
     assert not job.survivors()
 
-    settings["eval"] = {"sources": ["held out"], "samples": 4}
+    settings["eval"] = {"sources": ["unseen "], "samples": 4}
     job = Job(settings, "--run.steps", "1", "--learn.seeds", "5", module="rl learn").wait()
     assert "The warm start in" in job.output and (job.folder / "report.html").is_file()
     [(folder, run)] = json.loads((job.folder / "gains.json").read_text())["runs"].items()

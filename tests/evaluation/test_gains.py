@@ -11,6 +11,7 @@ from rl.reporting.episodes import episode_record
 from rl.types import Verdict
 from tests.episodes import group_of
 
+LEVELS = dict.fromkeys(map(str, range(100)), 1)
 INTERPRETED = Verdict("correct", 0.4, details={"device": "cpu"})
 
 
@@ -21,7 +22,7 @@ def test_a_gain_is_paired_so_that_problems_of_unlike_difficulty_do_not_hide_it()
         [group_of(*[1.0] * n, *[0.0] * (8 - n), task=str(task)) for task, n in enumerate(counts)]
         for counts in (solved.tolist(), (solved + extra).tolist())
     )
-    result = gains(before, after, dict.fromkeys(map(str, range(100)), 1))
+    result = gains(before, after, LEVELS, {task: task for task in LEVELS})
     reach = 1.96 * np.std(extra / 8, ddof=1) / 10
     assert result["gain"]["pass@1"] == pytest.approx(
         [0.025, 0.025 - reach, 0.025 + reach], abs=2e-3
@@ -32,13 +33,21 @@ def test_a_gain_is_paired_so_that_problems_of_unlike_difficulty_do_not_hide_it()
     )
 
 
-def test_a_repair_counts_apart_and_not_as_a_first_turn():
-    wrong, right = group_of(0.0, 1.0).episodes
+def test_a_gain_within_one_family_is_not_taken_for_many():
+    before = [group_of(0.0, task=task) for task in LEVELS]
+    after = [group_of(float(int(task) < 10), task=task) for task in LEVELS]
+    result = gains(before, after, LEVELS, {task: int(task) // 10 for task in LEVELS})
+    assert result["gain"]["pass@1"][1] > 0 == result["gain_by_family"]["pass@1"][1]
+
+
+def test_neither_a_repair_nor_an_unjudged_reply_counts_as_a_gain():
+    wrong, right, unjudged = group_of(0.0, 1.0, Verdict("not_judged", 0.0)).episodes
     revised = replace(wrong, turns=wrong.turns + right.turns)
-    plain = group_of(0.0, 0.0)
-    result = gains([plain], [replace(plain, episodes=[wrong, revised])], {"relu": 1})
-    assert result["gain"]["pass@1"] == [0, 0, 0]
-    assert (result["before"]["repaired"], result["after"]["repaired"][0]) == (None, 0.5)
+    plain = group_of(0.0, 1.0, 0.0)
+    after = replace(plain, episodes=[revised, right, unjudged])
+    result = gains([plain], [after], {"relu": 1}, {"relu": "relu"})
+    assert result["gain"]["pass@1"] == [0, -1, 1]
+    assert [result["after"][key] for key in ("revised", "repaired", "not_judged")] == [1, 1, 1]
 
 
 def test_the_gpu_has_the_last_word_on_what_the_interpreter_passed(tmp_path):
@@ -59,5 +68,8 @@ def test_the_gpu_has_the_last_word_on_what_the_interpreter_passed(tmp_path):
 
 
 def test_a_run_without_two_evaluations_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="not the folder of a run"):
+        compare_runs([tmp_path], (), print)
+    (tmp_path / "config.toml").touch()
     with pytest.raises(UsageError, match="has not been evaluated twice"):
         compare_runs([tmp_path], (), print)

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from rl.config.rollouts import RolloutsConfig
 from rl.loss.credit import credit_turns
+from rl.types import Verdict
 from tests.episodes import group_of
 
 
@@ -19,6 +20,12 @@ def test_a_later_improvement_flows_back_with_its_discount():
 @given(st.lists(st.floats(-5, 5), min_size=1, max_size=5), st.floats(0, 1))
 def test_putting_off_the_best_reply_never_pays(rewards, discount):
     assert credits(*rewards, discount=discount)[0] <= max(rewards) + 1e-9
+
+
+def test_a_wrong_reply_that_is_then_made_fast_earns_less_than_a_correct_slow_one():
+    fast = Verdict("correct", 1.3, parts={"compiles": 0.1, "correct": 0.3, "speed": 0.9})
+    assert credits(0.1, fast) == pytest.approx([0.22, 1.3])
+    assert credits(0.1, fast, stop_when_correct=False) == pytest.approx([0.58, 1.3])
 
 
 def test_overlong_replies_are_masked_or_penalised_as_in_dapo():

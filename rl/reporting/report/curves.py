@@ -22,11 +22,14 @@ def training_charts(runs: Sequence[Run]) -> list[Chart]:
         series = [Series(run.name, COLOURS[n], run.curve(key)) for n, run in enumerate(runs)]
         return line_chart(title, series, form, baseline, merge)
 
+    # Without a ReferenceModel the KL is logged as 0, and was not measured.
+    anchored = any(value for run in runs for _, value in run.curve("loss/kl"))
     charts = [
         chart("Mean reward", "reward/mean"),
         chart("Correct rate", "kernels/correct_rate", PERCENT),
         chart("Speedup, geometric mean", "kernels/speedup_geomean", "{:.3g}×", 1.0, _mean_ratio),
-        chart("KL to the reference", "loss/kl"),
+        chart("KL to the reference", "loss/kl") if anchored else None,
+        chart("Highest open level", "curriculum/level"),
         chart("Logprob gap, mean", "logprob/abs_diff_mean"),
         chart("Logprob gap, largest", "logprob/abs_diff_max", merge=max),
         chart("Compile rate", "kernels/compile_rate", PERCENT),

@@ -43,6 +43,7 @@ def _figures(run: Run) -> dict[str, str]:
         "Hardware": (", ".join(map(str, gpus)) or "CPU") if isinstance(gpus, list) else None,
         "Steps": f"{len(run.metrics):,}, taking {seconds:,.0f} s",
         "Episodes": f"{sum(each.episodes for each in problems):,}",
+        "Kernels": "verified in the interpreter, not timed" if _interpreted(run) else None,
         "Mean reward": _change(run, "reward/mean", ".3f"),
         "Correct rate": _change(run, "kernels/correct_rate", ".0%"),
         "Problems solved at least once": problems
@@ -53,9 +54,19 @@ def _figures(run: Run) -> dict[str, str]:
     return {name: text for name, text in figures.items() if text} | _evaluated(run)
 
 
+def _interpreted(run: Run) -> bool:
+    return bool(run.provenance.get("hardware.gpus")) and run.settings.get("scorer.device") == "cpu"
+
+
 def _change(run: Run, key: str, form: str) -> str | None:
-    """Over the first and the last tenth of the run, since a single step is noisy."""
-    known = [(step, value) for step, value in run.curve(key) if value is not None]
+    """Over the first and the last tenth of the run, since a single step is noisy. With a
+    curriculum, of the part that had its last levels: earlier steps met easier problems."""
+    levels = run.curve("curriculum/level")
+    opened = next((step for step, level in levels if level == levels[-1][1]), 0)
+    # Problems are drawn ahead, so those of a new level come a few steps later.
+    ahead = run.settings.get("rollouts.max_staleness", 0)
+    first = min(opened + 1 + ahead, levels[-1][0]) if opened and isinstance(ahead, int) else 0
+    known = [(step, value) for step, value in run.curve(key) if value is not None and step >= first]
     if not known:
         return None
     count = -(-len(known) // 10)
@@ -69,10 +80,12 @@ def _change(run: Run, key: str, form: str) -> str | None:
 
 def _evaluated(run: Run) -> dict[str, str]:
     found: dict[str, list[str]] = {}
+    turns = run.settings.get("eval.turns", 1)
+    best_of = f", best of {turns} turns" if turns != 1 else ""
     for step, levels in sorted(run.evaluations.items()):
         estimates = levels["all"].estimates() if "all" in levels else {}
         for name in filter(estimates.get, ("pass@1", "fast_1")):
             value, low, high = estimates[name]
             text = f"{value:.1%} ({low:.1%}–{high:.1%}, step {step})"
-            found.setdefault(f"Evaluation, {name}", []).append(text)
+            found.setdefault(f"Evaluation, {name}{best_of}", []).append(text)
     return {name: " → ".join(texts[:1] + texts[1:][-1:]) for name, texts in found.items()}

@@ -9,7 +9,7 @@ from rl.errors import ProblemError
 from rl.problem import Problem
 from rl.tasks.generated.composer import LEVELS, compose
 from rl.tasks.generated.pytorch_source import pytorch_source
-from rl.tasks.generated.recipe import SPLITS, VERSION
+from rl.tasks.generated.recipe import SPLITS, VERSION, structure
 from rl.tasks.generated.triton_source import triton_source
 
 SUITE = "generated"
@@ -65,6 +65,11 @@ def worked_solution(problem: Problem) -> str | None:
         return None
     recipe = compose(*address)
     return triton_source(recipe) if problem.source == pytorch_source(recipe) else None
+
+
+def structure_of(problem: Problem) -> str | None:
+    address = address_of(problem.id) if problem.suite == SUITE else None
+    return structure(compose(*address).steps) if address else None
 
 
 def address_of(name: str) -> Address | None:
