@@ -7,12 +7,12 @@ from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 
-import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch import Tensor
 
 from rl.errors import CheckpointError
+from rl.training.optimiser import Optimiser
 from rl.training.sharded_model import ShardedModel
 
 State = dict[str, dict[str, Tensor]]
@@ -27,10 +27,8 @@ _WRITER = ThreadPoolExecutor(1, "checkpoint")
 class TrainerState:
     """The weights that learn, and their optimiser. Every method is collective."""
 
-    def __init__(
-        self, model: ShardedModel, optimizer: torch.optim.Optimizer, timeout: float
-    ) -> None:
-        self._model, self._optimizer, self._timeout = model, optimizer, timeout
+    def __init__(self, model: ShardedModel, optimiser: Optimiser, timeout: float) -> None:
+        self._model, self._optimiser, self._timeout = model, optimiser, timeout
 
     def size(self) -> int:
         """The bytes of all ranks together: each weight and its two moments."""
@@ -58,15 +56,10 @@ class TrainerState:
 
     def _live(self) -> State:
         """The live tensors, so that loading writes into them."""
-        state = {}
-        for name, parameter in self._model.learnt().items():
-            moments = self._optimizer.state[parameter]
-            if not moments:  # AdamW makes these at its first step.
-                moments["step"] = torch.zeros((), device=self._model.device)
-                moments["exp_avg"] = torch.zeros_like(parameter)
-                moments["exp_avg_sq"] = torch.zeros_like(parameter)
-            state[name] = {"weight": parameter.detach(), **moments}
-        return state
+        return {
+            name: {"weight": weight.detach(), **self._optimiser.moments(name)}
+            for name, weight in self._model.learnt().items()
+        }
 
 
 def find_damage(folder: Path, checksums: Mapping[str, int]) -> str | None:

@@ -8,7 +8,6 @@ import torch
 import torch.distributed as dist
 from safetensors import SafetensorError
 from torch import Tensor
-from torch.distributed.tensor import DTensor
 
 from rl.config.root import Config
 from rl.errors import RunError
@@ -22,6 +21,7 @@ from rl.training.checkpoint import TrainerState
 from rl.training.logprob_gap import enforce_gap, measure_gap
 from rl.training.lora import LoraModel
 from rl.training.operations import Operations
+from rl.training.optimiser import Optimiser
 from rl.training.sharded_model import ShardedModel
 from rl.types import Batch, StepStats
 
@@ -38,14 +38,8 @@ class Trainer:
             else ShardedModel(setup, config.trainer, operations, trainable=True)
         )
         self.model.module.recompute_blocks = config.trainer.activation_checkpointing
-        self.optimizer = torch.optim.AdamW(
-            self.model.learnt().values(),
-            lr=config.trainer.learning_rate,
-            betas=config.trainer.betas,
-            weight_decay=config.trainer.weight_decay,
-            fused=True,
-        )
-        self.state = TrainerState(self.model, self.optimizer, config.run.call_timeout)
+        self.optimiser = Optimiser(self.model.learnt(), config.trainer)
+        self.state = TrainerState(self.model, self.optimiser, config.run.call_timeout)
         self.policy_version = 0
 
     def step(self, batch: Batch, rate: float) -> StepStats:
@@ -152,16 +146,9 @@ class Trainer:
 
     def _update(self, loss: float, rate: float) -> float:
         """Returns the gradient's norm, which is not finite if the update was skipped."""
-        parameters = list(self.model.learnt().values())
-        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients)
-        assert len(gradients) == len(parameters)
-        norm = norm.full_tensor() if isinstance(norm, DTensor) else norm
-        size = norm.item() if math.isfinite(loss) else math.nan
-        if math.isfinite(size):
-            limit = self._config.trainer.max_grad_norm
-            torch.nn.utils.clip_grads_with_norm_(parameters, limit, norm)
-            self.optimizer.param_groups[0]["lr"] = rate
-            self.optimizer.step()
-        self.optimizer.zero_grad()
-        return size
+        norm = self.optimiser.gradient_norm()
+        norm = norm if math.isfinite(loss) else math.nan
+        if math.isfinite(norm):
+            self.optimiser.step(rate, norm)
+        self.optimiser.forget_gradients()
+        return norm

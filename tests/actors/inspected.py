@@ -16,7 +16,7 @@ class InspectedTrainer(TrainerActor):
             name: each.grad.full_tensor() if isinstance(each, DTensor) else each.grad
             for name, each in self.trainer.model.learnt().items()
         }
-        self.trainer.optimizer.zero_grad()
+        self.trainer.optimiser.forget_gradients()
         return metrics, found
 
     @endpoint

@@ -43,7 +43,7 @@ def test_what_is_called_certain_is_what_a_real_trainer_holds(tiny_model, single_
     trainer.imitate(batch, 1e-3)
     trainer.accumulate_gradients(batch)
     learnt = list(trainer.model.learnt().values())
-    moments = (each for state in trainer.optimizer.state.values() for each in state.values())
+    moments = (each for state in trainer.optimiser._moments.values() for each in state.values())
     found = {
         "weights": held(learnt),
         "gradients": held(each.grad for each in learnt),
