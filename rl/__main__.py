@@ -19,6 +19,7 @@ COMMANDS = {
     "parity": "check that Generator, Trainer and ReferenceModel agree, also after a sync",
     "score": "judge one kernel",
     "tasks": "list problems, or check that they are fit to train on",
+    "export": "write a checkpoint's weights as a model",
     "report": "write one HTML page about a run, or several side by side",
     "serve": "judge kernels for OpenEnv's kernrl client",
     "worker": "offer this machine as a host of runs that are started elsewhere",

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from rl.terminal import surviving_hang_up
+
 Result = TypeVar("Result")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -19,8 +21,9 @@ def run_interruptibly(job: Coroutine[Any, Any, Result]) -> Result:
 
         def stop() -> None:
             if not task.cancelling():
-                print("stopping ...", file=sys.stderr)
                 task.cancel()
+                with surviving_hang_up():
+                    print("stopping ...", file=sys.stderr, flush=True)
 
         for number in _SIGNALS:
             # Under nohup a hang-up is ignored, and stays so.

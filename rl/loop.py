@@ -26,7 +26,8 @@ async def train(
     log: Callable[[dict[str, Any]], None],
 ) -> None:
     """The team replaces the other roles unseen. A lost Trainer sends the run to its checkpoint."""
-    tasks, held_out = await fit_tasks(plan.prompts, team.scorer, progress)
+    earlier = folder.checkpoints.tasks()
+    tasks, held_out = await fit_tasks(plan.prompts, team.scorer, progress, earlier)
     evaluator = Evaluator(plan, held_out, team)
     while True:
         try:

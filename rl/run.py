@@ -42,6 +42,7 @@ class Run:
             "tasks or their prompts": hashlib.sha256(prompts.encode()).hexdigest(),
         }
         self._config, self._folder, self._progress = config, folder, progress
+        self._tasks = list(tasks)
         groups = len(tasks) * (config.run.epochs or 1)
         self.total_steps = config.run.steps or math.ceil(groups / config.run.prompts_per_step)
         self._step = self.finished_steps = self._skipped_in_a_row = 0
@@ -85,7 +86,8 @@ class Run:
         if (limit := self._config.run.max_skipped_steps) <= self._skipped_in_a_row:
             raise RunError(
                 f"the loss or gradient was not finite in run.max_skipped_steps = {limit} steps in "
-                "a row. Look at the batches in skipped/, or lower trainer.learning_rate."
+                "a row. Look at the batches in skipped/. To go on at a lower rate, start a new run "
+                "from `kernelsmith export` of a checkpoint."
             )
 
     async def evaluate_if_due(self, evaluator: Evaluator, generator: GeneratorHandle) -> None:
@@ -107,6 +109,7 @@ class Run:
         return {
             "step": self.finished_steps,
             "setting": self._setting,
+            "tasks": self._tasks,
             "rollouts": self._settled,
             "evaluation_pending": self._step == self.finished_steps and self._evaluation_is_due(),
             "log_sizes": self._folder.log_sizes(),

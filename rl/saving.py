@@ -17,6 +17,10 @@ from rl.run import Run
 Result = TypeVar("Result")
 
 
+class _ShortLog(CheckpointError):
+    """The checkpoint itself may well be sound."""
+
+
 class Saver:
     def __init__(
         self,
@@ -48,11 +52,17 @@ class Saver:
                     f"{other} is damaged ({cause}), so the run falls back to step {state['step']}. "
                     f"It is kept as {self._checkpoints.set_aside(other).name}."
                 )
+            self._folder.lengthen_if_asked()
             self._saved = state["step"]
             self._progress.say(f"Resuming after step {self._saved}.")
             self._folder.rewind(state["log_sizes"])
             self._run.load_state_dict(state)
             return self._saved
+        if short := [why for why in damaged.values() if isinstance(why, _ShortLog)]:
+            raise RunError(
+                f"the run cannot resume: {short[0]}. Put that file back, or start a new run from "
+                "`kernelsmith export` of a checkpoint."
+            )
         if damaged:
             found = "; ".join(f"{path.name} is damaged ({why})" for path, why in damaged.items())
             raise RunError(
@@ -61,6 +71,7 @@ class Saver:
             )
         if any(self._folder.log_sizes().values()):
             self._progress.say("No checkpoint yet: starting again. The earlier steps are in logs/.")
+        self._folder.lengthen_if_asked()
         self._folder.rewind({})
         return 0
 
@@ -107,7 +118,7 @@ class Saver:
         self._run.check_setting(state, checkpoint)
         for name, size in self._folder.log_sizes().items():
             if size < state["log_sizes"].get(name, 0):
-                raise CheckpointError(f"{name} is shorter than it was then")
+                raise _ShortLog(f"{name} is shorter than it was at {checkpoint.name}")
         self._progress.doing(f"loading {checkpoint.name}")
         await self._trainer.load_checkpoint(checkpoint, state["step"], state.get("files"))
         return state

@@ -138,6 +138,19 @@ def test_a_reply_that_always_kills_the_scorer_costs_only_its_episode(run, capsys
     assert "brings it down each time: the scorer died" in capsys.readouterr().out
 
 
+def test_a_whole_group_of_such_replies_does_not_use_up_the_restarts(run):
+    tasks = []
+
+    async def kill_for_the_first_task(call):
+        if call.name == "score":
+            tasks.append(call.arguments[0])
+            if tasks[-1] == tasks[0]:
+                await call.mesh.stop()
+
+    result = run(kill_for_the_first_task, run={"steps": 1, "max_restarts": 3}, eval={"every": 0})
+    assert (len(result.episodes), result.metrics[0]["verdicts/scorer_faults"]) == (3, 3)
+
+
 def test_a_peers_error_is_traced_to_the_rank_that_died(run, unbroken):
     async def fail_in_a_collective(call):
         await call.mesh.stop()

@@ -1,9 +1,14 @@
 """The recipe's options, through the real loop on fake meshes."""
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
+from rl.__main__ import main
+from rl.config.files import load_config
 from rl.episodes import fit_history
-from rl.errors import UsageError
+from rl.errors import RunError, UsageError
+from rl.tasks.scorer import Scorer
 from tests.fake_runs import fake_run
 from tests.toy_task import toy_settings
 
@@ -79,10 +84,32 @@ def test_a_run_made_longer_ends_as_one_that_was_long_from_the_start(run):
     assert (longer.folder.path / "model-1" / "model.safetensors").is_file()
 
 
-def test_a_resume_refuses_other_tasks(run, monkeypatch):
-    run(run={"steps": 1})
+def test_a_resume_refuses_other_tasks_and_changes_nothing(run, monkeypatch):
+    first = run(run={"steps": 1})
     monkeypatch.setattr(
         "tests.toy_task.WriteLetters.prompt", lambda _: [{"role": "user", "content": "?"}]
     )
     with pytest.raises(UsageError, match="change in its tasks"):
         run(run={"steps": 2})
+    assert (first.folder.path / "model").is_dir()
+    assert load_config(first.folder.path / "config.toml").run.steps == 1
+
+
+def test_a_resume_keeps_the_tasks_that_the_first_check_chose(run, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Scorer, "unfit_tasks", lambda _: {"two": ["no memory"]})
+        run(run={"steps": 1})
+    assert {each["task"] for each in run(run={"steps": 2}).episodes} == {"one", "three"}
+    monkeypatch.setattr(Scorer, "unfit_tasks", lambda _: {"one": ["no memory"]})
+    with pytest.raises(RunError, match="while one is unfit"):
+        run(run={"steps": 3})
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_an_exported_checkpoint_is_the_model_of_that_step(run, tmp_path, rank):
+    folder = run(run={"steps": 1}, trainer={"lora_rank": rank}).folder.path
+    assert main(["export", str(folder / "checkpoints/step-00000001"), str(tmp_path / "out")]) == 0
+    exported, saved = (
+        load_file(each / "model.safetensors") for each in (tmp_path / "out", folder / "model")
+    )
+    torch.testing.assert_close(exported, saved)

@@ -68,7 +68,8 @@ def evaluate_forked(checkout: Path, jobs: list[Job]) -> list[dict[str, Any]]:
 
 def _answer_in(folder: str) -> dict[str, Any]:
     path = Path(folder, "answer.json")
-    return json.loads(path.read_text()) if path.exists() else _FAILED | {"note": "no answer"}
+    text = path.read_text() if path.exists() else ""  # A crash may leave it empty.
+    return json.loads(text) if text else _FAILED | {"note": "no answer"}
 
 
 def _evaluate(checkout: Path, job: Job, folder: str) -> None:

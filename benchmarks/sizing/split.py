@@ -1,6 +1,6 @@
 """The table of docs/scaling.md: the split of GPUs that gives the most episodes a second.
 
-    python -m benchmarks.sizing.split --train 15000 --sample 17000 --score 5.6
+    python -m benchmarks.sizing.split --train 26800 --sample 17000 --score 5.6
 
 The three rates are measured with the 1.5B model on one GPU. All else is arithmetic, in which roles
 overlap perfectly and communication within a role is free.

@@ -72,6 +72,7 @@ class ScorerHandle:
             try:
                 return await self._role.attempt(work)
             except ActorLost as loss:
+                self._role.forgive()  # The cause is known, and costs the run only this reply.
                 raise ScorerFault(
                     f"a reply to {task_id} brings it down each time: {loss}"
                 ) from None

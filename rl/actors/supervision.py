@@ -28,6 +28,9 @@ class Supervised:
         """Attempt `work` for as long as losses can be repaired."""
         return await self.attempt(work)
 
+    def forgive(self) -> None:
+        """Gives the role its restarts back."""
+
 
 def supervised(role: Mesh | Supervised) -> Supervised:
     return role if isinstance(role, Supervised) else Supervised(role)

@@ -63,6 +63,7 @@ async def open_hosts(
             )
         surveys = dict(zip(wanted, found, strict=True))
         _refuse_unfit(surveys)
+        _require_one_kind_of_scorer_gpu(placement, surveys)
         if setup and placement.device == "cuda":
             _check_memory(config, placement, setup, surveys)
         if logs:
@@ -111,6 +112,16 @@ def _refuse_unfit(surveys: Mapping[str, Survey]) -> None:
         others = f" {len(unfit) - 1} more: {', '.join(unfit[1:])}." * (len(unfit) > 1)
         complaints = "; ".join(surveys[unfit[0]].complaints)
         raise UsageError(f"host {unfit[0]} cannot take part: {complaints}.{others}")
+
+
+def _require_one_kind_of_scorer_gpu(placement: Placement, surveys: Mapping[str, Survey]) -> None:
+    cards = placement.cards("scorer") if "scorer" in placement.ranks else ()
+    kinds = {surveys[host].gpus[gpu][0]: host for host, gpu in cards if host in surveys}
+    if len(kinds) > 1:
+        listed = ", ".join(f"{kind} on {host}" for kind, host in kinds.items())
+        raise UsageError(
+            f"the Scorer's GPUs differ ({listed}), so a reward would depend on which one timed it."
+        )
 
 
 def _check_memory(

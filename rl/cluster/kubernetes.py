@@ -51,7 +51,11 @@ class KubernetesPods(KubernetesJob):
                 self._created = True
                 self.apply()
         except (RuntimeError, client.ApiException, HTTPError) as error:
-            raise UsageError(f"Kubernetes did not create the pods: {_reason(error)}") from None
+            # A Job retries status 1, and gives up on status 2.
+            status = getattr(error, "status", None) or 0
+            may_pass = isinstance(error, HTTPError) or status == 429 or status >= 500
+            kind = RunError if may_pass else UsageError
+            raise kind(f"Kubernetes did not create the pods: {_reason(error)}") from None
         try:
             self._prepare_client_gateway()
             pods, state = self._prepared_mesh_pods, self.state(cached_path=None)

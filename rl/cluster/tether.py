@@ -16,7 +16,7 @@ from monarch.actor import default_bootstrap_cmd
 
 # Monarch makes each process the leader of a group, so that -$$ is that group.
 _TETHERED = """
-(flock --shared "$1" true; kill -9 -$$) </dev/null >/dev/null 2>&1 &
+(trap '' TERM; flock --shared "$1" true; kill -9 -$$) </dev/null >/dev/null 2>&1 &
 cd "$2" && shift 2 && exec "$@"
 """
 

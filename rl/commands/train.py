@@ -45,12 +45,12 @@ def _dry_run(config: Config) -> None:
     print(placement.describe())
     try:
         plan = check_model(config, placement, tasks)
+        fits = not placement.gpus_needed or _check_memory(plan)
         if user_path(config.model.name).is_dir():
             check_weights(plan.setup.architecture)
-        if placement.gpus_needed:
-            _check_memory(plan)
         longest = max(map(len, plan.prompts.values()))
-        verdict = f"The config is valid. Its longest prompt has {longest} tokens."
+        valid = "valid" if fits else "well formed, but is likely to run out of GPU memory"
+        verdict = f"The config is {valid}. Its longest prompt has {longest} tokens."
     except HubUnavailable as error:
         # Planning a job for a cluster must work from a laptop or a login node too.
         verdict = f"warning: the model's heads, context and memory were NOT checked: {error}"
@@ -58,7 +58,8 @@ def _dry_run(config: Config) -> None:
     print(printable(f"{config.model.name} on {len(tasks)} tasks, {needs}.\n{verdict}"))
 
 
-def _check_memory(plan: "Plan") -> None:
+def _check_memory(plan: "Plan") -> bool:
+    """Whether the estimate fits."""
     from rl.preflight import gpu_sizes
     from rl.sizing.budget import Budget
     from rl.sizing.memory import GIB
@@ -78,3 +79,4 @@ def _check_memory(plan: "Plan") -> None:
     Budget(config, placement, plan.setup, known).enforce()
     for doubt in budget.doubts():
         print(f"warning: {doubt}")
+    return not budget.doubts()

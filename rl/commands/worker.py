@@ -1,9 +1,13 @@
 """`kernelsmith worker`: offer this machine as a host."""
 
 import argparse
+import os
 import signal
 import socket
+import threading
 from collections.abc import Sequence
+
+import psutil
 
 from rl.config.cluster import DEFAULT_PORT
 from rl.errors import UsageError
@@ -19,6 +23,12 @@ def main(arguments: Sequence[str]) -> int:
         "--host", default="127.0.0.1", help="its name in [hosts] (default: %(default)s)"
     )
     parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
+    parser.add_argument(
+        "--grace",
+        type=float,
+        default=75,
+        help="seconds that its processes get after SIGTERM, to save (default: %(default)s)",
+    )
     options = parser.parse_args(arguments)
     if not 1 <= options.port <= 65535:
         parser.error("--port must be from 1 to 65535")
@@ -32,6 +42,10 @@ def main(arguments: Sequence[str]) -> int:
     if address == "0.0.0.0":
         raise UsageError("--host must be the one name or address at which runs reach this machine.")
 
+    # Before any other thread starts, so that all of them leave the signal to this one.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    threading.Thread(target=_leave_after_sigterm, args=(options.grace,), daemon=True).start()
+
     from monarch.actor import run_worker_loop_forever
 
     # Monarch has the system kill a worker's processes with it.
@@ -39,3 +53,10 @@ def main(arguments: Sequence[str]) -> int:
     print(f"worker at {address}, port {options.port}", flush=True)
     run_worker_loop_forever(address=f"tcp://{address}:{options.port}", ca="trust_all_connections")
     return 0
+
+
+def _leave_after_sigterm(grace: float) -> None:
+    """A scheduler signals every process at once, and a Trainer dies with its worker."""
+    signal.sigwait([signal.SIGTERM])
+    psutil.wait_procs(psutil.Process().children(), timeout=max(grace, 0))
+    os._exit(128 + signal.SIGTERM)

@@ -1,5 +1,6 @@
 """The checkpoints of a run folder. Each appears only once it is whole."""
 
+import contextlib
 import json
 import shutil
 import zlib
@@ -37,6 +38,13 @@ class Checkpoints:
         if stated not in (None, _checksum(state)) or not state.keys() >= _NEEDED:
             raise CheckpointError(f"{_STATE} is not what was written")
         return state
+
+    def tasks(self) -> set[str] | None:
+        """Those that the run trains on, if a checkpoint tells."""
+        for checkpoint in self.newest_first():
+            with contextlib.suppress(CheckpointError, KeyError):
+                return set(self.read(checkpoint)["tasks"])
+        return None
 
     def begin(self, size: int) -> Path:
         """An empty folder for the Trainer to write `size` bytes into."""

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from rl.reporting.stopwatch import PHASES
-from rl.terminal import printable
+from rl.terminal import printable, surviving_hang_up
 
 
 class Progress:
@@ -39,10 +39,12 @@ class Progress:
         self._activity, self._since = activity, time.monotonic()
 
     def say(self, line: str) -> None:
-        self._console.print(printable(line))
+        with surviving_hang_up():
+            self._console.print(printable(line))
 
     def warn(self, line: str) -> None:
-        self._console.print(f"warning: {printable(line)}", style="yellow")
+        with surviving_hang_up():
+            self._console.print(f"warning: {printable(line)}", style="yellow")
         if self._warnings:
             # The warning may be that the disk is full.
             with suppress(OSError), self._warnings.open("a", errors="backslashreplace") as file:

@@ -77,12 +77,15 @@ class RunFolder:
             if not self._has_results():
                 write_whole(self.path / "run.json", json.dumps(_provenance(gpu_names), indent=2))
                 write_whole(self.path / "config.toml", dump_config(self._config))
-            elif lengthens(self._stored_config(), self._config):
-                if self.model.is_dir():
-                    self.model.rename(unused_path(self.path, "model-{}"))
-                write_whole(self.path / "config.toml", dump_config(self._config))
             self.logs.mkdir(exist_ok=True)
             yield
+
+    def lengthen_if_asked(self) -> None:
+        """Once the run is sure to go on, so that a refused resume changes nothing."""
+        if lengthens(self._stored_config(), self._config):
+            if self.model.is_dir():
+                self.model.rename(unused_path(self.path, "model-{}"))
+            write_whole(self.path / "config.toml", dump_config(self._config))
 
     def append(self, metrics: dict[str, Any], episodes: Sequence[dict[str, Any]]) -> None:
         append_lines(self.path / EPISODES, episodes)

@@ -40,18 +40,20 @@ class Budget:
                 self._enforce_one_sequence(size)
 
     def doubts(self) -> list[str]:
-        """For the fullest GPU, if the estimate says that it may run out of memory."""
-        if not (over := [card for card in self._tenants if self._peak(card) > self._sizes[card]]):
-            return []
-        card = max(over, key=self._peak)
+        """For each mix of roles, if the estimate says that its GPU may run out of memory."""
+        over = [card for card in self._tenants if self._peak(card) > self._sizes[card]]
+        firsts = {tuple(self._tenants[card]): card for card in reversed(over)}
+        return [self._doubt(card) for card in over if card in firsts.values()]
+
+    def _doubt(self, card: Card) -> str:
         roles = self._tenants[card]
         remedy = self._remedy(roles, roles[0])
         if "trainer" in roles:
             remedy = "Lower trainer.microbatch_tokens, or set trainer.activation_checkpointing."
-        return [
+        return (
             f"{card} has {_gib(self._sizes[card])} GiB, and the longest microbatches may need "
             f"about {_gib(self._peak(card))}. {remedy}"
-        ]
+        )
 
     def describe(self) -> str:
         lines = ["Estimated GPU memory of a rank, in GiB:"]

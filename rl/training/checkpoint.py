@@ -64,7 +64,12 @@ class TrainerState:
 
 def find_damage(folder: Path, checksums: Mapping[str, int]) -> str | None:
     """In this rank's share of the files."""
-    for name in sorted(checksums)[dist.get_rank() :: dist.get_world_size()]:
+    own = sorted(checksums)[dist.get_rank() :: dist.get_world_size()]
+    return first_damage(folder, {name: checksums[name] for name in own})
+
+
+def first_damage(folder: Path, checksums: Mapping[str, int]) -> str | None:
+    for name in checksums:
         try:
             if _checksum(folder / name) != checksums[name]:
                 return f"{name} is not what was written"

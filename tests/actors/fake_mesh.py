@@ -92,8 +92,8 @@ async def fake_team(plan, scratch, watcher=_unwatched, warn=None, **actors):
     launcher = FakeLauncher(plan, scratch, {**ACTORS, **actors}, watcher)
     team = Team(plan.config, plan.placement, launcher, warn)
     with mock.patch.object(RankContext, "join"), mock.patch("rl.actors.trainer._ignore_sigterm"):
-        await team.load(plan.setup)
-        try:
+        try:  # A start that is still running must end before the test's process group does.
+            await team.load(plan.setup)
             yield team
         finally:
             for mesh in launcher.meshes.values():

@@ -1,0 +1,52 @@
+"""`kernelsmith export CHECKPOINT TARGET`: the model of a run that has not finished."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from rl.config.files import load_config
+from rl.errors import CheckpointError, RunError, UsageError
+from rl.reporting.checkpoints import Checkpoints
+from rl.terminal import printable
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="kernelsmith export",
+        description="Write a checkpoint's weights as a model, for model.name or for vLLM.",
+    )
+    parser.add_argument("checkpoint", type=Path, help="RUN/checkpoints/step-N")
+    parser.add_argument("target", type=Path, help="a folder that does not exist yet")
+    options = parser.parse_args(arguments)
+    checkpoint, target = options.checkpoint.resolve(), options.target
+    settings = checkpoint.parent.parent / "config.toml"
+    if not (checkpoint.is_dir() and settings.is_file()):
+        raise UsageError(f"{options.checkpoint} is not a checkpoint in the folder of a run.")
+    if target.exists():
+        raise UsageError(f"{target} exists already.")
+
+    import torch
+
+    from rl.models.architecture import read_architecture
+    from rl.models.hub import fetch_description, fetch_weights
+    from rl.models.storage import save_model
+    from rl.training.checkpoint import first_damage
+    from rl.training.export import weights_in
+
+    config = load_config(settings)
+    try:
+        state = Checkpoints(checkpoint.parent, config.checkpoint.keep).read(checkpoint)
+        if damage := first_damage(checkpoint, state.get("files", {})):
+            raise CheckpointError(damage)
+    except CheckpointError as error:
+        raise RunError(f"{checkpoint} is damaged: {error}.") from None
+    model = read_architecture(fetch_description(config.model.name))
+    if config.trainer.lora_rank:
+        fetch_weights(config.model.name, model.folder)
+    dtype = torch.float32 if state["setting"]["device"] == "cpu" else torch.bfloat16
+    try:
+        save_model(model.folder, target, weights_in(checkpoint, model, config.trainer), dtype)
+    except OSError as error:
+        raise RunError(f"{target} cannot be written: {error.strerror}.") from None
+    print(printable(f"wrote the model of step {state['step']} to {target}"))
+    return 0
