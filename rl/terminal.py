@@ -1,4 +1,4 @@
-"""Makes untrusted text safe to print."""
+"""Writing to a terminal: untrusted text made safe, and a reader that may have gone."""
 
 import os
 import re
