@@ -1,7 +1,6 @@
 """The ReferenceModel as an actor, and the controller's handle on it."""
 
 from dataclasses import replace
-from typing import Any
 
 from monarch.actor import endpoint
 from torch import Tensor
@@ -33,12 +32,6 @@ class ReferenceActor(RoleActor):
             logprobs = self.reference.logprobs(batch)
         return logprobs if self.context.rank == 0 else None
 
-    @endpoint
-    async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
-        from rl.training.tracing import trace_model
-
-        return trace_model(self.reference.model, tokens, positions)
-
 
 class ReferenceHandle:
     """Without a mesh, as when the KL weight is 0, batches pass through unchanged."""
@@ -53,15 +46,9 @@ class ReferenceHandle:
     async def annotate(self, batch: Batch) -> Batch:
         if self._role is None:
             return batch
-        return replace(batch, reference_logprobs=await self._call("logprobs", batch))
 
-    async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
-        return await self._call("trace", tokens, positions)
-
-    async def _call(self, name: str, *arguments: Any) -> Tensor:
         async def work(mesh: Mesh) -> Tensor:
             async with self._turn():
-                return (await call_all(mesh, name, *arguments))[0]
+                return (await call_all(mesh, "logprobs", batch))[0]
 
-        assert self._role is not None, "there is no ReferenceModel"
-        return await self._role.redo(work)
+        return replace(batch, reference_logprobs=await self._role.redo(work))
