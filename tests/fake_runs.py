@@ -4,13 +4,15 @@ import asyncio
 import itertools
 from types import SimpleNamespace
 
+import pytest
+
 from rl.config.schema import from_tables
 from rl.loop import train
 from rl.preflight import prepare
 from rl.reporting.progress import Progress
 from rl.reporting.run_folder import RunFolder
 from tests.actors.fake_mesh import fake_team
-from tests.outcomes import read_lines
+from tests.outcomes import outcome, read_lines
 from tests.sabotage import call_name
 from tests.toy_task import toy_settings
 
@@ -35,6 +37,19 @@ def runner(model, parent, base):
         return fake_run(toy_settings(model, parent / name, **sections), *watchers)
 
     return run
+
+
+def unbroken_fixture():
+    """The outcome of a module's `run` when nothing goes wrong, worked out once."""
+    found = {}
+
+    @pytest.fixture
+    def unbroken(run):
+        if not found:  # A run needs this test's process group, so no wider fixture can make it.
+            found.update(outcome(run(name="unbroken").folder.path))
+        return found
+
+    return unbroken
 
 
 def fake_run(settings, *watchers):

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from rl.errors import RunError
 from rl.sync.calls import SyncError
-from tests.fake_runs import at, runner
+from tests.fake_runs import at, runner, unbroken_fixture
 from tests.outcomes import outcome, read_lines
 
 # Replies that take several calls to write, a second turn, and an evaluation between steps.
@@ -20,7 +20,7 @@ LONG = {
     "checkpoint": {"every": 2},
     "sync": {"deadline": 5},
 }
-_UNBROKEN = {}
+unbroken = unbroken_fixture()
 
 
 @pytest.fixture
@@ -28,13 +28,6 @@ def run(tiny_model, tmp_path, single_rank, monkeypatch):
     monkeypatch.setattr("rl.generation.generator.STEPS_PER_ADVANCE", 2)
 
     return runner(tiny_model(), tmp_path, LONG)
-
-
-@pytest.fixture
-def unbroken(run):
-    if not _UNBROKEN:  # A run needs this test's process group, so no wider fixture can make it.
-        _UNBROKEN.update(outcome(run(name="unbroken").folder.path))
-    return _UNBROKEN
 
 
 async def kill(call):

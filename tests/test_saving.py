@@ -9,7 +9,7 @@ import pytest
 import torch.distributed.checkpoint as dcp
 
 from rl.errors import RunError, UsageError
-from tests.fake_runs import at, runner
+from tests.fake_runs import at, runner, unbroken_fixture
 from tests.outcomes import outcome
 
 SHORT = {
@@ -20,19 +20,12 @@ SHORT = {
     "eval": {"every": 3, "samples": 2},
     "checkpoint": {"every": 1},
 }
-_UNBROKEN = {}
+unbroken = unbroken_fixture()
 
 
 @pytest.fixture
 def run(tiny_model, tmp_path, single_rank):
     return runner(tiny_model(), tmp_path, SHORT)
-
-
-@pytest.fixture
-def unbroken(run):
-    if not _UNBROKEN:  # A run needs this test's process group, so no wider fixture can make it.
-        _UNBROKEN.update(outcome(run(name="unbroken").folder.path))
-    return _UNBROKEN
 
 
 @pytest.fixture
