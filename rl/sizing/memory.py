@@ -9,9 +9,10 @@ from rl.config.training import Layout
 from rl.models.architecture import EMBEDDING, OUTPUT, Architecture
 
 GIB = 2**30
-# These three mirror rl.generation.vllm_engine and rl.training.model, which a dry run cannot import.
+# These mirror rl.generation.vllm_engine and rl.training.model, which a dry run cannot import.
 SHARED_CACHE_FRACTION = 0.1
 DEDICATED_FRACTION = 0.8
+PREFILL_TOKENS = 16384
 LOGITS_PER_CHUNK = 1 << 28
 
 _BF16, _FP32 = 2, 4
@@ -19,8 +20,6 @@ _PROCESS = {"CUDA": 1.0 * GIB}
 """A context, its libraries' kernels and NCCL's buffers."""
 _SCORER_PROCESS = 1.2e9
 _PROBLEM_TENSORS = 2 * GIB
-_ENGINE_STEP_TOKENS = 16384
-"""The most that vLLM puts in one step by default."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ def generator_need(
     """`card` is the GPU's memory, of which vLLM's cache takes a share unless it is given a size."""
     settings = config.generator
     weights = parameters(model) / settings.tp * _BF16
-    in_step = _ENGINE_STEP_TOKENS * (3 * model.ffn_width / settings.tp + 4 * model.width) * _BF16
+    in_step = PREFILL_TOKENS * (3 * model.ffn_width / settings.tp + 4 * model.width) * _BF16
     passing = in_step + settings.max_sequences * model.vocabulary * 4 * _FP32
     certain, likely = {"weights": weights}, {"passing": passing} | _PROCESS
     if settings.kv_cache_gib or shares_gpu:

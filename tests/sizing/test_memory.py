@@ -60,6 +60,6 @@ def test_the_constants_are_those_of_the_engine_and_the_trainer():
     source = Path(memory.__file__).parents[1] / "generation/vllm_engine.py"
     assignments = [n for n in ast.parse(source.read_text()).body if isinstance(n, ast.Assign)]
     engine = {node.targets[0].id: node.value for node in assignments}
-    for name in ("SHARED_CACHE_FRACTION", "DEDICATED_FRACTION"):
+    for name in ("SHARED_CACHE_FRACTION", "DEDICATED_FRACTION", "PREFILL_TOKENS"):
         assert getattr(memory, name) == engine[name].value
     assert LOGITS_PER_CHUNK["cuda"] == memory.LOGITS_PER_CHUNK
