@@ -14,9 +14,9 @@ from rl.config.root import Config
 from rl.errors import RunError, UsageError
 from rl.paths import user_path
 from rl.preflight import check_machine, check_tasks, choose_placement
-from rl.reporting.durable import write_whole
+from rl.reporting.durable import unused_path, write_whole
 from rl.reporting.progress import Progress
-from rl.reporting.run_folder import RunFolder, unused_path
+from rl.reporting.run_folder import RunFolder
 from rl.scoring.isolation.linux import die_with_parent
 from rl.supervised.folder import WarmStartFolder
 from rl.supervised.job import warm_start

@@ -38,7 +38,7 @@ class Plan:
     @property
     def gpu_names(self) -> list[str]:
         """Of those on this machine."""
-        cards = {card for role in self.placement.ranks for card in self.placement.cards(role)}
+        cards = set(self.placement.all_cards)
         return [torch.cuda.get_device_name(gpu) for host, gpu in sorted(cards) if host == HERE]
 
 
@@ -100,7 +100,7 @@ def gpu_sizes(
     measurable = not (hypothetical and stated) and (
         0 < placement.gpus_on(HERE) <= torch.cuda.device_count()
     )
-    for card in (card for role in placement.ranks for card in placement.cards(role)):
+    for card in placement.all_cards:
         if card.host == HERE and measurable:
             sizes[card] = float(torch.cuda.get_device_properties(card.gpu).total_memory)
         elif stated:

@@ -44,6 +44,11 @@ class Placement:
     def cards(self, role: Role) -> list[Card]:
         return [Card(host, gpu) for host in self.hosts(role) for gpu in self.gpus[role]]
 
+    @property
+    def all_cards(self) -> list[Card]:
+        """Each once for every rank or Scorer on it."""
+        return [card for role in self.ranks for card in self.cards(role)]
+
     @cached_property
     def colocated(self) -> bool:
         """Whether the Trainer and the Generator have a GPU in common."""
@@ -71,7 +76,7 @@ class Placement:
 
     def shares_gpu(self, role: Role) -> bool:
         """Whether any rank of the role has company, of its own role or another."""
-        tenants = Counter(card for each in self.ranks for card in self.cards(each))
+        tenants = Counter(self.all_cards)
         return any(tenants[card] > 1 for card in self.cards(role))
 
     def meets_scorer(self, role: Role) -> bool:

@@ -23,8 +23,8 @@ from rl.actors.trainer import TrainerActor, TrainerHandle
 from rl.config.root import Config
 from rl.errors import KernelsmithError, TrainerLost
 from rl.models.setup import ModelSetup
+from rl.reporting.durable import unused_path
 from rl.reporting.progress import Progress
-from rl.reporting.run_folder import unused_path
 from rl.reporting.timeline import Timeline
 
 ACTORS: Mapping[Role, type[RoleActor]] = {

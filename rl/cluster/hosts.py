@@ -115,7 +115,7 @@ def _refuse_unfit(surveys: Mapping[str, Survey]) -> None:
 
 
 def _require_one_kind_of_scorer_gpu(placement: Placement, surveys: Mapping[str, Survey]) -> None:
-    cards = placement.cards("scorer") if "scorer" in placement.ranks else ()
+    cards = placement.cards("scorer")
     kinds = {surveys[host].gpus[gpu][0]: host for host, gpu in cards if host in surveys}
     if len(kinds) > 1:
         listed = ", ".join(f"{kind} on {host}" for kind, host in kinds.items())

@@ -66,7 +66,7 @@ def _check_memory(plan: "Plan") -> bool:
 
     config, placement = plan.config, plan.placement
     known = gpu_sizes(config, placement, hypothetical=True)
-    cards = {card for role in placement.ranks for card in placement.cards(role)}
+    cards = set(placement.all_cards)
     budget = Budget(
         config, placement, plan.setup, dict.fromkeys(cards, _USUAL_GPU_GIB * GIB) | known
     )
@@ -77,6 +77,7 @@ def _check_memory(plan: "Plan") -> bool:
             f"{_USUAL_GPU_GIB} GiB and are NOT checked. Set cluster.gpu_memory_gib."
         )
     Budget(config, placement, plan.setup, known).enforce()
-    for doubt in budget.doubts():
+    doubts = budget.doubts()
+    for doubt in doubts:
         print(f"warning: {doubt}")
-    return not budget.doubts()
+    return not doubts

@@ -11,6 +11,7 @@ from torch.distributed.tensor import DTensor
 from torch.optim.adamw import adamw
 
 from rl.config.training import TrainerConfig
+from rl.training.tensor_parallel import local
 
 
 class Optimiser:
@@ -36,15 +37,15 @@ class Optimiser:
 
     @torch.no_grad()
     def step(self, rate: float, gradient_norm: float) -> None:
-        settings, gradients = self._settings, [_own(each) for each in self._gradients()]
+        settings, gradients = self._settings, [local(each) for each in self._gradients()]
         if (scale := settings.max_grad_norm / (gradient_norm + 1e-6)) < 1:
             torch._foreach_mul_(gradients, scale)
         means, squares, steps = (
-            [_own(self.moments(name)[key]) for name in self._weights]
+            [local(self.moments(name)[key]) for name in self._weights]
             for key in ("exp_avg", "exp_avg_sq", "step")
         )
         adamw(
-            [_own(weight) for weight in self._weights.values()],
+            [local(weight) for weight in self._weights.values()],
             *(gradients, means, squares, [], steps),
             fused=True,
             amsgrad=False,
@@ -64,7 +65,3 @@ class Optimiser:
         gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
         assert len(gradients) == len(self._weights)
         return gradients
-
-
-def _own(tensor: Tensor) -> Tensor:
-    return tensor._local_tensor if isinstance(tensor, DTensor) else tensor
