@@ -23,6 +23,8 @@ class TasksConfig:
     """Replaces the built-in system prompt. An empty one leaves it to the chat template."""
     template: str | None = None
     """Replaces the built-in request. {problem} stands for the problem, {rules} for its rules."""
+    example: bool = False
+    """Open the request with a solved problem: for a generated one, of the layout that it needs."""
     factory: str | None = None
     """Your own tasks instead of kernels: "module:function" or "file.py:function"."""
 

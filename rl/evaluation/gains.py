@@ -12,6 +12,7 @@ from rl.config.root import Config
 from rl.data_rows import read_rows
 from rl.errors import UsageError
 from rl.evaluation.rates import resampled, summarise
+from rl.evaluation.repairs import repair_rates
 from rl.evaluation.stored import confirm, episodes_file, read_groups
 from rl.reporting.run_folder import EVALUATIONS
 from rl.tasks.loading import for_evaluation, load_tasks
@@ -113,6 +114,7 @@ def _summary(groups: Sequence[Group], levels: Mapping[str, int]) -> dict[str, An
         "not_judged": statuses.count("not_judged"),
         "revised": len(revised),
         "repaired": sum(each.solved for each in revised),
+        "repair_rates": repair_rates(groups),
     }
 
 

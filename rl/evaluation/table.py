@@ -47,6 +47,11 @@ def _gains(name: str, run: dict[str, Any]) -> Iterator[str]:
     for step, end in zip(steps, ends, strict=True):
         if end["revised"]:
             yield f"  At {step}, a later turn put right {end['repaired']} of {end['revised']}."
+        if rates := end.get("repair_rates"):
+            yield (
+                f"    Second turns: {_rate(rates['second_turn'])}. Fresh samples: "
+                f"{_rate(rates['fresh_sample'])}. Difference: {_rate(rates['difference'])}."
+            )
         if end["not_judged"]:
             yield f"  At {step}, {end['not_judged']} replies were not judged, and count as failed."
 

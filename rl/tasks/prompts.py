@@ -5,6 +5,7 @@ import re
 from rl.config.tasks import TasksConfig
 from rl.problem import Problem
 from rl.tasks import level0
+from rl.tasks.generated.examples import example_for
 from rl.types import Message, Verdict
 
 SYSTEM_PROMPT = "You write GPU kernels in Triton that are correct and fast."
@@ -19,6 +20,21 @@ Rewrite this PyTorch module with Triton kernels of your own.
 
 Reply with one Python code block that defines `ModelNew`, with the same constructor arguments, \
 parameters and results as `Model`."""
+
+EXAMPLE = """\
+An example. This PyTorch module:
+
+```python
+{problem}
+```
+
+becomes:
+
+```python
+{solution}
+```
+
+"""
 
 LEVEL0_SYSTEM_PROMPT = f"""\
 You write the body of this Triton kernel, in three lines.
@@ -36,6 +52,9 @@ def kernel_prompt(problem: Problem, settings: TasksConfig) -> list[Message]:
         system, template, examples, shown = SYSTEM_PROMPT, TEMPLATE, {}, problem.source.strip()
     if settings.system_prompt is not None:
         system = settings.system_prompt
+    # First, so that prompts share it and it is computed once. Level 0 has examples of its own.
+    wanted = settings.example and not examples
+    opening = EXAMPLE.format(**example_for(problem)._asdict()) if wanted else ""
 
     def request(text: str) -> Message:
         # Not str.format: a template may well hold code, with braces of its own.
@@ -43,7 +62,7 @@ def kernel_prompt(problem: Problem, settings: TasksConfig) -> list[Message]:
         filled = re.sub(
             r"\{problem\}|\{rules\}", lambda slot: slots[slot[0]], settings.template or template
         )
-        return {"role": "user", "content": filled}
+        return {"role": "user", "content": opening + filled}
 
     messages: list[Message] = [{"role": "system", "content": system}] if system else []
     for in_pytorch, in_triton in examples.items():

@@ -18,6 +18,7 @@ from rl.reporting.report.records import ChatRecord, read_records
 from rl.scoring.extract import extract_code
 from rl.scoring.outcome import Refusal
 from rl.tasks import level0
+from rl.tasks.generated.examples import EXAMPLES
 from rl.types import Reply
 
 NEAR = 0.85
@@ -81,6 +82,8 @@ class KnownCode:
 def prompt_examples() -> Iterator[Source]:
     for in_pytorch, in_triton in level0.WORKED_EXAMPLES.items():
         yield Source(f"the prompt example {in_pytorch}", level0.kernel_body(in_triton))
+    for layout, example in EXAMPLES.items():
+        yield Source(f"the {layout} example of tasks.example", example.solution)
 
 
 def solutions_in(path: Path) -> Iterator[Source]:

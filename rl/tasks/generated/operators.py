@@ -130,15 +130,16 @@ CONSTANTS = (
     ),
 )
 
+RELU = _unary(
+    "kink",
+    "torch.relu(x)",
+    "tl.maximum(x, 0.0)",
+    lambda x, c: Span(0, x.high),
+    _two_sided,
+    once=_FOLD,
+)
 ACTIVATIONS = (
-    _unary(
-        "kink",
-        "torch.relu(x)",
-        "tl.maximum(x, 0.0)",
-        lambda x, c: Span(0, x.high),
-        _two_sided,
-        once=_FOLD,
-    ),
+    RELU,
     _unary(
         "kink",
         "F.leaky_relu(x, {c})",
@@ -205,9 +206,10 @@ ACTIVATIONS = (
 )
 
 _PRODUCT = _binary("product", "x * {t}", "x * {t}", lambda x: within(x.size * INPUT.size))
+ADD = _binary("add", "x + {t}", "x + {t}", _sum_with_input)
 WITH_TENSOR = (
     _PRODUCT,
-    _binary("add", "x + {t}", "x + {t}", _sum_with_input),
+    ADD,
     _binary("add", "x - {t}", "x - {t}", _sum_with_input),
     _binary(
         "quotient",

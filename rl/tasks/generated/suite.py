@@ -9,7 +9,7 @@ from rl.errors import ProblemError
 from rl.problem import Problem
 from rl.tasks.generated.composer import LEVELS, compose
 from rl.tasks.generated.pytorch_source import pytorch_source
-from rl.tasks.generated.recipe import SPLITS, VERSION, structure
+from rl.tasks.generated.recipe import SPLITS, VERSION, Recipe, structure
 from rl.tasks.generated.triton_source import triton_source
 
 SUITE = "generated"
@@ -68,8 +68,12 @@ def worked_solution(problem: Problem) -> str | None:
 
 
 def structure_of(problem: Problem) -> str | None:
+    return structure(recipe.steps) if (recipe := recipe_of(problem)) else None
+
+
+def recipe_of(problem: Problem) -> Recipe | None:
     address = address_of(problem.id) if problem.suite == SUITE else None
-    return structure(compose(*address).steps) if address else None
+    return compose(*address) if address else None
 
 
 def address_of(name: str) -> Address | None:

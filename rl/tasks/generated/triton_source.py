@@ -27,7 +27,7 @@ class ModelNew(torch.nn.Module):
 
 
 @dataclass(frozen=True)
-class _Layout:
+class Layout:
     sizes: str
     start: str
     """The kernel's first lines, which load x."""
@@ -38,7 +38,7 @@ class _Layout:
 
 _LOAD_X = "x = tl.load(x_ptr + offsets, mask=mask).to(tl.float32)"
 
-_FLAT = _Layout(
+_FLAT = Layout(
     sizes="size",
     start=f"""\
 offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -52,7 +52,7 @@ grid = (triton.cdiv(size, 1024),)
 kernel[grid]({tensors}, out, size, BLOCK=1024)""",
 )
 
-_BY_ROW = _Layout(
+_BY_ROW = Layout(
     sizes="columns",
     start=f"""\
 row = tl.program_id(0)
@@ -68,7 +68,7 @@ grid = (x.numel() // columns,)
 kernel[grid]({tensors}, out, columns, BLOCK=triton.next_power_of_2(columns))""",
 )
 
-_BY_TILE = _Layout(
+_BY_TILE = Layout(
     sizes="weight_ptr, bias_ptr, rows, depth, columns",
     start="""\
 row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
@@ -95,7 +95,7 @@ kernel[grid]({tensors}, out, weight, bias, rows, depth, columns, BLOCK=64)""",
 
 
 def triton_source(recipe: Recipe) -> str:
-    layout = _layout(recipe)
+    layout = layout_of(recipe)
     places = {"full": "offsets, mask=mask", "column": layout.per_column, "row": "row"}
     lines = [layout.start]
     for step in recipe.steps:
@@ -119,7 +119,7 @@ def triton_source(recipe: Recipe) -> str:
     )
 
 
-def _layout(recipe: Recipe) -> _Layout:
+def layout_of(recipe: Recipe) -> Layout:
     if recipe.is_matmul:
         return _BY_TILE
     return _FLAT if all(step.operator in SAME_SHAPE for step in recipe.steps) else _BY_ROW

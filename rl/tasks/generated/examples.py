@@ -1,0 +1,41 @@
+"""The solved problems that a prompt can show: one for each layout of kernel."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from rl.problem import Problem
+from rl.tasks.generated import operators as ops
+from rl.tasks.generated.pytorch_source import pytorch_source
+from rl.tasks.generated.recipe import Recipe, Step
+from rl.tasks.generated.suite import recipe_of
+from rl.tasks.generated.triton_source import layout_of, triton_source
+
+
+class Example(NamedTuple):
+    problem: str
+    solution: str
+
+
+_SIZES = {"rows": 1024, "columns": 512}
+_RELU = Step(ops.RELU, 0.0)
+_ADD_ROW = Step(replace(ops.ADD, operand="column"), 0.0, "w1")
+RECIPES = {
+    "elementwise": Recipe((Step(ops.ADD, 0.0, "z1"), _RELU), _SIZES, "float32"),
+    "by row": Recipe((_ADD_ROW, _RELU), _SIZES, "float32"),
+    "by tile": Recipe(
+        (Step(ops.LINEAR, 0.0), _ADD_ROW, _RELU),
+        {"rows": 1024, "depth": 96, "columns": 512},
+        "float32",
+    ),
+}
+EXAMPLES = {
+    name: Example(pytorch_source(recipe).strip(), triton_source(recipe).strip())
+    for name, recipe in RECIPES.items()
+}
+
+
+def example_for(problem: Problem) -> Example:
+    """Of the layout that suits a generated problem. Any other gets the elementwise one."""
+    recipe = recipe_of(problem)
+    alike = (name for name in RECIPES if recipe and layout_of(RECIPES[name]) is layout_of(recipe))
+    return EXAMPLES[next(alike, "elementwise")]
