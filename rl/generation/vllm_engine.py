@@ -1,12 +1,12 @@
 """The engine for a GPU: one rank of vLLM, in this process."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from vllm import EngineArgs, LLMEngine, SamplingParams
-from vllm.sampling_params import RequestOutputKind
 
 from rl.config.root import Config
 from rl.errors import RunError
@@ -15,7 +15,7 @@ from rl.models.architecture import OUTPUT
 from rl.models.fused_layout import fused_shards
 from rl.models.setup import ModelSetup
 from rl.models.weights import Weights, WeightsMemo
-from rl.types import Request
+from rl.types import FinishReason, Request
 
 # Of a GPU's memory: for the KV cache where the GPU is shared, for everything where it is not.
 SHARED_CACHE_FRACTION = 0.1
@@ -57,6 +57,9 @@ class VllmEngine:
         self.model: Any = self._engine.apply_model(lambda model: model)[0]
         self._holders = [module for module in self.model.modules() if module._parameters]
         self._memo = WeightsMemo(self._describe_weights)
+        self._core, self._numbers = self._engine.engine_core, itertools.count()
+        self._replies: dict[str, tuple[str, list[int], list[float]]] = {}
+        """Ids, tokens and logprobs so far, by the name that vLLM knows."""
 
     def submit(self, request: Request) -> None:
         sampling = SamplingParams(
@@ -65,18 +68,41 @@ class VllmEngine:
             seed=request.seed,
             stop_token_ids=list(self._setup.stop_tokens),
             logprobs=0,
-            flat_logprobs=True,
             detokenize=False,
-            output_kind=RequestOutputKind.FINAL_ONLY,
         )
         prompt = {"type": "token", "prompt_token_ids": request.prompt}
-        self._engine.add_request(request.id, prompt, sampling)
+        # An aborted id may come back while vLLM still has a step of it under way.
+        name = str(next(self._numbers))
+        self._core.add_request(
+            self._engine.input_processor.process_inputs(
+                name, prompt, sampling, supported_tasks=self._engine.get_supported_tasks()
+            )
+        )
+        self._replies[name] = request.id, [], []
 
     def step(self) -> list[Sampled]:
-        return [_sampled(output) for output in self._engine.step() if output.finished]
+        """Reads the core's outputs itself. Decoding is bound by the host's CPU, and vLLM's own
+        reader builds several objects for each token."""
+        finished = []
+        for output in self._core.get_output().outputs:
+            if (reply := self._replies.get(output.request_id)) is None:
+                continue
+            _, tokens, logprobs = reply
+            for place, token in enumerate(output.new_token_ids):
+                tokens.append(token)
+                # The sampled token comes first among each position's logprobs.
+                logprobs.append(output.new_logprobs.logprobs.item(place, 0))
+            if output.finish_reason is not None:
+                del self._replies[output.request_id]
+                finished.append(Sampled(*reply, _reason(str(output.finish_reason))))
+        return finished
 
     def abort(self, ids: Sequence[str]) -> None:
-        self._engine.abort_request(list(ids))
+        unwanted = set(ids)
+        names = [name for name, (id, _, _) in self._replies.items() if id in unwanted]
+        self._core.abort_requests(names)
+        for name in names:
+            del self._replies[name]
 
     def settle(self) -> None:
         torch.cuda.synchronize()
@@ -96,11 +122,11 @@ class VllmEngine:
         for _ in range(4):
             if self._engine.reset_prefix_cache():
                 return
-            self._engine.step()
+            self._core.get_output()
         raise RunError("vLLM would not drop its prefix cache, as requests still hold parts of it.")
 
     def has_cached_prefixes(self) -> bool:
-        scheduler = self._engine.engine_core.engine_core.scheduler
+        scheduler = self._core.engine_core.scheduler
         return len(scheduler.kv_cache_manager.block_pool.cached_block_hash_to_block) > 0
 
 
@@ -122,10 +148,7 @@ def _bitwise_arguments(bitwise: bool) -> dict[str, Any]:
     return engine_arguments()
 
 
-def _sampled(output: Any) -> Sampled:
-    reply = output.outputs[0]
-    if reply.finish_reason not in ("stop", "length"):
-        raise RunError(f'vLLM ended a reply with the reason "{reply.finish_reason}".')
-    # The sampled token comes first among each position's logprobs.
-    logprobs = [reply.logprobs.logprobs[start] for start in reply.logprobs.start_indices]
-    return Sampled(output.request_id, list(reply.token_ids), logprobs, reply.finish_reason)
+def _reason(reason: str) -> FinishReason:
+    if reason not in ("stop", "length"):
+        raise RunError(f'vLLM ended a reply with the reason "{reason}".')
+    return "stop" if reason == "stop" else "length"

@@ -64,9 +64,14 @@ def trainer_need(config: Config, model: Architecture, context: int) -> Need:
         kept = 2 * model.width * _BF16 * model.layers + block_activations(model, settings.tp)
     # A gathered weight has a bf16 gradient beside it, which is then reduced in fp32.
     each = _BF16 if settings.lora_rank else 2 * _BF16 + _FP32
+    passing = _gathered(model, settings) * each
+    if settings.ranks == 1:
+        # Nothing is gathered. A pass keeps a bf16 copy of each weight, unless it recomputes it.
+        copied = _largest_layers(model) if settings.activation_checkpointing else own
+        passing = 0 if settings.lora_rank else (copied + _largest_layers(model)) * _BF16
     likely = {
         "activations": tokens * kept,
-        "passing": _gathered(model, settings) * each + _logits(model, tokens) * 3 * _FP32,
+        "passing": passing + _logits(model, tokens) * 3 * _FP32,
     }
     return Need(certain, likely | _PROCESS)
 
@@ -123,10 +128,15 @@ def block_activations(model: Architecture, tp: int) -> float:
 
 
 def _gathered(model: Architecture, layout: Layout) -> float:
-    """The parameters that FSDP has whole at once: the embeddings and two blocks."""
+    """The parameters that FSDP has whole at once. One rank runs without it."""
+    return _largest_layers(model) / layout.tp if layout.ranks > 1 else 0
+
+
+def _largest_layers(model: Architecture) -> float:
+    """The parameters of the embeddings and of two blocks."""
     shapes = model.weight_shapes()
     ends = sum(math.prod(shapes[name]) for name in (EMBEDDING, OUTPUT) if name in shapes)
-    return (ends + 2 * (parameters(model) - ends) / model.layers) / layout.tp
+    return ends + 2 * (parameters(model) - ends) / model.layers
 
 
 def _logits(model: Architecture, tokens: int) -> int:

@@ -15,6 +15,7 @@ from torchtitan.models.qwen3.model.args import Qwen3ModelArgs
 from torchtitan.models.qwen3.model.model import Qwen3Model, TransformerBlock
 
 from rl.models.architecture import Architecture
+from rl.training.casting import cast
 from rl.training.operations import Operations
 from rl.training.packing import Microbatch
 from rl.training.tensor_parallel import TensorGroup, local
@@ -47,6 +48,11 @@ def transformers_name(parameter_name: str) -> str:
     return f"{f'model.{layer}' if layer else ''}{_TRANSFORMERS_NAMES[module]}.{leaf}"
 
 
+def _like(x: Tensor, weight: Tensor, *, sees_own_heads: bool = False) -> Tensor:
+    """This rank's part of a weight, in the precision of `x`."""
+    return cast(local(weight, sees_own_heads=sees_own_heads), x.dtype)
+
+
 class PackedBlock(TransformerBlock):
     """Takes and returns the last layer's output and the residual apart, as vLLM does."""
 
@@ -57,13 +63,13 @@ class PackedBlock(TransformerBlock):
     def forward(
         self, x: Tensor, residual: Tensor | None, rope: Tensor, rows: Microbatch
     ) -> tuple[Tensor, Tensor]:
-        ops, weight = self.ops, local(self.attention_norm.weight)
+        ops, weight = self.ops, _like(x, self.attention_norm.weight)
         if residual is None:
             x, residual = ops.norm(x, weight, self.epsilon), x
         else:
             x, residual = ops.add_norm(x, residual, weight, self.epsilon)
         x = ops.sum_over_ranks(self._attend(self.tp.enter(x), rope, rows), self.tp)
-        x, residual = ops.add_norm(x, residual, local(self.ffn_norm.weight), self.epsilon)
+        x, residual = ops.add_norm(x, residual, _like(x, self.ffn_norm.weight), self.epsilon)
         return ops.sum_over_ranks(self._feed_forward(self.tp.enter(x)), self.tp), residual
 
     def _attend(self, x: Tensor, rope: Tensor, rows: Microbatch) -> Tensor:
@@ -73,10 +79,10 @@ class PackedBlock(TransformerBlock):
             for projection in (layer.wq, layer.wk, layer.wv)
         )
         if layer.q_norm is not None:
-            queries = ops.norm(
-                queries, local(layer.q_norm.weight, sees_own_heads=True), self.epsilon
+            queries, keys = (
+                ops.norm(heads, _like(x, norm.weight, sees_own_heads=True), self.epsilon)
+                for heads, norm in ((queries, layer.q_norm), (keys, layer.k_norm))
             )
-            keys = ops.norm(keys, local(layer.k_norm.weight, sees_own_heads=True), self.epsilon)
         queries, keys = ops.rotary(queries, keys, rope, rows.positions)
         return self._project(
             layer.wo, ops.attention(queries, keys, values, rows.segments).flatten(1)
@@ -88,8 +94,8 @@ class PackedBlock(TransformerBlock):
         return self._project(layer.w2, inner)
 
     def _project(self, layer: nn.Linear, x: Tensor) -> Tensor:
-        bias = None if layer.bias is None else local(layer.bias)
-        output = self.ops.linear(x, local(layer.weight), bias)
+        bias = None if layer.bias is None else _like(x, layer.bias)
+        output = self.ops.linear(x, _like(x, layer.weight), bias)
         adapter = getattr(layer, "adapter", None)
         return output if adapter is None else output + adapter(x)
 
@@ -130,9 +136,9 @@ class PolicyModel(Qwen3Model):
             else:
                 x, residual = block(x, residual, self.rope_cache, rows)
         assert residual is not None
-        x, _ = self.ops.add_norm(x, residual, local(self.norm.weight), self.model_args.norm_eps)
+        x, _ = self.ops.add_norm(x, residual, _like(x, self.norm.weight), self.model_args.norm_eps)
         x = self.tp.enter(x).index_select(0, rows.target_rows)
-        weight = local((self.tok_embeddings if self.output is None else self.output).weight)
+        weight = _like(x, (self.tok_embeddings if self.output is None else self.output).weight)
         size = max(1, LOGITS_PER_CHUNK[x.device.type] // self.vocab_size)
         chunks = zip(x.split(size), rows.target_tokens.split(size), strict=True)
         return torch.cat(
@@ -143,7 +149,7 @@ class PolicyModel(Qwen3Model):
         )
 
     def _embed(self, tokens: Tensor) -> Tensor:
-        table = local(self.tok_embeddings.weight)
+        table = _like(self.rope_cache, self.tok_embeddings.weight)
         if self.tp.size == 1:
             return F.embedding(tokens, table)
         index = tokens - self.tp.rank * len(table)

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor
-from torch.distributed.tensor import DTensor
 from torch.optim.adamw import adamw
 
 from rl.config.training import TrainerConfig
-from rl.training.tensor_parallel import local
+from rl.training.tensor_parallel import local, whole
 
 
 class Optimiser:
@@ -32,8 +31,7 @@ class Optimiser:
 
     def gradient_norm(self) -> float:
         """Collective."""
-        norm = torch.nn.utils.get_total_norm(self._gradients())
-        return (norm.full_tensor() if isinstance(norm, DTensor) else norm).item()
+        return whole(torch.nn.utils.get_total_norm(self._gradients())).item()
 
     @torch.no_grad()
     def step(self, rate: float, gradient_norm: float) -> None:

@@ -7,7 +7,6 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
-from torch.distributed.tensor import DTensor
 
 from rl.config.training import Layout
 from rl.models.rope import rope_table
@@ -17,7 +16,13 @@ from rl.models.weights import Shard, Weights, WeightsMemo
 from rl.training.model import PolicyModel, transformers_name
 from rl.training.operations import Operations
 from rl.training.packing import Microbatch, pack
-from rl.training.tensor_parallel import TensorGroup, distribute_parameters, split_dimension
+from rl.training.tensor_parallel import (
+    TensorGroup,
+    distribute_parameters,
+    local,
+    split_dimension,
+    whole,
+)
 from rl.types import Batch
 
 
@@ -42,12 +47,13 @@ class ShardedModel:
         if tp_mesh:
             distribute_parameters(self.module, tp_mesh)
         self.module.requires_grad_(trainable)
-        self._apply_fsdp()
+        if layout.ranks > 1:
+            self._apply_fsdp()
         self.module.to_empty(device=self.device)
         table = rope_table(setup.architecture, setup.context_length)
         self.module.rope_cache = table.to(self.device, setup.dtype)
         # Between passes FSDP may put gathered copies in the modules; these stay the real ones.
-        self.parameters: dict[str, DTensor] = dict(self.module.named_parameters())
+        self.parameters: dict[str, Tensor] = dict(self.module.named_parameters())
         self._places = {name: self._place(name, weight) for name, weight in self.parameters.items()}
         self._memo = WeightsMemo(self._describe_weights)
         load_shards(setup.architecture.folder, self._stored_weights().shards)
@@ -62,20 +68,21 @@ class ShardedModel:
     def weights(self) -> Weights:
         return self._stored_weights()
 
+    @torch.no_grad()
     def _stored_weights(self) -> Weights:
-        return self._memo.of(parameter._local_tensor for parameter in self.parameters.values())
+        return self._memo.of(local(parameter) for parameter in self.parameters.values())
 
     def _describe_weights(self) -> Weights:
         shards = []
         for name, parameter in self.parameters.items():
             public_name, offset, shape = self._places[name]
-            shards.append(Shard(public_name, parameter._local_tensor.detach(), offset, shape))
+            shards.append(Shard(public_name, local(parameter).detach(), offset, shape))
         return Weights(shards, self.setup.architecture.ties, self.setup.dtype)
 
     def whole_weights(self) -> Iterator[tuple[str, Tensor]]:
         """Gathers one weight at a time."""
         for name, parameter in self.parameters.items():
-            yield transformers_name(name), parameter.full_tensor().detach()
+            yield transformers_name(name), whole(parameter).detach()
 
     def microbatches(self, batch: Batch) -> list[Microbatch]:
         """This rank's. Ranks that differ only in TP get the same ones."""
@@ -110,7 +117,7 @@ class ShardedModel:
             module.set_gradient_divide_factor(1.0)
             module.set_force_sum_reduction_for_comms(True)
 
-    def _place(self, name: str, parameter: DTensor) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
+    def _place(self, name: str, parameter: Tensor) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
         """TP splits a weight evenly; FSDP then cuts that part's rows as `torch.chunk` does."""
         offset, part = [0] * parameter.ndim, list(parameter.shape)
         if (dimension := split_dimension(name)) is not None:

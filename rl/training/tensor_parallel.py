@@ -37,6 +37,11 @@ def local(weight: Tensor, *, sees_own_heads: bool = False) -> Tensor:
     return weight.to_local(grad_placements=[Partial()] if sees_own_heads else None)
 
 
+def whole(tensor: Tensor) -> Tensor:
+    """Collective, where it is spread over ranks."""
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
 class TensorGroup:
     """The collectives between tensor-parallel ranks. With one rank they do nothing."""
 

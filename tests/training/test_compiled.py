@@ -28,7 +28,7 @@ def test_the_gradients_are_the_plain_ones_and_a_new_length_compiles_nothing(
     )
     for name, weight in plain.model.parameters.items():
         found = compiled.model.parameters[name].grad
-        torch.testing.assert_close(found.full_tensor(), weight.grad.full_tensor())
+        torch.testing.assert_close(found, weight.grad)
     graphs = backend.frame_count
     compiled.accumulate_gradients(batch_of(random_pairs(seed=1, scale=2)))
     assert 4 <= graphs == backend.frame_count

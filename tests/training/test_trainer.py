@@ -82,8 +82,7 @@ def test_gradients_match_autograd_through_transformers(tiny_model, monkeypatch, 
     trainer.accumulate_gradients(batch)
     plain_loss(plain, pairs, batch).backward()
     found = {
-        transformers_name(name): weight.grad.full_tensor()
-        for name, weight in trainer.model.parameters.items()
+        transformers_name(name): weight.grad for name, weight in trainer.model.parameters.items()
     }
     expected = {name: weight.grad for name, weight in plain.named_parameters()}
     torch.testing.assert_close(found, expected, atol=1e-6, rtol=1e-4)

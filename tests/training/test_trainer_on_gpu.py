@@ -57,4 +57,4 @@ def test_logprobs_and_gradients_are_off_by_no_more_than_bf16(tmp_path, variant, 
     for name, weight in trainer.model.parameters.items():
         wanted = plain.get_parameter(transformers_name(name)).grad
         assert weight.dtype == weight.grad.dtype == torch.float32
-        assert (weight.grad.full_tensor() - wanted).norm() < 0.1 * wanted.norm(), name
+        assert (weight.grad - wanted).norm() < 0.1 * wanted.norm(), name

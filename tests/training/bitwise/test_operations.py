@@ -72,7 +72,7 @@ def errors(folder, operations, pairs, device="cpu", recompute=False):
     gradients = {}
     for name, parameter in model.parameters.items():
         exact = plain.get_parameter(transformers_name(name)).grad
-        gradients[name] = ((parameter.grad.full_tensor() - exact).norm() / exact.norm()).item()
+        gradients[name] = ((parameter.grad - exact).norm() / exact.norm()).item()
     return (found - expected[rows.target_index]).abs().max().item(), gradients
 
 
