@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmarks.needs import require_gpu
 from benchmarks.sync.pair import Pair, Workload, hardware, start_pair
 from benchmarks.sync.random_model import SHAPES, random_model
 from rl.sync.coordinator import WeightSync
@@ -52,16 +53,17 @@ async def run_step(pair: Pair, sync: WeightSync, work: Workload, seed: int) -> d
 
 def _cache_hits(generator: Any) -> int:
     """Prompt tokens that vLLM took from its prefix cache since the last call."""
-    vllm = generator.engine._engine
+    vllm = generator.engine._core
     if not hasattr(vllm, "hits"):
-        step, vllm.hits = vllm.step, 0
+        step, vllm.hits = vllm.get_output, 0
 
         def counted_step() -> Any:
-            outputs = step()
-            vllm.hits += sum(output.num_cached_tokens or 0 for output in outputs)
-            return outputs
+            result = step()
+            prefills = (each.prefill_stats for each in result.outputs if each.prefill_stats)
+            vllm.hits += sum(each.num_cached_tokens for each in prefills)
+            return result
 
-        vllm.step = counted_step
+        vllm.get_output = counted_step
     hits, vllm.hits = vllm.hits, 0
     return hits
 
@@ -106,4 +108,5 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=2, help="after one that warms up")
     parser.add_argument("--identity-only", action="store_true", help="leave out the fast mode")
     options = parser.parse_args()
+    require_gpu()
     asyncio.run(main(options.shape, options.tp, options.steps, options.identity_only))

@@ -22,8 +22,9 @@ from typing import Any
 
 import tomli_w
 
+from benchmarks.needs import refuse
 from rl.types import Reply, Verdict
-from tests.cluster.network import Network
+from tests.cluster.network import Network, obstacle
 from tests.cluster.runs import CONTROL, JobOn, actor_processes, on_workers, start_worker
 from tests.tiny_models import write_tiny_model
 from tests.toy_task import toy_settings
@@ -120,5 +121,8 @@ if __name__ == "__main__":
     parser.add_argument("outages", nargs="*", metavar="HOST:SECONDS")
     parser.add_argument("--patience", type=float, default=600, help="cluster.patience")
     parser.add_argument("--server", action="store_true", help="scorer1 runs `kernelsmith serve`")
+    options = parser.parse_args()
+    if need := obstacle():
+        refuse(f"this benchmark {need.strip()}")
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(not main(Path(scratch), parser.parse_args()))
+        sys.exit(not main(Path(scratch), options))

@@ -16,6 +16,7 @@ from typing import Any
 
 import tomli_w
 
+from benchmarks.needs import require_programs
 from tests.cluster.network import Network
 from tests.cluster.runs import CONTROL, JobOn, actor_processes, ranks_of, wait_until
 from tests.tiny_models import write_tiny_model
@@ -147,6 +148,7 @@ CHECKS = (
 )
 
 if __name__ == "__main__":
+    require_programs("slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare", "nsenter")
     chosen = [{check.__name__: check for check in CHECKS}[name] for name in sys.argv[1:]]
     with (
         tempfile.TemporaryDirectory() as scratch,

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
+from benchmarks.needs import require_gpu
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.errors import KernelsmithError
 from rl.scoring.judge import Judge
@@ -35,6 +36,7 @@ def measure(judge: Judge, name: str) -> dict[str, Any]:
 
 
 def main(names: list[str]) -> int:
+    require_gpu()
     names = names or sorted(path.stem for path in SOLUTIONS.glob("*.py"))
     all_correct = True
     with (

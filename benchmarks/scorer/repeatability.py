@@ -9,6 +9,7 @@ import statistics
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from benchmarks.needs import require_gpu
 from benchmarks.scorer import results, submissions
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.scoring.judge import Judge
@@ -33,6 +34,7 @@ def main() -> None:
     parser = results.parser(__doc__)
     parser.add_argument("--times", type=int, default=20)
     options = parser.parse_args()
+    require_gpu()
     rows: list[dict[str, Any]] = []
 
     def measure(name: str, load: str, repeat: int) -> None:

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from benchmarks.needs import require_gpu
 from benchmarks.scorer import peer, results, submissions
 from benchmarks.scorer.submissions import Submission
 from rl.config.scoring import RewardConfig, ScorerConfig
@@ -25,6 +26,8 @@ def main() -> None:
     parser.add_argument("--peer-together", type=int, default=48, help="for the peer, side by side")
     parser.add_argument("--spares", type=int, default=0, help="scorer.spares")
     options = parser.parse_args()
+    if options.kernelbench:
+        require_gpu("Without --kernelbench, the Scorer alone is measured on the CPU.")
     right = submissions.correct(options.count)
     config = ScorerConfig(spares=options.spares)
     summary: dict[str, Any] = {}

@@ -16,6 +16,7 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
+from benchmarks.needs import require_gpu
 from benchmarks.sizing.models import architecture
 from rl.config.schema import from_tables
 from rl.models.setup import ModelSetup
@@ -65,6 +66,7 @@ def measure(name: str, setup: ModelSetup) -> None:
 
 
 def main() -> None:
+    require_gpu()
     torch.cuda.set_device(0)
     dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
     card = torch.cuda.get_device_properties(0)

@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from benchmarks.needs import require_gpu
 from benchmarks.sync.pair import Pair, Workload, hardware, start_pair
 from benchmarks.sync.random_model import random_model
 
@@ -53,4 +54,5 @@ async def main(names: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
+    require_gpu()
     asyncio.run(main(sys.argv[1:]))

@@ -1,7 +1,9 @@
 """Turns scored groups into the batch that a loss is taken over."""
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
+import numpy as np
 import torch
 
 from rl.loss.policy_loss import PolicyLoss
@@ -24,21 +26,18 @@ def build_batch(groups: Sequence[Group], loss: PolicyLoss) -> Batch:
 
 
 def lay_out(examples: Iterable[Example]) -> Batch:
-    tokens: list[int] = []
-    mask: list[bool] = []
-    logprobs: list[float] = []
-    lengths: list[int] = []
-    advantages: list[float] = []
-    for prompt, reply, sampled, advantage in examples:
-        tokens += prompt + reply
-        mask += [False] * len(prompt) + [True] * len(reply)
-        logprobs += [0.0] * len(prompt) + sampled
-        lengths.append(len(prompt) + len(reply))
-        advantages.append(advantage)
+    examples = list(examples)
+    lengths = [len(prompt) + len(reply) for prompt, reply, _, _ in examples]
+    tokens, mask = np.empty(sum(lengths), np.int64), np.zeros(sum(lengths), bool)
+    logprobs = np.zeros(sum(lengths), np.float32)
+    for (prompt, reply, sampled, _), end in zip(examples, accumulate(lengths), strict=True):
+        start = end - len(reply)
+        tokens[start - len(prompt) : start], tokens[start:end] = prompt, reply
+        mask[start:end], logprobs[start:end] = True, sampled
     return Batch(
-        tokens=torch.tensor(tokens, dtype=torch.long),
-        sequence_ids=torch.repeat_interleave(torch.tensor(lengths, dtype=torch.long)),
-        loss_mask=torch.tensor(mask, dtype=torch.bool),
-        sampler_logprobs=torch.tensor(logprobs, dtype=torch.float32),
-        advantages=torch.tensor(advantages, dtype=torch.float32),
+        tokens=torch.from_numpy(tokens),
+        sequence_ids=torch.from_numpy(np.arange(len(lengths)).repeat(np.array(lengths, np.int64))),
+        loss_mask=torch.from_numpy(mask),
+        sampler_logprobs=torch.from_numpy(logprobs),
+        advantages=torch.tensor([example[3] for example in examples], dtype=torch.float32),
     )

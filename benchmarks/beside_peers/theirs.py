@@ -5,6 +5,7 @@ Like ours it keeps float32 master weights and computes in bf16.
 
 import argparse
 import json
+import math
 import time
 from pathlib import Path
 from statistics import fmean
@@ -15,8 +16,8 @@ from datasets import Dataset
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from benchmarks.beside_trl import workload
-from benchmarks.beside_trl.workload import Recordings, Workload
+from benchmarks.beside_peers import workload
+from benchmarks.beside_peers.workload import Recordings, Workload
 from benchmarks.scorer import peer
 
 
@@ -30,42 +31,55 @@ class StepClock(TrainerCallback):
         self.ends.append(time.perf_counter())
 
 
+def trainer_settings(folder: Path, episodes: int, microbatch: int, steps: int) -> dict[str, Any]:
+    """Its fastest: Liger's kernels, and no recomputation."""
+    on_gpu, microbatch = torch.cuda.is_available(), math.gcd(microbatch, episodes)
+    return {
+        "output_dir": str(folder),
+        "max_steps": steps,
+        "per_device_train_batch_size": microbatch,
+        "gradient_accumulation_steps": episodes // microbatch,
+        "learning_rate": workload.LEARNING_RATE,
+        "loss_type": "grpo",
+        "gradient_checkpointing": False,
+        "use_liger_kernel": on_gpu,
+        "bf16": on_gpu,
+        "use_cpu": not on_gpu,
+        "shuffle_dataset": False,
+        "save_strategy": "no",
+        "report_to": "none",
+    }
+
+
 def main(options: argparse.Namespace) -> None:
     work, on_gpu = Workload.load(options.workload), torch.cuda.is_available()
     episodes, lengths, clock = work.prompts * work.samples, [], StepClock()
-    recordings = Recordings(episodes * work.steps)
+    recordings, correct = Recordings(episodes * work.steps), []
 
     def reward(completions: Any, completion_ids: Any, task: list[str], **_: Any) -> list[float]:
         lengths.append(fmean(map(len, completion_ids)))
-        if work.case != "kernels":
+        taken = [recordings.take(id) for id in task if work.case == "kernels"]
+        # The evaluator starts a process for each kernel, and so has nothing to warm up.
+        if not taken or not clock.ends:
             return [workload.free_reward(chat[-1]["content"]) for chat in completions]
-        taken = map(recordings.take, task)
         jobs = [peer.Job(problem.source, code, timed=True) for problem, code in taken]
         answers = peer.evaluate_in_new_processes(options.kernelbench, jobs, at_once=1)
+        correct.append(sum(answer["correct"] for answer in answers))
         return [float(answer["correct"]) for answer in answers]
 
     rows = [{"task": id, "prompt": chat} for id, chat in work.chats().items()]
     rows *= -(-work.prompts * work.steps // len(rows))
-    microbatch = min(options.microbatch, episodes)
-    settings = {
-        "output_dir": str(options.result.parent / "trl"),
-        "max_steps": work.steps,
+    settings = trainer_settings(
+        options.result.parent / "trl", episodes, options.microbatch, work.steps
+    ) | {
         "num_generations": work.samples,
-        "per_device_train_batch_size": microbatch,
-        "gradient_accumulation_steps": episodes // microbatch,
         "max_completion_length": work.reply_tokens,
-        "learning_rate": workload.LEARNING_RATE,
-        "loss_type": "grpo",
         "beta": workload.KL_WEIGHT,
         "vllm_importance_sampling_mode": "token_truncate",
         "use_vllm": on_gpu,
         "vllm_mode": "colocate",
         "vllm_gpu_memory_utilization": 0.2,
         "vllm_max_model_length": 2 * work.prompt_tokens + work.reply_tokens + 1024,
-        "bf16": on_gpu,
-        "use_cpu": not on_gpu,
-        "save_strategy": "no",
-        "report_to": "none",
     }
     trainer = GRPOTrainer(
         model=work.model,
@@ -74,11 +88,8 @@ def main(options: argparse.Namespace) -> None:
         train_dataset=Dataset.from_list(rows),
         callbacks=[clock],
     )
-    # vLLM and the reference share this process, and are not the trainer's memory.
-    others = torch.cuda.memory_allocated() - sum(each.nbytes for each in trainer.model.parameters())
     trainer.train()
-    peak = (torch.cuda.max_memory_allocated() - others) / 2**30 if on_gpu else None
-    measured = {"step_ends": clock.ends, "reply_tokens": lengths, "trainer_peak_gib": peak}
+    measured = {"step_ends": clock.ends, "reply_tokens": lengths[1:], "correct": correct}
     options.result.write_text(json.dumps(measured))
 
 
@@ -87,6 +98,6 @@ if __name__ == "__main__":
     parser.add_argument("workload")
     parser.add_argument("result", type=Path)
     parser.add_argument("--kernelbench", type=Path)
-    parser.add_argument("--microbatch", type=int, default=4)
+    parser.add_argument("--microbatch", type=int, default=8)
     parser.add_argument("--settings", type=json.loads, default={})
     main(parser.parse_args())

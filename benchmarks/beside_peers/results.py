@@ -1,0 +1,73 @@
+"""The file of results: what it holds, in words and as a chart."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.beside_peers.workload import Workload
+from benchmarks.charts import panels
+
+_TITLES = {"kernels": "Kernel job", "free": "Free reward", "uneven": "Free reward, uneven replies"}
+
+
+def spread(values: Sequence[float]) -> dict[str, float]:
+    return {"median": median(values), "least": min(values), "most": max(values)}
+
+
+class Results:
+    def __init__(self, file: Path, hardware: str) -> None:
+        self._file, self._stored = file, {"version": 2, "hardware": hardware, "cases": {}}
+        if file.exists():
+            earlier = json.loads(file.read_text())
+            if earlier | {"cases": {}} != self._stored:
+                raise SystemExit(f"{file} is from other hardware. Choose another --out.")
+            self._stored = earlier
+        self.cases: dict[str, Any] = self._stored["cases"]
+
+    def add(self, work: Workload, side: str, found: dict[str, Any]) -> None:
+        """The other sides' results stay only if they did the same work."""
+        sizes = asdict(work) | {"model": Path(work.model).name}
+        del sizes["steps"]
+        if self.cases.get(work.case, {}).get("work") != sizes:
+            self.cases[work.case] = {"work": sizes}
+        self.cases[work.case][side] = found
+        self._file.write_text(json.dumps(self._stored, indent=1))
+
+    def summary(self) -> str:
+        lines = []
+        for case, sides in self.cases.items():
+            for side in (each for each in ("kernelsmith", "TRL") if each in sides):
+                rate = _shown(sides[side]["episodes_per_second"], ".3g")
+                lines.append(f"{case}: {side} {rate} episodes a second")
+            for side in (each for each in ("kernelsmith", "vLLM") if each in sides):
+                rate = _shown(sides[side]["sampled_tokens_per_second"], ",.0f")
+                lines.append(f"{case}: {side} samples {rate} tokens a second")
+            if "kernelsmith" in sides and case != "kernels":
+                share = _shown(sides["kernelsmith"]["overhead_share"], ".1%")
+                lines.append(f"{case}: {share} of our step is outside the three models' calls")
+        return "\n".join(lines)
+
+    def draw(self, target: Path) -> None:
+        both = [key for key in _TITLES if {"kernelsmith", "TRL"} <= set(self.cases.get(key, ()))]
+        if not both:
+            return
+        with panels(target, len(both), height=2.4) as all_axes:
+            for axes, case in zip(all_axes, both, strict=True):
+                ours, theirs = (
+                    self.cases[case][side]["episodes_per_second"] for side in ("kernelsmith", "TRL")
+                )
+                for name, rate, colour in (("kernelsmith", ours, "C0"), ("TRL", theirs, "grey")):
+                    reach = [[rate["median"] - rate["least"]], [rate["most"] - rate["median"]]]
+                    axes.bar_label(
+                        axes.bar(name, rate["median"], yerr=reach, color=colour), fmt="%.3g"
+                    )
+                ratio = ours["median"] / theirs["median"]
+                axes.set(title=f"{_TITLES[case]}: {ratio:.3g}×", ylabel="episodes a second")
+                axes.margins(y=0.12)
+
+
+def _shown(values: dict[str, float], style: str) -> str:
+    return "{:{s}} ({:{s}} to {:{s}})".format(*values.values(), s=style)

@@ -1,0 +1,23 @@
+"""What a benchmark needs of the machine, refused in one line before any work begins."""
+
+import shutil
+import sys
+from typing import NoReturn
+
+from rl.errors import UsageError
+from rl.scoring.score import gpus_for
+
+
+def refuse(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(UsageError.exit_status)
+
+
+def require_gpu(otherwise: str = "") -> None:
+    if not gpus_for(None):
+        refuse(f"this benchmark needs a CUDA GPU, and none is visible. {otherwise}".rstrip())
+
+
+def require_programs(*names: str) -> None:
+    if missing := [name for name in names if not shutil.which(name)]:
+        refuse(f"this benchmark needs {', '.join(missing)} on the PATH.")
