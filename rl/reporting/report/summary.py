@@ -61,7 +61,7 @@ def _interpreted(run: Run) -> bool:
 def _change(run: Run, key: str, form: str) -> str | None:
     """Over the first and the last tenth of the run, since a single step is noisy. With a
     curriculum, of the part that had its last levels: earlier steps met easier problems."""
-    levels = run.curve("curriculum/level")
+    levels = [(step, level) for step, level in run.curve("curriculum/level") if level is not None]
     opened = next((step for step, level in levels if level == levels[-1][1]), 0)
     # Problems are drawn ahead, so those of a new level come a few steps later.
     ahead = run.settings.get("rollouts.max_staleness", 0)

@@ -85,6 +85,15 @@ def test_a_losing_shape_of_a_winning_kernel_comes_first(run):
     assert "1 slower, 0 level, 1 faster" in text_of(shapes)
 
 
+def test_the_summary_starts_at_the_first_step_unless_a_curriculum_opened_a_level(tmp_path):
+    run = write_run(tmp_path / "a", [episode("relu", WRONG)], *[[episode("relu", timed(s=2))]] * 3)
+    assert "Correct rate0% (step 1) → 100% (step 4)" in text_of(section(page_of(run), "summary"))
+    steps = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    levels = [each | {"curriculum/level": min(each["step"], 2)} for each in steps]
+    write_lines(run / "metrics.jsonl", levels)
+    assert "Correct rate100% (step 3) → 100% (step 4)" in text_of(section(page_of(run), "summary"))
+
+
 def test_runs_of_the_same_name_are_told_apart_with_the_settings_that_differ(tmp_path):
     one = write_run(tmp_path / "x/run", [episode("relu", WRONG)], config="seed = 1\n")
     two = write_run(tmp_path / "y/run", [episode("gelu", timed(s=2))], config="seed = 2\n")
