@@ -1,6 +1,7 @@
 """From a reply to a verdict. This process never runs the submission, nor the problem."""
 
 import contextlib
+import ctypes
 import dataclasses
 import hashlib
 import logging
@@ -31,6 +32,7 @@ from rl.types import Reply, Verdict
 # Raised whenever a change can alter a verdict, so that stored ones can be told apart.
 SCORER_VERSION = "2"
 ATTEMPTS = 3
+_CUDA_DRIVER = "libcuda.so.1"
 _Result = TypeVar("_Result")
 
 
@@ -243,6 +245,13 @@ def _visible(index: int) -> str:
     if name is None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
         raise UsageError(f'The Scorer was given GPU {index}, but CUDA_VISIBLE_DEVICES="{visible}".')
+    try:
+        ctypes.CDLL(_CUDA_DRIVER)  # Loading it does not start CUDA.
+    except OSError as error:
+        raise UsageError(
+            f"The Scorer was given GPU {index}, but this machine has no CUDA driver "
+            f"({_CUDA_DRIVER}). With gpus=[] it verifies kernels on the CPU."
+        ) from error
     return name
 
 

@@ -335,6 +335,13 @@ def test_a_gpu_that_is_not_visible_is_refused(monkeypatch):
         Judge(ScorerConfig(), RewardConfig(), gpus=[1])
 
 
+def test_a_gpu_is_refused_at_once_on_a_machine_without_a_driver(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("rl.scoring.judge._CUDA_DRIVER", "libabsent.so.1")
+    with pytest.raises(UsageError, match=r"GPU 0, but this machine has no CUDA driver.*gpus=\[\]"):
+        Judge(ScorerConfig(), RewardConfig(), gpus=[0])
+
+
 @pytest.mark.gpu
 def test_a_long_wait_for_a_shared_gpu_does_not_count_against_the_submission():
     turns, held = [], threading.Lock()
