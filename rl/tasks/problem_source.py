@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 
 from rl.errors import ProblemError, did_you_mean
+from rl.tasks.folder_settings import FILE_NAME
 
 REQUIRED_NAMES = ("Model", "get_inputs")
 
@@ -60,6 +61,9 @@ def require_constants(source: str, origin: str, names: set[str]) -> None:
     }
     for name in sorted(names - constants):
         raise ProblemError(
-            f'{origin} has no module-level constant "{name}" for its shapes to set.'
-            + did_you_mean(name, constants)
+            f'{origin} has no module-level constant "{name}", which a shape in {FILE_NAME} sets.'
+            + (
+                did_you_mean(name, constants)
+                or " Shapes that do not hold for every file belong under [problem.NAME]."
+            )
         )

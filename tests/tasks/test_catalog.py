@@ -239,6 +239,7 @@ def test_folder_settings_apply_to_all_and_yield_to_a_problems_own(tmp_path):
         ("version = 1\nproblem = 3", r"\[problem.NAME\]"),
         ("version = 1\n[problem.doubel]", 'Did you mean "double"'),
         ("version = 1\ncpu_shapes = [{ sizes = 3 }]", 'no module-level constant "sizes".*"size"'),
+        ("version = 1\ncpu_shapes = [{ rows = 3 }]", r"in problems.toml sets.*\[problem.NAME\]"),
     ],
 )
 def test_bad_folder_settings_are_explained(tmp_path, text, message):
