@@ -22,7 +22,7 @@ from rl.config.schema import from_tables
 from rl.models.setup import ModelSetup
 from rl.models.weights import Shard
 from rl.sizing.memory import GIB, reference_need, trainer_need
-from rl.training.operations import Operations
+from rl.training.bitwise.choice import operations_for
 from rl.training.reference_model import ReferenceModel
 from rl.training.trainer import Trainer
 from tests.tiny_models import batch_of
@@ -30,6 +30,7 @@ from tests.tiny_models import batch_of
 PROMPT, REPLY, SAMPLES, GROUPS = 1024, 1024, 7, 2
 CASES: dict[str, dict[str, Any]] = {
     "trainer": {},
+    "trainer, compiled": {"compile": True},
     "trainer, checkpointing": {"activation_checkpointing": True},
     "trainer, LoRA 16": {"lora_rank": 16},
     "reference": {},
@@ -48,7 +49,7 @@ def measure(name: str, setup: ModelSetup) -> None:
     batch = batch_of([(p, reply) for p, own in zip(prompts, replies, strict=True) for reply in own])
     trains = name != "reference"
     with mock.patch("rl.training.sharded_model.load_shards", randomise):
-        role: Any = (Trainer if trains else ReferenceModel)(config, setup, Operations())
+        role: Any = (Trainer if trains else ReferenceModel)(config, setup, operations_for(config))
     for _ in range(2):
         if trains:
             role.weights()  # As a sync does.

@@ -65,7 +65,7 @@ class TrainerConfig(Layout):
     activation_checkpointing: bool = False
     """Recompute each block in the backward pass: less memory, a third more work."""
     compile: bool = False
-    """Fuse the elementwise work with `torch.compile`, in the ReferenceModel too."""
+    """Fused kernels that are faster and hold less, in the ReferenceModel too."""
     lora_rank: int = 0
     """Train adapters of this rank instead of the weights. 0 trains the weights."""
     lora_alpha: float = 32.0

@@ -59,15 +59,19 @@ def trainer_need(config: Config, model: Architecture, context: int) -> Need:
     certain |= {"gradients": learnt * _FP32, "AdamW": 2 * learnt * _FP32}
 
     tokens = max(settings.microbatch_tokens, context)
-    kept = block_activations(model, settings.tp) * model.layers
+    in_block = block_activations(model, settings.tp)
+    if settings.compile:  # It keeps neither the gate's SiLU nor its product.
+        in_block -= 2 * model.ffn_width / settings.tp * _BF16
+    kept = in_block * model.layers
     if settings.activation_checkpointing:
-        kept = 2 * model.width * _BF16 * model.layers + block_activations(model, settings.tp)
+        kept = 2 * model.width * _BF16 * model.layers + in_block
     # A gathered weight has a bf16 gradient beside it, which is then reduced in fp32.
     each = _BF16 if settings.lora_rank else 2 * _BF16 + _FP32
     passing = _gathered(model, settings) * each
     if settings.ranks == 1:
         # Nothing is gathered. A pass keeps a bf16 copy of each weight, unless it recomputes it.
-        copied = _largest_layers(model) if settings.activation_checkpointing else own
+        recasts = settings.activation_checkpointing or settings.compile
+        copied = _largest_layers(model) if recasts else own
         passing = 0 if settings.lora_rank else (copied + _largest_layers(model)) * _BF16
     likely = {
         "activations": tokens * kept,

@@ -1,16 +1,21 @@
-"""The elementwise work of a pass, fused by `torch.compile`.
+"""The fast arithmetic of `trainer.compile`.
 
-Small functions are compiled and not whole blocks: every layer then shares a few kernels, which
-take seconds to build and serve any number of rows.
+`torch.compile` fuses the elementwise work. Small functions are compiled and not whole blocks: every
+layer then shares a few kernels, which take seconds to build and serve any number of rows.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rl.training.casting import accumulating_linear
+from rl.training.long_attention import attend_apart, quicker_apart
 from rl.training.operations import Operations
+from rl.training.packing import Segments
+from rl.training.recomputing import recomputable, recomputing
 
 
 class CompiledOperations(Operations):
@@ -21,18 +26,31 @@ class CompiledOperations(Operations):
         self._rotary = _for_any_rows(plain.rotary, backend, by_row=(0, 1, 3))
         self._token_logprobs = _for_any_rows(_token_logprobs, backend, by_row=(0, 1))
 
+    def in_block(self) -> AbstractContextManager[None]:
+        return recomputing()
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return accumulating_linear(x, weight, bias)
+
     def add_norm(
         self, x: Tensor, residual: Tensor, weight: Tensor, epsilon: float
     ) -> tuple[Tensor, Tensor]:
         return self._add_norm(x, residual, weight, epsilon)
 
     def gated(self, gate: Tensor, up: Tensor) -> Tensor:
-        return self._gated(gate, up)
+        return recomputable(self._gated(gate, up), self._gated, gate, up)
 
     def rotary(
         self, queries: Tensor, keys: Tensor, table: Tensor, positions: Tensor
     ) -> tuple[Tensor, Tensor]:
         return self._rotary(queries, keys, table, positions)
+
+    def attention(
+        self, queries: Tensor, keys: Tensor, values: Tensor, segments: Segments
+    ) -> Tensor:
+        on_hopper = queries.is_cuda and torch.cuda.get_device_capability(queries.device) >= (9, 0)
+        attend = attend_apart if on_hopper and quicker_apart(segments) else super().attention
+        return attend(queries, keys, values, segments)
 
     def token_logprobs(self, logits: Tensor, tokens: Tensor, temperature: float) -> Tensor:
         return self._token_logprobs(logits, tokens, temperature)

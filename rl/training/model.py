@@ -134,7 +134,8 @@ class PolicyModel(Qwen3Model):
                     block, x, residual, self.rope_cache, rows, use_reentrant=False
                 )
             else:
-                x, residual = block(x, residual, self.rope_cache, rows)
+                with self.ops.in_block():
+                    x, residual = block(x, residual, self.rope_cache, rows)
         assert residual is not None
         x, _ = self.ops.add_norm(x, residual, _like(x, self.norm.weight), self.model_args.norm_eps)
         x = self.tp.enter(x).index_select(0, rows.target_rows)

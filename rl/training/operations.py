@@ -1,5 +1,7 @@
 """The arithmetic of the forward pass. A subclass can swap any of it without changing the model."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,6 +14,10 @@ from rl.training.tensor_parallel import TensorGroup
 
 class Operations:
     """PyTorch's own kernels. Every argument is a plain tensor: this rank's part of it."""
+
+    def in_block(self) -> AbstractContextManager[None]:
+        """Around a block that is not recomputed as a whole."""
+        return nullcontext()
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return F.linear(x, weight, bias)

@@ -33,7 +33,10 @@ def nccl_rank():
 
 @pytest.mark.parametrize(
     ("variant", "operations"),
-    [*((each, Operations) for each in ("llama", "qwen2", "qwen3")), ("qwen3", CompiledOperations)],
+    [
+        *((each, Operations) for each in ("llama", "qwen2", "qwen3")),
+        *((each, CompiledOperations) for each in ("qwen2", "qwen3")),
+    ],
 )
 def test_logprobs_and_gradients_are_off_by_no_more_than_bf16(tmp_path, variant, operations):
     folder = write_tiny_model(tmp_path, variant, hidden_size=128, head_dim=32)
