@@ -40,6 +40,8 @@ class GeneratorActor(RoleActor):
     async def advance(self, requests: list[Request], aborts: list[str]) -> list[Completion]:
         with naming_remedies("generator", "work"):
             finished = self.generator.advance(requests, aborts)
+            if self.context.meets_scorer:
+                self.generator.engine.settle()
         if self.context.gpu is None:
             return_host_memory()
         return finished if self.context.rank == 0 else []

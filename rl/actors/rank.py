@@ -23,6 +23,8 @@ class RankContext:
     gpu: int | None
     """Among the GPUs that this process sees."""
     shares_gpu: bool
+    meets_scorer: bool
+    """Whether kernels are timed on a GPU of its role, which must then be idle between calls."""
     store: Path
     """The file through which the ranks find one another."""
     timeout: float
@@ -72,6 +74,7 @@ def plan_ranks(
     machines = machines or {HERE: Machine()}
     hosts, gpus = placement.hosts(role), placement.gpus[role]
     on_each, shares_gpu = placement.ranks[role] // len(hosts), placement.shares_gpu(role)
+    meets_scorer = placement.meets_scorer(role)
     size = config.generator.tp if role == "generator" else placement.ranks[role]
     syncs_afar = role in ("trainer", "generator") and placement.sync_crosses_hosts
     has_far_peers = syncs_afar or size > on_each
@@ -90,6 +93,7 @@ def plan_ranks(
             size,
             visible.index(gpus[place]) if gpus else None,
             shares_gpu,
+            meets_scorer,
             scratch / f"{role}-{team}.store",
             config.run.call_timeout,
         )

@@ -35,7 +35,6 @@ class Generator:
         for _ in range(STEPS_PER_ADVANCE):
             if self._in_flight:
                 self._step()
-        self.engine.settle()
         finished, self._finished = self._finished, []
         return finished
 
