@@ -11,7 +11,7 @@ from rl.config.files import load_config
 from rl.config.root import Config
 from rl.data_rows import read_rows
 from rl.errors import UsageError
-from rl.evaluation.rates import resampled, summarise
+from rl.evaluation.rates import cautious, summarise
 from rl.evaluation.repairs import repair_rates
 from rl.evaluation.stored import confirm, episodes_file, read_groups
 from rl.reporting.run_folder import EVALUATIONS
@@ -69,7 +69,7 @@ def gains(
 
     def gain(parts: Collection[list[str]]) -> dict[str, list[float]]:
         return {
-            key: _interval([[new[task][key] - old[task][key] for task in part] for part in parts])
+            key: cautious([[new[task][key] - old[task][key] for task in part] for part in parts])
             for key in keys
         }
 
@@ -81,14 +81,6 @@ def gains(
         "gain": gain([[task] for task in paired]),
         "gain_by_family": gain(kin.values()),
     }
-
-
-def _interval(families: list[list[float]]) -> list[float]:
-    mean, low, high = resampled(families)
-    if low < high:
-        return [mean, low, high]
-    # Resampling has seen no spread. Up to 3 / n of all families may differ from n that agree.
-    return [mean, max(mean - 3 / len(families), -1), min(mean + 3 / len(families), 1)]
 
 
 def _ends(run: Path) -> list[int]:

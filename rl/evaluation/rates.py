@@ -40,6 +40,15 @@ def resampled(families: Sequence[Sequence[float]]) -> list[float]:
     return [float(sums.sum() / sizes.sum()), *np.quantile(means, [0.025, 0.975]).tolist()]
 
 
+def cautious(families: Sequence[Sequence[float]], least: float = -1) -> list[float]:
+    """`resampled`, for values from `least` to 1, but it never claims certainty."""
+    mean, low, high = resampled(families)
+    if low < high:
+        return [mean, low, high]
+    # Resampling has seen no spread. Up to 3 / n of all families may differ from n that agree.
+    return [mean, max(mean - 3 / len(families), least), min(mean + 3 / len(families), 1)]
+
+
 def speedup_over(verdict: Verdict, baseline: str) -> float | None:
     """The geometric mean over the shapes, or None where that baseline was not timed."""
     timings = verdict.details.get("timings")

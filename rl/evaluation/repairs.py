@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rl.evaluation.rates import resampled
+from rl.evaluation.rates import cautious
 from rl.types import Group
 
 
@@ -22,7 +22,7 @@ def repair_rates(groups: Sequence[Group]) -> dict[str, list[float]]:
         return {}
     pairs = list(zip(second, fresh, strict=True))
     return {
-        "second_turn": resampled(second),
-        "fresh_sample": resampled([[chance] * len(own) for own, chance in pairs]),
-        "difference": resampled([[each - chance for each in own] for own, chance in pairs]),
+        "second_turn": cautious(second, least=0),
+        "fresh_sample": cautious([[chance] * len(own) for own, chance in pairs], least=0),
+        "difference": cautious([[each - chance for each in own] for own, chance in pairs]),
     }

@@ -24,3 +24,9 @@ def test_a_second_turn_is_set_beside_the_other_first_turns_of_its_problem():
 
 def test_there_is_no_rate_without_a_revised_failure_and_a_sample_to_compare_it_with():
     assert repair_rates([problem(WRONG, RIGHT), problem(MENDED)]) == {}
+
+
+def test_no_repair_among_a_few_problems_is_not_a_certain_zero():
+    rates = repair_rates([problem(STILL_WRONG, WRONG)] * 30)
+    assert rates["second_turn"] == rates["fresh_sample"] == pytest.approx([0, 0, 0.1])
+    assert rates["difference"] == pytest.approx([0, -0.1, 0.1])
