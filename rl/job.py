@@ -46,11 +46,13 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
 
 
 def _report(config: Config, folder: RunFolder, progress: Progress) -> None:
-    taught = lessons_behind(config.model.name)
+    page, taught = folder.path / "report.html", lessons_behind(config.model.name)
     try:
-        write_report([folder.path], folder.path / "report.html", taught)
+        write_report([folder.path], page, taught)
     except UsageError as error:
         progress.warn(f"there is no report: {error}")
+    else:
+        progress.say(f"The report is in {page}.")
 
 
 async def _run(

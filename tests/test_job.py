@@ -58,6 +58,7 @@ def test_the_run_folder_holds_every_step_and_episode(learnt, tiny_model):
     settings = learning_settings(tiny_model, learnt.folder)
     assert load_config(learnt.folder / "config.toml") == from_tables(settings)
     assert "<svg" in (learnt.folder / "report.html").read_text()
+    assert f"The report is in {learnt.folder / 'report.html'}." in learnt.output
     assert len(list((learnt.folder / "checkpoints").iterdir())) == 2
     assert not learnt.survivors()
 
