@@ -6,6 +6,7 @@ import pytest
 from rl.errors import UsageError
 from rl.reporting.report import write_report
 from rl.tasks import level0
+from rl.tasks.generated.examples import EXAMPLES
 from rl.types import Verdict
 from tests.reporting.report.folders import (
     MARKUP,
@@ -150,6 +151,14 @@ def test_copies_of_prompt_examples_and_known_solutions_are_marked(tmp_path):
     assert "copy" not in own
     assert "sft.jsonl, line 1" in copied
     assert "The text is identical." in copied
+
+
+def test_a_copy_of_the_example_that_opens_a_request_is_marked(tmp_path):
+    copied = EXAMPLES["by tile"].solution.replace("w1", "z1")
+    page = page_of(write_run(tmp_path / "a", [episode("copied", timed(copied, s=1))]))
+    text = text_of(section(page, "problems"))
+    assert "compared with the built-in prompt examples" in text
+    assert "near copy of the by tile example of tasks.example" in text
 
 
 def test_what_a_model_wrote_stays_text(tmp_path):
