@@ -113,3 +113,10 @@ def test_an_exported_checkpoint_is_the_model_of_that_step(run, tmp_path, rank):
         load_file(each / "model.safetensors") for each in (tmp_path / "out", folder / "model")
     )
     torch.testing.assert_close(exported, saved)
+
+
+def test_exporting_what_is_no_checkpoint_names_the_newest(run, tmp_path, capsys):
+    folder = run(run={"steps": 1}).folder.path
+    for wrong in (folder, folder / "checkpoints", folder / "checkpoints/step-00000006"):
+        assert main(["export", str(wrong), str(tmp_path / "out")]) == 2
+        assert f"The newest is {folder}/checkpoints/step-00000001." in capsys.readouterr().err

@@ -21,7 +21,10 @@ def main(arguments: Sequence[str]) -> int:
     checkpoint, target = options.checkpoint.resolve(), options.target
     settings = checkpoint.parent.parent / "config.toml"
     if not (checkpoint.is_dir() and settings.is_file()):
-        raise UsageError(f"{options.checkpoint} is not a checkpoint in the folder of a run.")
+        raise UsageError(
+            f"{options.checkpoint} is not a checkpoint in the folder of a run. "
+            f"{_suggestion(options.checkpoint)}"
+        )
     if target.exists():
         raise UsageError(f"{target} exists already.")
 
@@ -50,3 +53,12 @@ def main(arguments: Sequence[str]) -> int:
         raise RunError(f"{target} cannot be written: {error.strerror}.") from None
     print(printable(f"wrote the model of step {state['step']} to {target}"))
     return 0
+
+
+def _suggestion(given: Path) -> str:
+    """For a run's folder, its folder of checkpoints, or a step that it does not hold."""
+    for folder in (given / "checkpoints", given, given.parent):
+        found = Checkpoints(folder, keep=1).newest_first()
+        if found and (folder.resolve().parent / "config.toml").is_file():
+            return f"The newest is {found[0]}."
+    return "Name RUN/checkpoints/step-N."
