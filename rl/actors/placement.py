@@ -113,10 +113,10 @@ def place(
         # A replica's ranks talk after every layer of every token, so it stays on one host.
         parts = config.generator.replicas if role == "generator" else ranks[role]
         if parts % len(hosts):
-            noun = "replica" if role == "generator" else "rank"
+            noun, key = ("replica", "replicas") if role == "generator" else ("rank", "dp_shard")
             raise UsageError(
                 f"the {len(hosts)} hosts of hosts.{role} cannot share its {parts} "
-                f"{noun}{'s' * (parts > 1)} equally."
+                f"{noun}{'s' * (parts > 1)} equally. Change {role}.{key}, or the hosts."
             )
     if device == "cpu":
         if config.generator.tp > 1 and "generator" in ranks:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from rl.errors import UsageError
 from rl.preflight import choose_placement
 from rl.sync.transports.choice import ADDRESS_VARIABLE
 from rl.types import Reply
+from tests.runs import ROOT
 from tests.tiny_models import config_of
 
 EVERYWHERE = {role: ["a"] for role in ("generator", "trainer", "reference", "scorer")}
@@ -108,7 +110,11 @@ def test_a_scorer_that_is_a_server_takes_no_gpu():
         ({"run": {}}, "needs run.device"),
         ({"sync": {}}, "needs sync.rendezvous_dir"),
         ({"hosts": {"trainer": ["a", "b"]}}, "2 hosts of hosts.trainer cannot share its 1 rank"),
-        ({"hosts": {"generator": ["a", "b"]}, "generator": {"tp": 2}}, "its 1 replica"),
+        ({"hosts": {"reference": ["a", "b"]}}, "equally. Change reference.dp_shard"),
+        (
+            {"hosts": {"generator": ["a", "b"]}, "generator": {"tp": 2}},
+            "its 1 replica equally. Change generator.replicas",
+        ),
         ({"hosts": {"trainer": ["a[1-2]", "a2"]}}, "names a host twice"),
         ({"hosts": {"trainer": ["a[2-1]"]}}, "must count upwards"),
         ({"hosts": {"trainer": ["a; reboot"]}}, "neither a name nor a range"),
@@ -131,6 +137,12 @@ def test_settings_that_cannot_work_are_refused(changes, message):
     choose_placement(config_of(**VALID))
     with pytest.raises(UsageError, match=re.escape(message)):
         choose_placement(config_of(**VALID | changes))
+
+
+def test_the_settings_that_open_the_manual_page_can_be_placed():
+    sample = re.search(r"```toml\n(.*?)```", (ROOT / "docs/clusters.md").read_text(), re.DOTALL)
+    placement = choose_placement(config_of(**tomllib.loads(sample[1])))
+    assert len(placement.hosts()) == 5
 
 
 def test_a_token_in_the_servers_url_is_refused_and_not_repeated():
