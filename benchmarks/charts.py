@@ -5,7 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
+from benchmarks.needs import require_package
+
+# On import, so that nothing is measured whose chart cannot be drawn.
+require_package("matplotlib", "uv sync --inexact --group bench")
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -21,6 +24,8 @@ _STYLE: dict[Any, Any] = {
 @contextmanager
 def panels(target: Path, count: int, height: float = 2.8) -> Iterator[Any]:
     """Axes side by side, saved as SVG on leaving."""
+    import matplotlib.pyplot as plt
+
     with plt.rc_context(_STYLE):
         figure, axes = plt.subplots(
             1, count, figsize=(9, height), layout="constrained", squeeze=False

@@ -1,5 +1,6 @@
 """What a benchmark needs of the machine, refused in one line before any work begins."""
 
+import importlib.util
 import shutil
 import sys
 from typing import NoReturn
@@ -21,3 +22,8 @@ def require_gpu(otherwise: str = "") -> None:
 def require_programs(*names: str) -> None:
     if missing := [name for name in names if not shutil.which(name)]:
         refuse(f"this benchmark needs {', '.join(missing)} on the PATH.")
+
+
+def require_package(name: str, command: str) -> None:
+    if not importlib.util.find_spec(name):
+        refuse(f"this benchmark needs {name}. Install it with `{command}`.")

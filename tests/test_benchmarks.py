@@ -1,9 +1,10 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+
+from tests.runs import ROOT
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,7 @@ import pytest
 def test_a_benchmark_says_in_one_line_what_the_machine_lacks(command, lacking, tmp_path):
     result = subprocess.run(
         [sys.executable, "-m", *f"benchmarks.{command}".split()],
-        cwd=Path(__file__).parents[1],
+        cwd=ROOT,
         env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "PATH": str(tmp_path)},
         capture_output=True,
         text=True,
@@ -30,3 +31,19 @@ def test_a_benchmark_says_in_one_line_what_the_machine_lacks(command, lacking, t
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr.startswith(f"error: this benchmark needs {lacking}")
     assert result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("module", "package"),
+    [("job.curves", "matplotlib"), ("cluster.kubernetes_specs", "jsonschema")],
+)
+def test_a_benchmark_says_how_to_install_a_missing_package(module, package):
+    without_it = (
+        f"import runpy, sys; sys.modules[{package!r}] = None; "
+        f"runpy.run_module('benchmarks.{module}', run_name='__main__')"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", without_it, "file"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert result.returncode == 2
+    assert result.stderr.startswith(f"error: this benchmark needs {package}. Install it with")

@@ -6,17 +6,17 @@ The file is in operator/config/crd/bases of github.com/meta-pytorch/monarch-kube
 jsonschema. For the example's own manifests: kubernetes-validate --strict controller.yaml
 """
 
+import argparse
 import re
-import sys
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import jsonschema
 import yaml
 from kubernetes import client
 from monarch.job.kubernetes import KubeConfig
 
+from benchmarks.needs import require_package
 from rl.cluster.kubernetes import KubernetesPods
 from rl.config.files import load_config
 
@@ -29,8 +29,10 @@ def strict(schema: Any) -> Any:
     return closed | {key: strict(value) for key, value in schema.items()}
 
 
-def main() -> None:
-    [version] = yaml.safe_load(Path(sys.argv[1]).read_text())["spec"]["versions"]
+def main(definition: Path) -> None:
+    import jsonschema
+
+    [version] = yaml.safe_load(definition.read_text())["spec"]["versions"]
     schema = version["schema"]["openAPIV3Schema"]
     name_rule = re.search(r"matches\('(.+?)'\)", schema["x-kubernetes-validations"][0]["rule"])
     assert name_rule
@@ -50,4 +52,10 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("definition", type=Path, help="the operator's CustomResourceDefinition")
+    options = parser.parse_args()
+    require_package("jsonschema", "uv pip install jsonschema")
+    main(options.definition)

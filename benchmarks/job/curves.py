@@ -8,8 +8,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from matplotlib.ticker import MaxNLocator, PercentFormatter
-
 from benchmarks.charts import panels
 from rl.data_rows import read_rows
 
@@ -35,7 +33,7 @@ def main(folder: Path, target: Path) -> None:
             training.plot(*curve, "o-", markersize=3)
             bars[f"RL, {name.replace('-', ' ')}"] = by_level(run["after"])
         training.set(title="RL: correct on training problems", xlabel="step", ylim=(0, 1.02))
-        training.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        training.locator_params("x", nbins=6, integer=True)
         width = 0.8 / len(bars)
         for index, (label, rates) in enumerate(bars.items()):
             places = [int(level) - 0.4 + (index + 0.5) * width for level in rates]
@@ -44,7 +42,7 @@ def main(folder: Path, target: Path) -> None:
         levels = list(map(int, bars["warm start"]))
         held_out.set(title="Held out: pass@1", xlabel="level", xticks=levels, ylim=(0, 1.02))
         for axes in (training, held_out):
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter("{x:.0%}")
         training.legend(*held_out.get_legend_handles_labels(), loc="lower right")
 
 
