@@ -18,9 +18,10 @@ from tests.runs import ROOT
         ("sync.layouts", "a CUDA GPU"),
         ("cluster.outage", "ip, unshare, nsenter"),
         ("cluster.slurm", "slurmctld, slurmd, sbatch, munged"),
+        ("faults.long_run --steps 20", "200 steps or more"),
     ],
 )
-def test_a_benchmark_says_in_one_line_what_the_machine_lacks(command, lacking, tmp_path):
+def test_a_benchmark_says_in_one_line_what_it_lacks(command, lacking, tmp_path):
     result = subprocess.run(
         [sys.executable, "-m", *f"benchmarks.{command}".split()],
         cwd=ROOT,

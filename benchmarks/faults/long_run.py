@@ -18,12 +18,15 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.needs import refuse
 from tests.runs import Job
 from tests.tiny_models import write_tiny_model
 from tests.toy_task import toy_settings
 
 # Processor time, as the clock's also measures whatever else the machine is doing.
 ALLOWED_GROWTH = {"rss_mib": 1.02, "open_files": 1.02, "threads": 1.02, "cpu_ms_per_step": 1.25}
+# A tenth of the run must last for several samples.
+FEWEST_STEPS = 200
 
 
 def sample(processes: list[psutil.Process]) -> dict[str, float]:
@@ -47,8 +50,10 @@ def summarise(samples: list[dict[str, float]], seconds: list[float]) -> dict[str
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=1000, help=f"{FEWEST_STEPS} or more")
     steps = parser.parse_args().steps
+    if steps < FEWEST_STEPS:
+        refuse(f"this benchmark needs {FEWEST_STEPS} steps or more, as it compares their tenths.")
     with tempfile.TemporaryDirectory(prefix="long-run-") as scratch:
         settings = toy_settings(
             write_tiny_model(Path(scratch, "model"), "llama"),
