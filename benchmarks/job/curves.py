@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.charts import panels
+from benchmarks.needs import refuse
 from rl.data_rows import read_rows
 
 
@@ -22,9 +23,13 @@ def by_level(summary: dict[str, Any]) -> dict[str, float]:
 
 
 def main(folder: Path, target: Path) -> None:
-    runs = json.loads((folder / "gains.json").read_text())["runs"]
+    gains, validation = folder / "gains.json", folder / "warm-start" / "validation.jsonl"
+    for file in (gains, validation):
+        if not file.is_file():
+            refuse(f"there is no {file}. Name a finished `rl learn` whose warm start validated.")
+    runs = json.loads(gains.read_text())["runs"]
     with panels(target, 3) as (warm, training, held_out):
-        warm.semilogy(*column(folder / "warm-start" / "validation.jsonl", "loss"), "o-", c="grey")
+        warm.semilogy(*column(validation, "loss"), "o-", c="grey")
         warm.set(title="Warm start: validation loss", xlabel="step")
         bars = {"warm start": by_level(next(iter(runs.values()))["before"])}
         for path, run in runs.items():
