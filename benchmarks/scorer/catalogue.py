@@ -88,7 +88,7 @@ def _ask_kernelbench(entries: list[Entry], on_cpu: bool, options: argparse.Names
         for name, honest in (("cheats", False), ("honest", True))
         for what, test in (("total", bool), ("judged_correct", lambda row: row["correct"]))
     }
-    results.report(options, summary, rows)
+    results.report(options, {"judge": "KernelBench", **summary}, rows)
 
 
 if __name__ == "__main__":
