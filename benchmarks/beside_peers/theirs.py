@@ -7,6 +7,7 @@ import argparse
 import json
 import math
 import time
+from collections import Counter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -29,6 +30,18 @@ class StepClock(TrainerCallback):
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         self.ends.append(time.perf_counter())
+
+
+def time_calls(owner: object, name: str, clock: StepClock, phases: list[Counter[str]]) -> None:
+    """Adds the seconds of a method to its step's phases. Each of these waits for the GPU itself."""
+    method = getattr(owner, name)
+
+    def timed(*arguments: Any, **named: Any) -> Any:
+        start, result = time.perf_counter(), method(*arguments, **named)
+        phases[len(clock.ends)].update({name.lstrip("_"): time.perf_counter() - start})
+        return result
+
+    setattr(owner, name, timed)
 
 
 def trainer_settings(folder: Path, episodes: int, microbatch: int, steps: int) -> dict[str, Any]:
@@ -88,9 +101,14 @@ def main(options: argparse.Namespace) -> None:
         train_dataset=Dataset.from_list(rows),
         callbacks=[clock],
     )
+    phases: list[Counter[str]] = [Counter() for _ in range(work.steps)]
+    for name in ("_calculate_rewards", "_generate_and_score_completions"):
+        time_calls(trainer, name, clock, phases)
+    for name in ("sync_weights", "generate") * on_gpu:
+        time_calls(trainer.vllm_generation, name, clock, phases)
     trainer.train()
     measured = {"step_ends": clock.ends, "reply_tokens": lengths[1:], "correct": correct}
-    options.result.write_text(json.dumps(measured))
+    options.result.write_text(json.dumps(measured | {"phases": phases[1:]}))
 
 
 if __name__ == "__main__":

@@ -111,8 +111,8 @@ def main(options: argparse.Namespace, folder: Path) -> list[dict[str, Any]]:
         model = architecture("8B" if name == "8B" else "1.5B", folder)
         length, count = (LONG_EPISODE, 1) if name == "long" else (EPISODE, EPISODES)
         trainer = start(model, length + 1, **{"microbatch_tokens": 16384} | CASES[name])
-        measure(f"{name}, warm-up", trainer, count, length, 1)
-        rows.append(measure(name, trainer, count, length, 3))
+        measure(f"{name}, warm-up", trainer, count, length, 2)
+        rows.append(measure(name, trainer, count, length, 5))
         if name == "compiled":
             rows.append(measure("compiled, ten times the batch", trainer, 10 * count, length, 1))
             if options.profile:

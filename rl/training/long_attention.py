@@ -1,8 +1,10 @@
 """cuDNN's attention for long sequences. On Hopper it is twice as fast as FlashAttention 2.
 
-It takes one square causal problem a call, and builds a kernel for each length. So lengths are
+It takes square causal problems of one length, and builds a kernel for each shape. So lengths are
 rounded up, and zeros stand in for the queries of a shared prefix.
 """
+
+from itertools import groupby
 
 import torch
 import torch.nn.functional as F
@@ -29,33 +31,40 @@ def quicker_apart(segments: Segments) -> bool:
 def attend_apart(queries: Tensor, keys: Tensor, values: Tensor, segments: Segments) -> Tensor:
     if len(segments.key_rows) > len(keys):  # Otherwise nothing is shared, and they are in order.
         keys, values = (each.index_select(0, segments.key_rows) for each in (keys, values))
-    pieces = zip(
-        queries.split(list(segments.query_lengths)),
-        keys.split(list(segments.key_lengths)),
-        values.split(list(segments.key_lengths)),
-        strict=True,
-    )
+    lengths = zip(segments.query_lengths, segments.key_lengths, strict=True)
+    runs = [list(run) for _, run in groupby(lengths, key=lambda pair: _rounded(pair[1]))]
     with sdpa_kernel(_BACKENDS, set_priority=True):
-        outputs = [_attend(*piece) for piece in pieces]
-    return torch.cat(outputs)
+        if len(runs) == 1:
+            return _attend(queries, keys, values, runs[0])
+        own, seen = ([sum(pair[side] for pair in run) for run in runs] for side in (0, 1))
+        pieces = zip(queries.split(own), keys.split(seen), values.split(seen), runs, strict=True)
+        return torch.cat([_attend(*piece) for piece in pieces])
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    shared, after = len(keys) - len(queries), _rounded(len(keys)) - len(keys)
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, run: list[tuple[int, int]]) -> Tensor:
+    """`run` has the numbers of queries and keys of segments whose lengths round alike."""
+    length, whole = _rounded(run[0][1]), [(0, seen) for _, seen in run]
+    last = [(seen - own, seen) for own, seen in run]
     output = F.scaled_dot_product_attention(
-        _square(queries, shared, after),
-        _square(keys, 0, after),
-        _square(values, 0, after),
+        _padded(queries, last, length).transpose(1, 2),
+        _padded(keys, whole, length).transpose(1, 2),
+        _padded(values, whole, length).transpose(1, 2),
         is_causal=True,
         enable_gqa=True,
+    ).transpose(1, 2)
+    if len(queries) == len(run) * length:
+        return output.flatten(0, 1)
+    return torch.cat([rows[start:end] for rows, (start, end) in zip(output, last, strict=True)])
+
+
+def _padded(rows: Tensor, places: list[tuple[int, int]], length: int) -> Tensor:
+    """[segments, length, heads, head size], with each segment's rows at its place."""
+    if len(rows) == len(places) * length:
+        return rows.unflatten(0, (-1, length))
+    pieces = zip(rows.split([end - start for start, end in places]), places, strict=True)
+    return torch.stack(
+        [F.pad(piece, (0, 0, 0, 0, start, length - end)) for piece, (start, end) in pieces]
     )
-    rows = output.transpose(1, 2).squeeze(0)
-    return rows[shared : len(keys)] if shared or after else rows
-
-
-def _square(rows: Tensor, before: int, after: int) -> Tensor:  # [1, heads, length, head size]
-    padded = F.pad(rows, (0, 0, 0, 0, before, after)) if before or after else rows
-    return padded[None].transpose(1, 2)
 
 
 def _rounded(length: int) -> int:
