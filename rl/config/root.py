@@ -51,8 +51,6 @@ class Config:
             raise UsageError("run.bitwise has kernels of its own. Turn trainer.compile off.")
         if self.run.bitwise and self.trainer.lora_rank:
             raise UsageError("run.bitwise cannot match LoRA, whose merged weights round otherwise.")
-        if self.sft.restyled and not self.tasks.example:
-            raise UsageError("sft.restyled teaches a model to follow tasks.example. Turn that on.")
         if self.rollouts.max_staleness and self.run.verify_logprob_identity:
             raise UsageError("run.verify_logprob_identity needs rollouts.max_staleness = 0.")
         if self.rollouts.max_staleness and not self.loss.importance_cap:

@@ -16,8 +16,6 @@ class SftConfig:
     """Also learn the worked solutions of the generated problems in `[tasks]`."""
     levels: tuple[int, ...] = ()
     """The levels of those problems. By default `tasks.levels`."""
-    restyled: float = 0.0
-    """The share of those solutions that get odd names and idle lines, as their example does."""
     repairs: float = 0.0
     """The share of worked solutions that are also taught as the repair of a spoilt first reply."""
     output_dir: str = "runs/sft"
@@ -40,6 +38,5 @@ class SftConfig:
         at_least("sft.batch_size", self.batch_size, 1)
         at_least("sft.patience", self.patience, 1)
         above("sft.learning_rate", self.learning_rate, 0)
-        between("sft.restyled", self.restyled, 0, 1)
         between("sft.repairs", self.repairs, 0, 1)
         between("sft.validation_share", self.validation_share, 0, 0.5)

@@ -12,11 +12,8 @@ from rl.errors import UsageError
 from rl.preflight import check_tasks, choose_placement
 from rl.reporting.progress import Progress
 from rl.seeds import derive_seed
-from rl.supervised.restyling import restyle
 from rl.supervised.sources import Lesson
-from rl.supervised.spoiling import spoil
 from rl.tasks.generated import worked_solution
-from rl.tasks.generated.examples import example_for
 from rl.tasks.kernels import KernelTask
 from rl.tasks.prompts import revision_request
 from rl.types import Message, Reply, Verdict
@@ -26,7 +23,7 @@ async def worked_lessons(config: Config, progress: Progress) -> list[Lesson]:
     tasks = replace(config.tasks, levels=config.sft.levels or config.tasks.levels)
     config = replace(config, tasks=tasks, eval=replace(config.eval, every=0))
     lessons = {
-        id: _lesson(task, solution, config)
+        id: Lesson(task.prompt(), f"```python\n{solution.strip()}\n```", id)
         for id, task in check_tasks(config).items()
         if isinstance(task, KernelTask) and (solution := worked_solution(task.problem))
     }
@@ -51,13 +48,26 @@ async def worked_lessons(config: Config, progress: Progress) -> list[Lesson]:
     ]
 
 
-def _lesson(task: KernelTask, solution: str, config: Config) -> Lesson:
-    prompt, seed = task.prompt(), derive_seed(config.run.seed, "restyle", task.id)
-    if random.Random(seed).random() < config.sft.restyled:
-        shown, request = example_for(task.problem).solution, prompt[-1]["content"]
-        prompt[-1]["content"] = request.replace(shown, restyle(shown, seed + 1), 1)
-        solution = restyle(solution, seed + 1)
-    return Lesson(prompt, f"```python\n{solution.strip()}\n```", task.id)
+def spoil(solutions: Mapping[str, str], share: float, seed: int) -> dict[str, str]:
+    """A share of the solutions, each with one line of its kernel lost, or taken from another."""
+    draw = random.Random(derive_seed(seed, "spoil"))
+    spoilt = {}
+    for id in draw.sample(list(solutions), round(share * len(solutions))):
+        lines, other = solutions[id].split("\n"), draw.choice(list(solutions.values())).split("\n")
+        place = draw.choice(_working_lines(lines))
+        stray = other[draw.choice(_working_lines(other))]
+        lines[place : place + 1] = draw.choice([[], [stray]])
+        spoilt[id] = "\n".join(lines)
+    return spoilt
+
+
+def _working_lines(lines: list[str]) -> range:
+    """From after the kernel's first load to its store."""
+    load, store = (
+        next(index for index, line in enumerate(lines) if word in line)
+        for word in ("tl.load", "tl.store")
+    )
+    return range(load + 1, store + 1)
 
 
 def _repair(lesson: Lesson, wrong: str, verdict: Verdict) -> Lesson:
