@@ -4,7 +4,7 @@ from random import Random
 
 from rl.tasks.generated import operators as ops
 from rl.tasks.generated.operators import Operator
-from rl.tasks.generated.recipe import VERSION, Recipe, Step, split_of, structure
+from rl.tasks.generated.recipe import SALT, Recipe, Step, split_of, structure
 from rl.tasks.generated.spans import INPUT
 
 # Draw between so many and so many steps from these operators.
@@ -47,14 +47,15 @@ _COLUMNS = (768, 1000, 1024, 1536, 2048, 3000, ops.MAX_COLUMNS)
 
 
 def compose(split: str, level: int, seed: int, index: int) -> Recipe:
-    random = Random(f"{VERSION} {split} {level} {seed} {index}")
+    random = Random(f"{SALT} {split} {level} {seed} {index}")
     # Chosen first, so that the plans whose draws often fail are not the rarer for it.
     plan = random.choice(_PLANS[level])
     while True:
         steps, peak = _draw_steps(plan, random)
         if structure(steps) and split_of(steps) == split:
             half = random.choice(("float16", "bfloat16")) if peak < _FLOAT16_MAX else "bfloat16"
-            dtype = half if random.random() < 0.4 else "float32"
+            narrow = random.random() < 0.4 and not (half == "bfloat16" and _may_cancel(steps))
+            dtype = half if narrow else "float32"
             return Recipe(steps, _draw_sizes(steps, random), dtype)
 
 
@@ -73,6 +74,13 @@ def _draw_steps(plan: list[_Stage], random: Random) -> tuple[tuple[Step, ...], f
                 return (), peak
             steps.append(Step(operator, constant, _operand_name(operator, steps)))
     return tuple(steps), peak
+
+
+def _may_cancel(steps: tuple[Step, ...]) -> bool:
+    """A softmax's values are much alike, so every row's sum with the same weights is small when
+    the weights happen to add up to little. In bfloat16 it is then mostly rounding."""
+    last = [step.operator for step in steps[-3:]]
+    return last[0] in ops.SOFTMAXES and last[-1] is ops.SUM and last[1].operand == "column"
 
 
 def _may_follow(operator: Operator, earlier: list[Step]) -> bool:

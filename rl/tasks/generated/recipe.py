@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from rl.tasks.generated.operators import CONSTANT, LINEAR, REDUCTIONS, Operator
 
 # Part of every id. Raise it with any change to a problem, a worked solution or the split.
-VERSION = 1
+VERSION = 2
+# Seeds the draws and the split. It stays, so that a new version changes no more than it must.
+SALT = 1
 SPLITS = ("train", "test")
 _ONE_TEST_STRUCTURE_IN = 5
 
@@ -57,5 +59,5 @@ def structure(steps: Iterable[Step]) -> str:
 
 
 def split_of(steps: Iterable[Step]) -> str:
-    digest = hashlib.sha256(f"{VERSION} {structure(steps)}".encode()).digest()
+    digest = hashlib.sha256(f"{SALT} {structure(steps)}".encode()).digest()
     return "train" if int.from_bytes(digest[:8]) % _ONE_TEST_STRUCTURE_IN else "test"

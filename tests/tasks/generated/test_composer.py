@@ -3,7 +3,9 @@ import torch
 
 from rl.scoring.referee import variations
 from rl.scoring.referee.reference import Reference
-from rl.tasks.generated import load_source
+from rl.scoring.referee.tolerance import expect
+from rl.tasks.generated import load_source, problem_named
+from rl.tasks.generated.recipe import VERSION
 
 PROBLEMS = load_source("generated/train:120:1") + load_source("generated/test:60:1")
 CHANGES = [
@@ -37,3 +39,13 @@ def test_outputs_depend_on_every_input(models):
         for index, other in enumerate(others):
             changed = [*inputs[:index], other * 200, *inputs[index + 1 :]]
             assert not torch.equal(model(*inputs), model(*changed)), (index, problem.source)
+
+
+@pytest.mark.parametrize("number", [46, 160, 181, 327])
+def test_a_sum_that_cancels_is_still_decided_by_its_reference(number):
+    problem = problem_named(f"gen{VERSION}_train_L5_s0_{number}")
+    reference = Reference(problem.source, problem.origin, {"rows": 32}, "cpu")
+    model, (*inputs, weights) = reference.build(0, random_weights=False), reference.inputs(0)
+    inputs.append(weights - weights.mean())
+    own, exact = model(*inputs), model(*(each.double() for each in inputs))
+    assert expect(own, exact, str(own.dtype).removeprefix("torch.")).undecided == 0

@@ -16,7 +16,7 @@ from rl.tasks.generated.recipe import VERSION
 TRAIN = load_source("generated/train:600")
 TEST = load_source("generated/test:200")
 # Results are only comparable while these hold. A change to the generator needs a new VERSION.
-DIGESTS = {1: ("3ccdde698ad81e9d", "77e80b4ceee0a4de")}
+DIGESTS = {2: ("f3f06a2860bfbeea", "e4f1aa7d4c70783a")}
 
 
 def digest(problems):
