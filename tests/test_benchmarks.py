@@ -3,8 +3,12 @@ import subprocess
 import sys
 
 import pytest
+from transformers import AutoTokenizer
 
+from benchmarks.beside_peers.workload import write_model
+from benchmarks.sync.random_model import SHAPES
 from tests.runs import ROOT
+from tests.tiny_models import STOP
 
 
 @pytest.mark.parametrize(
@@ -48,3 +52,11 @@ def test_a_benchmark_says_how_to_install_a_missing_package(module, package):
     )
     assert result.returncode == 2
     assert result.stderr.startswith(f"error: this benchmark needs {package}. Install it with")
+
+
+def test_every_token_of_the_peers_random_model_decodes(tmp_path):
+    folder = write_model("small-qwen2", "free", 64, tmp_path)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    assert len(tokenizer) == SHAPES["small-qwen2"]["vocab_size"]
+    assert all(tokenizer.decode([token]) for token in range(len(tokenizer)))
+    assert tokenizer.eos_token_id == STOP and len(tokenizer.encode("w300 w301")) == 9

@@ -60,16 +60,23 @@ def write_tiny_model(folder, variant, spread=0.1, **changes):
     model.save_pretrained(
         folder, max_shard_size="40KB" if not config.tie_word_embeddings and not changes else "5GB"
     )
+    write_tokenizer(folder)
+    return folder
 
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))
+
+def write_tokenizer(folder, size=0):
+    """Encodes each byte as a token. Up to `size`, further ids decode as words: vLLM's decoder is
+    fifty times slower on ids that it does not know."""
+    symbols = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "<|turn|>", "<|end|>"]
+    if size:  # Qwen's tokenizer class would add its padding token beyond the model's vocabulary.
+        symbols += ["<|endoftext|>", *(f"w{index}" for index in range(len(symbols) + 1, size))]
+    tokenizer = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(symbols)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(["<|turn|>", "<|end|>"])
     PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, eos_token="<|end|>", chat_template=CHAT_TEMPLATE
     ).save_pretrained(folder)
-    return folder
 
 
 def setup_of(folder, device="cpu", context_length=256):

@@ -54,19 +54,20 @@ class Results:
         both = [key for key in _TITLES if {"kernelsmith", "TRL"} <= set(self.cases.get(key, ()))]
         if not both:
             return
-        with panels(target, len(both), height=2.4) as all_axes:
+        with panels(target, len(both), height=1.5) as all_axes:
             for axes, case in zip(all_axes, both, strict=True):
                 ours, theirs = (
                     self.cases[case][side]["episodes_per_second"] for side in ("kernelsmith", "TRL")
                 )
-                for name, rate, colour in (("kernelsmith", ours, "C0"), ("TRL", theirs, "grey")):
+                peer = "TRL + KernelBench" if case == "kernels" else "TRL"
+                for name, rate, colour in ((peer, theirs, "grey"), ("kernelsmith", ours, "C0")):
                     reach = [[rate["median"] - rate["least"]], [rate["most"] - rate["median"]]]
-                    axes.bar_label(
-                        axes.bar(name, rate["median"], yerr=reach, color=colour), fmt="%.3g"
-                    )
+                    bar = axes.barh(name, rate["median"], xerr=reach, color=colour)
+                    axes.bar_label(bar, fmt="%.3g", padding=3)
                 ratio = ours["median"] / theirs["median"]
-                axes.set(title=f"{_TITLES[case]}: {ratio:.3g}×", ylabel="episodes a second")
-                axes.margins(y=0.12)
+                axes.set_title(f"{_TITLES[case]}: {ratio:.2g}×")
+                axes.set_xlabel(f"episodes a second, {self._stored['hardware']}")
+                axes.margins(x=0.15)
 
 
 def _shown(values: dict[str, float], style: str) -> str:

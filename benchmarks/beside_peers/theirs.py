@@ -91,6 +91,8 @@ def main(options: argparse.Namespace) -> None:
         "vllm_importance_sampling_mode": "token_truncate",
         "use_vllm": on_gpu,
         "vllm_mode": "colocate",
+        # TRL decodes the replies itself, so vLLM need not.
+        "generation_kwargs": {"detokenize": False} if on_gpu else None,
         "vllm_gpu_memory_utilization": 0.2,
         "vllm_max_model_length": 2 * work.prompt_tokens + work.reply_tokens + 1024,
     }

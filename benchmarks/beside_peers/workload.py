@@ -3,7 +3,6 @@
 import itertools
 import json
 import random
-import shutil
 import string
 import zlib
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from rl.config.tasks import TasksConfig
 from rl.problem import Problem
 from rl.tasks.prompts import kernel_prompt
 from rl.types import Message
-from tests.tiny_models import STOP, write_tiny_model
+from tests.tiny_models import STOP, write_tokenizer
 
 CASES = ("free", "uneven", "kernels")
 PROBLEMS = {
@@ -76,9 +75,7 @@ def write_model(shape: str, case: str, reply_tokens: int, parent: Path) -> Path:
     """With one stop token, replies nearly always reach the limit. With many, their lengths are
     geometric, with a mean of a quarter of it."""
     folder, vocabulary = random_model(shape, parent), SHAPES[shape]["vocab_size"]
-    for file in write_tiny_model(parent / "tiny", "llama").iterdir():
-        if file.name.startswith(("tokenizer", "chat_template")):
-            shutil.copy(file, folder)
+    write_tokenizer(folder, vocabulary)
     more = 4 * vocabulary // reply_tokens if case == "uneven" else 0
     stops = [STOP, *range(vocabulary - more, vocabulary)]
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": stops}))
