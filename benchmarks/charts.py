@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.needs import require_package
 
 # On import, so that nothing is measured whose chart cannot be drawn.
-require_package("matplotlib", "uv sync --inexact --group bench")
+require_package("matplotlib", "./run uv sync --inexact --group bench")
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
