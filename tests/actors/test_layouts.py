@@ -32,6 +32,7 @@ LAYOUTS = {
     "TP 2": {"tp": 2},
     "FSDP 2 x TP 2": {"dp_shard": 2, "tp": 2, "microbatch_tokens": 45},
     "HSDP 2 x 2": {"dp_replicate": 2, "dp_shard": 2, "activation_checkpointing": True},
+    "FSDP 2 x TP 2, trainer.compile": {"dp_shard": 2, "tp": 2, "compile": True},
     "2 replicas x TP 2": {"dp_replicate": 2, "tp": 2},
 }
 # Between them: ties and none, biases, and the Q and K norms.
@@ -52,6 +53,8 @@ class FirstRanks:
 @pytest.fixture(scope="module")
 def processes():
     variables = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+    # That leaves trainer.compile its recomputation, and saves Inductor's minute of C++.
+    variables["TORCH_COMPILE_DISABLE"] = "1"
     trainer = MonarchMesh("trainer", InspectedTrainer, [variables] * 4, timeout=300)
     generator = MonarchMesh("generator", InspectedGenerator, [variables], timeout=300)
     asyncio.run(together([trainer.attach(), generator.attach()]))
