@@ -34,13 +34,15 @@ def compare_runs(
     with ExitStack() as stack:
         for run, (steps, config) in found.items():
             ends = [read_groups(episodes_file(run, step)) for step in steps]
+            tasks = load_tasks(config)
+            if gone := sorted({group.task for end in ends for group in end} - set(tasks)):
+                raise UsageError(f'{run} was measured on "{gone[0]}", which its sources now lack.')
             if gpus and config.tasks.factory is None:
                 doing(f"verifying and timing the kernels of {run}")
                 alike = config.tasks, config.scorer, config.reward.baseline
                 if alike not in scorers:
                     scorers[alike] = stack.enter_context(closing(_scorer(config, gpus)))
                 ends = [confirm(end, scorers[alike].score, scorers[alike].workers) for end in ends]
-            tasks = load_tasks(config)
             levels, families = ({id: of(tasks[id]) for id in tasks} for of in (level_of, family_of))
             compared[str(run)] = {
                 "steps": steps,

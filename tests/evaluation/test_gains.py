@@ -73,3 +73,14 @@ def test_a_run_without_two_evaluations_is_refused(tmp_path):
     (tmp_path / "config.toml").touch()
     with pytest.raises(UsageError, match="has not been evaluated twice"):
         compare_runs([tmp_path], (), print)
+
+
+def test_a_run_whose_problems_are_no_longer_in_its_sources_is_refused(tmp_path):
+    (tmp_path / "config.toml").write_text('[eval]\nsources = ["generated/test:6"]')
+    (tmp_path / "eval.jsonl").write_text('{"step": 0}\n{"step": 1}\n')
+    (tmp_path / "eval").mkdir()
+    record = episode_record(0, group_of(1.0).episodes[0]) | {"task": "gen1_test_L1_s0_0"}
+    for step in (0, 1):
+        (tmp_path / f"eval/step-{step}.jsonl").write_text(json.dumps(record))
+    with pytest.raises(UsageError, match='"gen1_test_L1_s0_0", which its sources now lack'):
+        compare_runs([tmp_path], (), print)
