@@ -3,6 +3,7 @@
 import importlib.util
 import shutil
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 from rl.errors import UsageError
@@ -22,6 +23,12 @@ def require_gpu(otherwise: str = "") -> None:
 def require_programs(*names: str) -> None:
     if missing := [name for name in names if not shutil.which(name)]:
         refuse(f"this benchmark needs {', '.join(missing)} on the PATH.")
+
+
+def kernelbench_checkout(given: str) -> Path:
+    if not Path(given, "src/kernelbench/eval.py").is_file():
+        refuse(f"this benchmark needs a checkout of KernelBench, and {given} is none.")
+    return Path(given)
 
 
 def require_package(name: str, command: str) -> None:

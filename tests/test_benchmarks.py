@@ -17,17 +17,21 @@ from tests.tiny_models import STOP
         ("bitwise.steps", "a CUDA GPU"),
         ("problems.solutions", "a CUDA GPU"),
         ("scorer.repeatability", "a CUDA GPU"),
-        ("scorer.throughput --kernelbench .", "a CUDA GPU"),
+        ("scorer.throughput --kernelbench {checkout}", "a CUDA GPU"),
+        ("scorer.catalogue --kernelbench .", "a checkout of KernelBench"),
         ("sizing.memory", "a CUDA GPU"),
         ("sync.layouts", "a CUDA GPU"),
+        ("trainer.utilisation", "a CUDA GPU"),
         ("cluster.outage", "ip, unshare, nsenter"),
         ("cluster.slurm", "slurmctld, slurmd, sbatch, munged"),
         ("faults.long_run --steps 20", "200 steps or more"),
     ],
 )
 def test_a_benchmark_says_in_one_line_what_it_lacks(command, lacking, tmp_path):
+    (tmp_path / "src/kernelbench").mkdir(parents=True)
+    (tmp_path / "src/kernelbench/eval.py").touch()
     result = subprocess.run(
-        [sys.executable, "-m", *f"benchmarks.{command}".split()],
+        [sys.executable, "-m", *f"benchmarks.{command}".format(checkout=tmp_path).split()],
         cwd=ROOT,
         env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "PATH": str(tmp_path)},
         capture_output=True,

@@ -19,6 +19,7 @@ from typing import Any
 
 from benchmarks.beside_peers.results import Results, spread
 from benchmarks.beside_peers.workload import CASES, Workload, write_model
+from benchmarks.needs import kernelbench_checkout, refuse, require_gpu, require_package
 from benchmarks.sync.pair import hardware
 from benchmarks.sync.random_model import SHAPES
 
@@ -62,7 +63,7 @@ if __name__ == "__main__":
     add("cases", nargs="+", choices=CASES)
     add("--out", type=Path, required=True)
     add("--sides", nargs="+", choices=everyone, default=everyone)
-    add("--kernelbench", type=Path, help="a checkout of it, for the case `kernels`")
+    add("--kernelbench", type=kernelbench_checkout, help="a checkout of it, for the case `kernels`")
     add("--shape", choices=SHAPES, default="qwen2.5-1.5b")
     add("--models", type=Path, help="keeps the random model, whose path names vLLM's compile cache")
     add("--prompts", type=int, default=16)
@@ -74,7 +75,13 @@ if __name__ == "__main__":
     add("--trl-settings", default="{}", help="more fields of GRPOConfig, as JSON")
     add("--timeout", type=float, default=3600, help="seconds for one side of one case")
     chosen = parser.parse_args()
-    if chosen.steps < 2 or ("kernels" in chosen.cases and not chosen.kernelbench):
-        parser.error("it takes two steps or more, and `kernels` takes --kernelbench")
+    if chosen.steps < 2:
+        refuse("this benchmark needs two steps or more.")
+    if "TRL" in chosen.sides:
+        require_package("trl", "./run uv sync --inexact --group bench")
+    if "TRL" in chosen.sides and "kernels" in chosen.cases:
+        if not chosen.kernelbench:
+            refuse("this benchmark needs --kernelbench for the case `kernels`.")
+        require_gpu()
     with tempfile.TemporaryDirectory() as folder:
         main(chosen, chosen.models or Path(folder))

@@ -4,6 +4,7 @@ Like ours it keeps float32 master weights and computes in bf16.
 """
 
 import argparse
+import contextlib
 import json
 import math
 import time
@@ -20,6 +21,10 @@ from trl import GRPOConfig, GRPOTrainer
 from benchmarks.beside_peers import workload
 from benchmarks.beside_peers.workload import Recordings, Workload
 from benchmarks.scorer import peer
+from rl.problem import Problem
+from rl.scoring.extract import extract_code
+from rl.scoring.outcome import Refusal
+from rl.types import Reply
 
 
 class StepClock(TrainerCallback):
@@ -64,6 +69,19 @@ def trainer_settings(folder: Path, episodes: int, microbatch: int, steps: int) -
     }
 
 
+def evaluate(checkout: Path, replies: list[tuple[Problem, str]]) -> list[bool]:
+    """As in KernelBench's own scripts, a reply without code never reaches the evaluator."""
+    jobs = {}
+    for place, (problem, reply) in enumerate(replies):
+        with contextlib.suppress(Refusal):
+            jobs[place] = peer.Job(problem.source, extract_code(Reply(reply)), timed=True)
+    answers = peer.evaluate_in_new_processes(checkout, list(jobs.values()), at_once=1)
+    if {answer["note"] for answer in answers} == {peer.NO_ANSWER}:
+        raise SystemExit(f"KernelBench's evaluator in {checkout} answered for no kernel.")
+    passed = {place for place, answer in zip(jobs, answers, strict=True) if answer["correct"]}
+    return [place in passed for place in range(len(replies))]
+
+
 def main(options: argparse.Namespace) -> None:
     work, on_gpu = Workload.load(options.workload), torch.cuda.is_available()
     episodes, lengths, clock = work.prompts * work.samples, [], StepClock()
@@ -75,10 +93,9 @@ def main(options: argparse.Namespace) -> None:
         # The evaluator starts a process for each kernel, and so has nothing to warm up.
         if not taken or not clock.ends:
             return [workload.free_reward(chat[-1]["content"]) for chat in completions]
-        jobs = [peer.Job(problem.source, code, timed=True) for problem, code in taken]
-        answers = peer.evaluate_in_new_processes(options.kernelbench, jobs, at_once=1)
-        correct.append(sum(answer["correct"] for answer in answers))
-        return [float(answer["correct"]) for answer in answers]
+        verdicts = evaluate(options.kernelbench, taken)
+        correct.append(sum(verdicts))
+        return list(map(float, verdicts))
 
     rows = [{"task": id, "prompt": chat} for id, chat in work.chats().items()]
     rows *= -(-work.prompts * work.steps // len(rows))

@@ -16,6 +16,7 @@ from typing import Any
 from unittest.mock import MagicMock
 
 SECONDS = 90
+NO_ANSWER = "no answer"
 # Its modules import these to call language models and to load data, never to evaluate. Standing
 # in for them saves the peer seconds of imports for each submission.
 _UNUSED = ("dotenv", "openai", "litellm", "pydantic")
@@ -69,7 +70,7 @@ def evaluate_forked(checkout: Path, jobs: list[Job]) -> list[dict[str, Any]]:
 def _answer_in(folder: str) -> dict[str, Any]:
     path = Path(folder, "answer.json")
     text = path.read_text() if path.exists() else ""  # A crash may leave it empty.
-    return json.loads(text) if text else _FAILED | {"note": "no answer"}
+    return json.loads(text) if text else _FAILED | {"note": NO_ANSWER}
 
 
 def _evaluate(checkout: Path, job: Job, folder: str) -> None:

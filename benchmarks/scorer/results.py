@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.needs import kernelbench_checkout
 from rl.scoring.judge import SCORER_VERSION
 
 FORMAT_VERSION = 1
@@ -20,7 +21,9 @@ def parser(description: str | None) -> argparse.ArgumentParser:
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     made.add_argument("--device", choices=("cpu", "cuda"), help="default: a GPU if there is one")
-    made.add_argument("--kernelbench", type=Path, help="a checkout of KernelBench, the peer")
+    made.add_argument(
+        "--kernelbench", type=kernelbench_checkout, help="a checkout of KernelBench, the peer"
+    )
     made.add_argument("--out", type=Path, help="a JSON file for the summary and every row")
     return made
 

@@ -20,6 +20,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.beside_peers.theirs import StepClock, trainer_settings
 from benchmarks.beside_peers.workload import write_model
+from benchmarks.needs import require_gpu
 from benchmarks.sync.random_model import SHAPES
 from benchmarks.trainer.utilisation import EPISODE, EPISODES
 
@@ -60,8 +61,7 @@ def main(options: argparse.Namespace, folder: Path) -> None:
     for microbatch, checkpointing in cases:
         gc.collect()
         torch.cuda.empty_cache()
-        if torch.cuda.is_available():
-            torch.cuda.reset_peak_memory_stats()
+        torch.cuda.reset_peak_memory_stats()
         left = round(torch.cuda.memory_allocated() / 2**30, 1)
         rows.append(measure(model, microbatch, checkpointing) | {"left_by_the_last_gib": left})
         print(json.dumps(rows[-1]), flush=True)
@@ -76,5 +76,7 @@ if __name__ == "__main__":
     parser.add_argument("--shape", choices=SHAPES, default="qwen2.5-1.5b")
     parser.add_argument("--models", type=Path, help="a folder that keeps the random model")
     parser.add_argument("--out", type=Path, help="a JSON file")
+    chosen = parser.parse_args()
+    require_gpu()
     with tempfile.TemporaryDirectory() as scratch:
-        main(parser.parse_args(), Path(scratch))
+        main(chosen, Path(scratch))
