@@ -1,3 +1,4 @@
+import asyncio
 import os
 from pathlib import Path
 from unittest import mock
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rl.actors.generator import GeneratorActor
 from rl.actors.placement import place
 from rl.actors.rank import plan_ranks
 from rl.errors import UsageError
@@ -43,6 +45,15 @@ def test_only_roles_on_the_scorers_gpu_take_turns_with_it():
         "generator",
         "reference",
     ]
+
+
+@pytest.mark.parametrize(("gpus", "waits"), [([0], 1), ([1], 0)])
+def test_sampling_waits_for_the_gpu_only_where_kernels_are_timed(gpus, waits, tmp_path):
+    config = config_of(generator={"gpus": gpus}, scorer={"gpus": [0]})
+    [(context, _)] = plan_ranks(config, place(config, "cuda"), "generator", tmp_path)
+    actor = mock.Mock(context=context)
+    asyncio.run(GeneratorActor.advance._method(actor, [], []))
+    assert actor.generator.engine.settle.call_count == waits
 
 
 def test_the_reference_model_takes_no_place_without_a_kl_term():

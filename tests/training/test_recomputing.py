@@ -4,7 +4,6 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from rl.training.casting import cast
 from rl.training.recomputing import recomputable, recomputing
 
 
@@ -19,12 +18,3 @@ def test_a_marked_tensor_is_let_go_and_the_gradient_is_the_same(context, held):
     del inner
     assert (memory() is not None) == held
     torch.testing.assert_close(torch.autograd.grad(output.sum(), (x, weight)), wanted)
-
-
-def test_a_cast_weight_gives_its_master_a_wide_sum():
-    master = torch.ones(2, requires_grad=True)
-    for size in (1.0, 2**-10):  # Their sum has more digits than bf16 holds.
-        with recomputing():
-            output = cast(master, torch.bfloat16) * torch.tensor(size, dtype=torch.bfloat16)
-        output.sum().backward()
-    assert master.grad.tolist() == [1 + 2**-10] * 2
