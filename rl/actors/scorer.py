@@ -52,6 +52,8 @@ class ScorerHandle:
         # The queue is kept here, so that a call's deadline does not count its wait in line.
         self._places = asyncio.Semaphore(self._capacity)
         self._clearing = asyncio.Lock()
+        self._suspects, self._no_suspects = 0, asyncio.Event()
+        self._no_suspects.set()
 
     @property
     def mesh(self) -> Mesh:
@@ -64,22 +66,38 @@ class ScorerHandle:
         def work(mesh: Mesh) -> Awaitable[Verdict]:
             return mesh.call(0, "score", task_id, reply)
 
-        for _ in range(_TRIES_IN_COMPANY):
+        # Once one reply is a suspect, so is each that has met a loss, and the rest wait. Otherwise
+        # deadly replies could take turns, and use up the restarts before one of them is known.
+        tries = 0
+        while not tries:
+            await self._no_suspects.wait()
             async with self._places:
-                with contextlib.suppress(ActorLost):
-                    return await self._role.attempt(work)
+                while tries < _TRIES_IN_COMPANY and not self._suspects:
+                    tries += 1
+                    with contextlib.suppress(ActorLost):
+                        return await self._role.attempt(work)
         async with self._alone():
             try:
                 return await self._role.attempt(work)
             except ActorLost as loss:
-                self._role.forgive()  # The cause is known, and costs the run only this reply.
+                # The cause is known. Neither the restarts so far count, nor the one now under way.
+                self._role.forgive()
+                await self._role.attempt(lambda _: asyncio.sleep(0))
+                self._role.forgive()
                 raise ScorerFault(
                     f"a reply to {task_id} brings it down each time: {loss}"
                 ) from None
 
     @contextlib.asynccontextmanager
     async def _alone(self) -> AsyncIterator[None]:
-        async with self._clearing, contextlib.AsyncExitStack() as places:
-            for _ in range(self._capacity):
-                await places.enter_async_context(self._places)
-            yield
+        self._suspects += 1
+        self._no_suspects.clear()
+        try:
+            async with self._clearing, contextlib.AsyncExitStack() as places:
+                for _ in range(self._capacity):
+                    await places.enter_async_context(self._places)
+                yield
+        finally:
+            self._suspects -= 1
+            if not self._suspects:
+                self._no_suspects.set()
