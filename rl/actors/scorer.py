@@ -12,13 +12,10 @@ from rl.actors.gpu_owner import GpuOwner
 from rl.actors.mesh import Mesh
 from rl.actors.out_of_memory import naming_remedies
 from rl.actors.process import RoleActor
-from rl.actors.supervision import Supervised, supervised
+from rl.actors.supervision import Supervised, Work, supervised
 from rl.config.root import Config
 from rl.errors import ActorLost, ScorerFault
 from rl.types import Reply, Verdict
-
-# After this many losses of the Scorer, a reply is scored alone, to see whether it is the cause.
-_TRIES_IN_COMPANY = 2
 
 
 class ScorerActor(RoleActor):
@@ -66,23 +63,41 @@ class ScorerHandle:
         def work(mesh: Mesh) -> Awaitable[Verdict]:
             return mesh.call(0, "score", task_id, reply)
 
-        # Once one reply is a suspect, so is each that has met a loss, and the rest wait. Otherwise
-        # deadly replies could take turns, and use up the restarts before one of them is known.
-        tries = 0
-        while not tries:
+        # New replies wait for those that have met a loss. Otherwise deadly ones could take turns,
+        # and use up the restarts before one of them is known.
+        while True:
             await self._no_suspects.wait()
             async with self._places:
-                while tries < _TRIES_IN_COMPANY and not self._suspects:
-                    tries += 1
-                    with contextlib.suppress(ActorLost):
-                        return await self._role.attempt(work)
+                await self._role.ready()
+                if self._suspects:
+                    continue
+                try:
+                    return await self._role.attempt(work)
+                except ActorLost:
+                    break
+        self._suspects += 1
+        self._no_suspects.clear()
+        try:
+            return await self._score_again(task_id, work)
+        finally:
+            self._suspects -= 1
+            if not self._suspects:
+                self._no_suspects.set()
+
+    async def _score_again(self, task_id: str, work: Work[Verdict]) -> Verdict:
+        """Beside the other suspects. After a second loss alone, to see whether it is the cause."""
+        async with self._places:
+            await self._role.ready()
+            if not self._clearing.locked():
+                with contextlib.suppress(ActorLost):
+                    return await self._role.attempt(work)
         async with self._alone():
             try:
                 return await self._role.attempt(work)
             except ActorLost as loss:
                 # The cause is known. Neither the restarts so far count, nor the one now under way.
                 self._role.forgive()
-                await self._role.attempt(lambda _: asyncio.sleep(0))
+                await self._role.ready()
                 self._role.forgive()
                 raise ScorerFault(
                     f"a reply to {task_id} brings it down each time: {loss}"
@@ -90,14 +105,7 @@ class ScorerHandle:
 
     @contextlib.asynccontextmanager
     async def _alone(self) -> AsyncIterator[None]:
-        self._suspects += 1
-        self._no_suspects.clear()
-        try:
-            async with self._clearing, contextlib.AsyncExitStack() as places:
-                for _ in range(self._capacity):
-                    await places.enter_async_context(self._places)
-                yield
-        finally:
-            self._suspects -= 1
-            if not self._suspects:
-                self._no_suspects.set()
+        async with self._clearing, contextlib.AsyncExitStack() as places:
+            for _ in range(self._capacity):
+                await places.enter_async_context(self._places)
+            yield

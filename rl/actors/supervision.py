@@ -21,6 +21,9 @@ class Supervised:
     def __init__(self, mesh: Mesh) -> None:
         self.mesh = mesh
 
+    async def ready(self) -> None:
+        """Waits for a restart that is under way."""
+
     async def attempt(self, work: Work[Result]) -> Result:
         return await work(self.mesh)
 
@@ -54,10 +57,13 @@ class Supervisor(Supervised):
         self._restarting: asyncio.Task[None] | None = None
         """Kept after a failure, so that all later work meets the same error."""
 
-    async def attempt(self, work: Work[Result]) -> Result:
-        """Raises ActorLost with a restart under way, which the next attempt waits for."""
+    async def ready(self) -> None:
         while self._restarting:
             await asyncio.shield(self._restarting)
+
+    async def attempt(self, work: Work[Result]) -> Result:
+        """Raises ActorLost with a restart under way, which the next attempt waits for."""
+        await self.ready()
         mesh = self.mesh
         try:
             return await work(mesh)

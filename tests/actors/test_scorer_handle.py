@@ -20,8 +20,9 @@ class Fragile:
     size, dead = 1, False
 
     async def call(self, rank, endpoint, deadly, turns):
-        await pause(turns)
+        await pause(turns[0])
         self.dead |= deadly
+        await pause(turns[1])
         if self.dead:
             raise ActorLost("the scorer died.")
         return "judged"
@@ -35,8 +36,9 @@ async def started():
     return Fragile()
 
 
-# A call to another process takes at least one turn of the loop.
-replies = st.tuples(st.booleans(), st.integers(0, 40), st.integers(1, 9))
+# Turns of the loop before a call takes effect, and before its caller hears of that.
+delays = st.tuples(st.integers(0, 9), st.integers(0, 3))
+replies = st.tuples(st.booleans(), st.integers(0, 40), delays)
 
 
 @given(st.lists(replies, max_size=24), st.integers(1, 3))
