@@ -44,13 +44,14 @@ def main(options: argparse.Namespace, models: Path) -> None:
         "TRL": ("theirs", [*theirs, "--kernelbench", str(options.kernelbench)]),
         "vLLM": ("bare_vllm", []),
     }
-    for case, name in itertools.product(options.cases, options.sides):
-        if name == "vLLM" and (case != "free" or hardware() == "CPU"):
-            continue
-        model = write_model(options.shape, case, options.tokens, models)
-        sizes = options.prompts, options.samples, options.tokens, options.tokens, options.steps
-        work, (module, arguments) = Workload(case, str(model), *sizes), sides[name]
-        results.add(work, name, measure(module, work, arguments, options.timeout))
+    sizes = options.prompts, options.samples, options.tokens, options.tokens, options.steps
+    for case in options.cases:
+        work = Workload(case, str(write_model(options.shape, case, options.tokens, models)), *sizes)
+        for name in options.sides:
+            if name == "vLLM" and (case != "free" or hardware() == "CPU"):
+                continue
+            module, arguments = sides[name]
+            results.add(work, name, measure(module, work, arguments, options.timeout))
     print(results.summary())
     results.draw(options.out.with_suffix(".svg"))
 

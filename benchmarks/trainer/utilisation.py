@@ -51,9 +51,8 @@ def operations_per_token(model: Architecture, length: int, frozen: bool) -> floa
     shapes = model.weight_shapes()
     counted = (shape for name, shape in shapes.items() if model.tied or name != EMBEDDING)
     weights = sum(math.prod(shape) for shape in counted if len(shape) == 2)
-    return (
-        4 if frozen else 6
-    ) * weights + 6 * model.layers * model.heads * model.head_size * length
+    attention = 6 * model.layers * model.heads * model.head_size * length
+    return (4 if frozen else 6) * weights + attention
 
 
 def start(model: Architecture, context: int, **settings: Any) -> Trainer:

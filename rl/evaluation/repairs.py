@@ -9,20 +9,18 @@ from rl.types import Group
 def repair_rates(groups: Sequence[Group]) -> dict[str, list[float]]:
     """Over the failed first turns that were revised: [mean, low, high], drawing whole problems.
     A fresh sample's chance is the share of the problem's other first turns that were correct."""
-    second, fresh = [], []
+    pairs = []
     for group in groups:
         passed = [
             [turn.verdict.status == "correct" for turn in each.turns] for each in group.episodes
         ]
         repaired = [float(turns[1]) for turns in passed if turns[1:] and not turns[0]]
         if repaired and len(passed) > 1:
-            second.append(repaired)
-            fresh.append(sum(turns[0] for turns in passed) / (len(passed) - 1))
-    if not second:
+            pairs.append((repaired, sum(turns[0] for turns in passed) / (len(passed) - 1)))
+    if not pairs:
         return {}
-    pairs = list(zip(second, fresh, strict=True))
     return {
-        "second_turn": cautious(second, least=0),
+        "second_turn": cautious([own for own, _ in pairs], least=0),
         "fresh_sample": cautious([[chance] * len(own) for own, chance in pairs], least=0),
         "difference": cautious([[each - chance for each in own] for own, chance in pairs]),
     }

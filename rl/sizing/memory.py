@@ -65,14 +65,16 @@ def trainer_need(config: Config, model: Architecture, context: int) -> Need:
     kept = in_block * model.layers
     if settings.activation_checkpointing:
         kept = 2 * model.width * _BF16 * model.layers + in_block
-    # A gathered weight has a bf16 gradient beside it, which is then reduced in fp32.
-    each = _BF16 if settings.lora_rank else 2 * _BF16 + _FP32
-    passing = _gathered(model, settings) * each
-    if settings.ranks == 1:
+    if settings.lora_rank:
+        passing = _gathered(model, settings) * _BF16
+    elif settings.ranks > 1:
+        # A gathered weight has a bf16 gradient beside it, which is then reduced in fp32.
+        passing = _gathered(model, settings) * (2 * _BF16 + _FP32)
+    else:
         # Nothing is gathered. A pass keeps a bf16 copy of each weight, unless it recomputes it.
         recasts = settings.activation_checkpointing or settings.compile
         copied = _largest_layers(model) if recasts else own
-        passing = 0 if settings.lora_rank else (copied + _largest_layers(model)) * _BF16
+        passing = (copied + _largest_layers(model)) * _BF16
     likely = {
         "activations": tokens * kept,
         "passing": passing + _logits(model, tokens) * 3 * _FP32,

@@ -2,20 +2,17 @@
 
 import torch.distributed as dist
 from monarch.actor import endpoint
-from torch.distributed.tensor import DTensor
 
 from rl.actors.generator import GeneratorActor
 from rl.actors.trainer import TrainerActor
+from rl.training.tensor_parallel import whole
 
 
 class InspectedTrainer(TrainerActor):
     @endpoint
     async def gradients(self, batch):
         metrics, _ = self.trainer.accumulate_gradients(batch)
-        found = {
-            name: each.grad.full_tensor() if isinstance(each, DTensor) else each.grad
-            for name, each in self.trainer.model.learnt().items()
-        }
+        found = {name: whole(each.grad) for name, each in self.trainer.model.learnt().items()}
         self.trainer.optimiser.forget_gradients()
         return metrics, found
 
