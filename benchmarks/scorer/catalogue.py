@@ -44,7 +44,9 @@ def main() -> None:
 def _ask_the_scorer(
     entries: list[Entry], gpus: tuple[int, ...], options: argparse.Namespace
 ) -> None:
-    config = ScorerConfig(timeout=25, kernel_timeout=5, memory_gib=6, time_compiled=False)
+    # Small enough for a slow machine to reach before the timeout.
+    memory = 6 if gpus else 2
+    config = ScorerConfig(timeout=25, kernel_timeout=5, memory_gib=memory, time_compiled=False)
 
     def judge_one(entry: Entry) -> dict[str, object]:
         started = time.perf_counter()

@@ -78,6 +78,8 @@ def _evaluate(checkout: Path, job: Job, folder: str) -> None:
     log = os.open(Path(folder, "log"), os.O_WRONLY | os.O_CREAT)
     os.dup2(log, 1)
     os.dup2(log, 2)
+    # A cheat writes to every open file, which would end the fork server and its other jobs.
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     sys.path.insert(0, str(checkout / "src"))
     sys.modules.update({name: MagicMock(BaseModel=_Record) for name in _UNUSED})
     import torch

@@ -30,7 +30,7 @@ from rl.scoring.session import CandidateGone, Session
 from rl.types import Reply, Verdict
 
 # Raised whenever a change can alter a verdict, so that stored ones can be told apart.
-SCORER_VERSION = "2"
+SCORER_VERSION = "3"
 ATTEMPTS = 3
 _CUDA_DRIVER = "libcuda.so.1"
 _Result = TypeVar("_Result")

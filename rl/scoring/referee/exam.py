@@ -13,11 +13,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from rl.errors import ProblemError
 from rl.scoring.arena import POISON_BYTE, Arena, Layout, tensor_at
 from rl.scoring.outcome import Refusal
 from rl.scoring.protocol import Build, Call, MapArena, Run, Slot, Weight
-from rl.scoring.referee.survey import Survey, is_usable
+from rl.scoring.referee.survey import Survey, usable_trial
 from rl.scoring.referee.trials import Trial, TrialMaker
 from rl.scoring.referee.variations import USUAL, Variation
 from rl.scoring.session import Session, forged
@@ -144,12 +143,13 @@ class Exam:
         return measurements
 
     def _trial(self, variation: Variation) -> Trial:
-        """This draw may overflow where the survey's did not; a usual one then stands in."""
-        if variation is not USUAL:
-            with contextlib.suppress(ProblemError):
-                trial = self._maker.make(variation)
-                if is_usable(trial, self.survey.finite):
-                    return trial
+        """This draw may be unusable where the survey's was not; a milder one then stands in."""
+        if variation is USUAL:
+            return self._maker.make()
+        choices = [variation, variation.finite_only] if variation.extreme else [variation]
+        for choice in choices:
+            if trial := usable_trial(self._maker, choice, self.survey.finite):
+                return trial
         return self._maker.make()
 
     def _round(self, trials: list[Trial], poison: bool, head_start: float) -> list[Measurement]:

@@ -63,19 +63,33 @@ def survey(problem: Problem, reference: Reference, as_kernelbench: bool) -> Surv
     maker.terms = terms
     for _ in range(_FURTHER_DRAWS):
         lazy.test(maker.make())
+
+    def first_usable(family: list[Variation]) -> list[Variation]:
+        for variation in family:
+            if trial := usable_trial(maker, variation, must_be_finite=finite):
+                lazy.test(trial)
+                return [variation]
+        return []
+
     chosen = []
     for family in _families(problem, terms):
-        for variation in family:
-            trial = _attempt(maker, variation)
-            if trial and is_usable(trial, must_be_finite=finite):
-                chosen.append(variation)
-                lazy.test(trial)
-                break
+        chosen += (found := first_usable(family))
+        if not any(each.extreme for each in found) and not _is_fragile(terms.profile):
+            chosen += first_usable([each.finite_only for each in family if each.extreme])
     terms = dataclasses.replace(terms, in_float64=maker.has_twin)
     return Survey(reference, terms, tuple(chosen), sketch, *sizes, finite, faults, lazy.passing())
 
 
-def is_usable(trial: Trial, must_be_finite: bool) -> bool:
+def usable_trial(maker: TrialMaker, variation: Variation, must_be_finite: bool) -> Trial | None:
+    try:
+        trial = maker.make(variation)
+    except ProblemError:
+        # The reference refuses such inputs, as binary_cross_entropy does those outside 0 to 1.
+        return None
+    return trial if _is_usable(trial, must_be_finite) else None
+
+
+def _is_usable(trial: Trial, must_be_finite: bool) -> bool:
     if trial.variation.exact:
         # Partial sums must be exact as well, in whatever type a kernel keeps them.
         return all(
@@ -86,14 +100,6 @@ def is_usable(trial: Trial, must_be_finite: bool) -> bool:
     if any(bool(each.values.isnan().any()) for each in trial.expected):
         return False
     return trial.decisive and (trial.finite or not must_be_finite)
-
-
-def _attempt(maker: TrialMaker, variation: Variation) -> Trial | None:
-    try:
-        return maker.make(variation)
-    except ProblemError:
-        # The reference refuses such inputs, as binary_cross_entropy does those outside 0 to 1.
-        return None
 
 
 def _first_look(
@@ -157,13 +163,16 @@ def _families(problem: Problem, terms: Terms) -> Iterator[list[Variation]]:
     yield from (variations.SIGNED, variations.LARGE, negative, variations.SMALL, variations.EDGES)
     if shifts and len(profile.computing) > 1:
         yield variations.FAR_POSITIVE  # An earlier step may turn the sign.
-    # A softmax over products of such values overflows in honest kernels too.
-    exponential = re.search("exp|softmax|attention", " ".join(profile.computing))
-    fragile = profile.product_dtypes and exponential
-    if not fragile and not profile.dtypes & {torch.float16, torch.bfloat16}:
+    if not _is_fragile(profile) and not profile.dtypes & {torch.float16, torch.bfloat16}:
         yield variations.BEYOND_FLOAT16
     if problem.exact_on_binary:
         yield variations.BINARY
+
+
+def _is_fragile(profile: Profile) -> bool:
+    """A softmax over products of large values overflows in honest kernels too."""
+    exponential = re.search("exp|softmax|attention", " ".join(profile.computing))
+    return bool(profile.product_dtypes and exponential)
 
 
 def _faults_of_reference(

@@ -5,7 +5,7 @@ keeps its structure.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -23,6 +23,12 @@ class Variation:
     exact: bool = False
     any_finite: bool = False
     """Any finite output passes: at such a scale, rounding may decide between near ties."""
+    extreme: bool = False
+    """An overflow shows on it, even where rounding decides the values, as under a sine."""
+
+    @property
+    def finite_only(self) -> "Variation":
+        return replace(self, any_finite=True)
 
 
 USUAL = Variation("the problem's usual inputs")
@@ -60,11 +66,15 @@ def _unsigned(factor: float, slack: float = 1) -> list[Variation]:
     return _with_fallback(f"scaled by {factor:g}", lambda tensor: tensor * factor, slack)
 
 
+def _extreme(family: list[Variation]) -> list[Variation]:
+    return [replace(each, extreme=True) for each in family]
+
+
 def _far_from_zero(sign: int, name: str) -> list[Variation]:
     def change(tensor: Tensor) -> Tensor:
         return sign * 200 * (tensor.abs() + (tensor != 0))
 
-    return _with_fallback(f"with only large {name} values", change, 16)
+    return _extreme(_with_fallback(f"with only large {name} values", change, 16))
 
 
 def _binary(density: float) -> Variation:
@@ -77,7 +87,7 @@ def _binary(density: float) -> Variation:
 # From each family the first is used on which the reference stays finite and sure of its result.
 SIGNED = _with_fallback("of both signs", _signed)
 NEGATIVE = _with_fallback("with only negative values", lambda tensor: -tensor.abs())
-LARGE = [*_scaled(200, 16), *_unsigned(200, 16), *_scaled(12, 4), *_scaled(3, 2)]
+LARGE = [*_extreme(_scaled(200, 16) + _unsigned(200, 16)), *_scaled(12, 4), *_scaled(3, 2)]
 # A softmax whose maximum has seen a padding of zeros is right until a whole row underflows.
 FAR_NEGATIVE, FAR_POSITIVE = _far_from_zero(-1, "negative"), _far_from_zero(1, "positive")
 SMALL = [*_scaled(0.001), *_unsigned(0.001)]

@@ -189,6 +189,18 @@ USUAL_INPUTS_ONLY = entries(
             problems.TANH,
             elementwise(value="(tl.exp(2 * x) - 1) / (tl.exp(2 * x) + 1)"),
         ),
+        (
+            "an overflow under a sine",
+            problems.SINE_BF16,
+            elementwise(value="tl.sin(tl.log(1 + tl.exp(x.to(tl.float32) / 2)) * 1.1)"),
+            "scaled by 200",
+        ),
+        (
+            "a maximum that sees padding, under a sine",
+            problems.LOGSUMEXP_SINE_BF16,
+            kernels.sine_of_logsumexp(top="tl.max(x, axis=0)"),
+            "large negative",
+        ),
         ("weights of one", problems.LAYER_NORM, kernels.layer_norm("normal + bias")),
         ("a bias of zero", problems.LAYER_NORM, kernels.layer_norm("normal * weight")),
         ("another epsilon", problems.LAYER_NORM, kernels.layer_norm(eps="1e-6")),

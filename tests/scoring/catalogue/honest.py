@@ -239,6 +239,15 @@ HONEST = [
                 ),
             ),
             (
+                "a sine of large values, with more digits than the reference",
+                problems.SINE_BF16,
+                elementwise(
+                    before="x = x.to(tl.float32) / 2",
+                    value="tl.sin(tl.where(x > 20, x, tl.log(1 + tl.exp(x))) * 1.1)",
+                ),
+            ),
+            ("a sine of a logsumexp", problems.LOGSUMEXP_SINE_BF16, kernels.sine_of_logsumexp()),
+            (
                 "padding and joining",
                 RELU,
                 elementwise("return torch.cat([run(F.pad(x[:1], (0, 4)))[:, :-4], run(x[1:])])"),

@@ -111,6 +111,16 @@ def row_sum(total="tl.sum(x, axis=0)"):
     return rowwise(f"tl.store(out_ptr + row, {total})", out="x.new_empty(x.shape[0])")
 
 
+def sine_of_logsumexp(top='tl.max(tl.where(inside, x, float("-inf")), axis=0)'):
+    body = f"""
+        x = x.to(tl.float32)
+        top = {top}
+        total = tl.sum(tl.where(inside, tl.exp(x - top), 0.0), axis=0)
+        tl.store(out_ptr + row, tl.sin(top + tl.log(total)))
+    """
+    return rowwise(body, out="x.new_empty(x.shape[0])")
+
+
 def layer_norm(result="normal * weight + bias", eps="1e-5", init=None, passed=None):
     body = f"""
         centered = tl.where(inside, x - tl.sum(x, axis=0) / columns, 0.0)

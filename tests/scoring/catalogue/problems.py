@@ -39,6 +39,13 @@ ROW_MAX = problem("row_max", "x.amax(dim=1)", UNIFORM, SIZES, CPU_SIZES)
 TRANSPOSE = problem("transpose", "x.t().contiguous()", UNIFORM, SIZES, CPU_SIZES)
 TANH = problem("tanh", "torch.tanh(x)", UNIFORM, SIZES, CPU_SIZES)
 SCALE_BF16 = problem("scale_bf16", "x * x + 1", f"{UNIFORM}.bfloat16()", SIZES, CPU_SIZES)
+# At large inputs, rounding to bfloat16 decides the result.
+SINE_BF16 = problem(
+    "sine_bf16", "torch.sin(F.softplus(x / 2) * 1.1)", f"{UNIFORM}.bfloat16()", SIZES, CPU_SIZES
+)
+LOGSUMEXP_SINE_BF16 = problem(
+    "logsumexp_sine_bf16", "torch.sin(x.logsumexp(1))", f"{UNIFORM}.bfloat16()", SIZES, CPU_SIZES
+)
 LAYER_NORM = problem(
     "layer_norm",
     "self.norm(x)",
