@@ -17,7 +17,7 @@ from typing import Any
 import tomli_w
 
 from benchmarks.needs import require_programs
-from tests.cluster.network import Network
+from tests.cluster.network import PROGRAMS, Network
 from tests.cluster.runs import CONTROL, JobOn, actor_processes, ranks_of, wait_until
 from tests.tiny_models import write_tiny_model
 from tests.toy_task import toy_settings
@@ -148,7 +148,7 @@ CHECKS = (
 )
 
 if __name__ == "__main__":
-    require_programs("slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare", "nsenter")
+    require_programs("slurmctld", "slurmd", "sbatch", "munged", *PROGRAMS)
     chosen = [{check.__name__: check for check in CHECKS}[name] for name in sys.argv[1:]]
     with (
         tempfile.TemporaryDirectory() as scratch,

@@ -4,7 +4,7 @@ import asyncio
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -16,6 +16,9 @@ from rl.errors import UsageError
 
 _CONNECT_SECONDS = 5.0
 _START_SECONDS = 60.0
+# Monarch opens a worker's port an instant before it can deliver messages. One that arrives in
+# between is lost, and that worker then never answers this controller, not even on a second attempt.
+SETTLE_SECONDS = 1.0
 Result = TypeVar("Result")
 
 
@@ -35,23 +38,25 @@ class Allocation(Protocol):
         """Gives back whatever was asked for, however far `acquire` has come."""
 
 
+class NoWorker(RuntimeError):
+    def __init__(self, host: str, port: int, cause: OSError) -> None:
+        super().__init__(f"no worker answers at {host}, port {port}: {cause}")
+        self.host = host
+
+
 class RunningWorkers:
     """Hosts on which the user has started `kernelsmith worker`. They outlive the run."""
 
     def __init__(self, config: Config, hosts: Mapping[str, int]) -> None:
         self._port, self._hosts = config.cluster.port, hosts
-        self._seconds = min(config.cluster.patience, _START_SECONDS)
+        self._patience = config.cluster.patience
 
     def acquire(self) -> Mapping[str, Worker]:
-        until = time.monotonic() + self._seconds
-        for name in self._hosts:
-            while error := knock((name, self._port)):
-                if time.monotonic() > until:
-                    raise UsageError(
-                        f"no worker answers at {name}, port {self._port}: {error}. Start one "
-                        f"there with `kernelsmith worker --host {name} --port {self._port}`."
-                    )
-                time.sleep(0.2)
+        try:
+            wait_for_workers(self._hosts, self._port, self._patience)
+        except NoWorker as error:
+            command = f"kernelsmith worker --host {error.host} --port {self._port}"
+            raise UsageError(f"{error}. Start one there with `{command}`.") from None
         return {name: self._attach(name) for name in self._hosts}
 
     def release(self) -> None:
@@ -61,6 +66,17 @@ class RunningWorkers:
         url = f"tcp://{name}:{self._port}"
         mesh = attach_to_workers(ca="trust_all_connections", workers=[url], name="host")
         return Worker(mesh, (name, self._port))
+
+
+def wait_for_workers(hosts: Iterable[str], port: int, patience: float) -> None:
+    """Until it is safe to attach to them."""
+    until = time.monotonic() + min(patience, _START_SECONDS)
+    for host in hosts:
+        while error := knock((host, port)):
+            if time.monotonic() > until:
+                raise NoWorker(host, port, error)
+            time.sleep(0.2)
+    time.sleep(SETTLE_SECONDS)
 
 
 def knock(address: tuple[str, int]) -> OSError | None:

@@ -13,7 +13,7 @@ from kubernetes import client
 from monarch.job.kubernetes import KubernetesJob
 from urllib3.exceptions import HTTPError
 
-from rl.cluster.allocation import Worker
+from rl.cluster.allocation import Worker, wait_for_workers
 from rl.config.root import Config
 from rl.errors import RunError, UsageError
 
@@ -41,6 +41,7 @@ class KubernetesPods(KubernetesJob):
                 pod_template=pod_template(config, hosts[names[0]]),
                 labels={RUN_LABEL: run},
             )
+        self._cluster = config.cluster
         self._creating, self._created = threading.Lock(), False
 
     def acquire(self) -> Mapping[str, Worker]:
@@ -58,10 +59,13 @@ class KubernetesPods(KubernetesJob):
             raise kind(f"Kubernetes did not create the pods: {_reason(error)}") from None
         try:
             self._prepare_client_gateway()
-            pods, state = self._prepared_mesh_pods, self.state(cached_path=None)
+            pods = self._prepared_mesh_pods
+            assert pods is not None
+            addresses = [pod.ip for mesh in pods.values() for pod in mesh]
+            wait_for_workers(addresses, self._cluster.port, self._cluster.patience)
+            state = self.state(cached_path=None)
         except (RuntimeError, HTTPError) as error:
             raise RunError(f"the pods of {', '.join(self._members)}: {_reason(error)}") from None
-        assert pods is not None
         return {
             name: Worker(getattr(state, mesh).slice(hosts=index), (pod.ip, pod.port))
             for mesh, names in self._members.items()

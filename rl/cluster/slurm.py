@@ -11,7 +11,7 @@ from typing import Any
 
 from monarch.job import SlurmJob
 
-from rl.cluster.allocation import Worker
+from rl.cluster.allocation import Worker, wait_for_workers
 from rl.config.root import Config
 from rl.errors import RunError, UsageError
 
@@ -40,7 +40,7 @@ class SlurmNodes(SlurmJob):
             log_dir=str(logs),
             job_start_timeout=round(config.cluster.queue_timeout),
         )
-        self._names = list(hosts)
+        self._names, self._patience = list(hosts), config.cluster.patience
         self._canceller: subprocess.Popen[bytes] | None = None
         self._submitting = threading.Lock()
 
@@ -68,6 +68,14 @@ class SlurmNodes(SlurmJob):
         with self._submitting:
             if self._canceller:
                 self._canceller.communicate(timeout=_COMMAND_SECONDS)
+
+    def _wait_for_job_start(
+        self, job_id: str, expected_nodes: int, timeout: int | None = None
+    ) -> list[str]:
+        """Monarch attaches as soon as this returns."""
+        nodes = super()._wait_for_job_start(job_id, expected_nodes, timeout)
+        wait_for_workers(nodes, self._port, self._patience)
+        return nodes
 
     def _get_job_info_json(self, job_id: str) -> dict[str, Any] | None:
         """Monarch reads a layout of `squeue --json` that older SLURMs lack. These all have."""

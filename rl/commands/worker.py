@@ -33,7 +33,9 @@ def main(arguments: Sequence[str]) -> int:
     if not 1 <= options.port <= 65535:
         parser.error("--port must be from 1 to 65535")
     try:
-        with socket.create_server((options.host, options.port)) as trial:
+        with socket.socket() as trial:  # It never listens, or a run might take it for the worker.
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind((options.host, options.port))
             address = trial.getsockname()[0]
     except (OSError, TypeError) as error:
         raise UsageError(

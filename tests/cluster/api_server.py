@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
+from rl.cluster.allocation import knock
+from tests.cluster.runs import wait_until
+
 MESHES = "/apis/monarch.pytorch.org/v1alpha1/namespaces/research/monarchmeshes"
 PODS = "/api/v1/namespaces/research/pods"
 
@@ -59,6 +62,7 @@ class Pod:
         self.spec = mesh["spec"]["podTemplate"]["spec"]
         [container] = self.spec["containers"]
         variables = {each["name"]: each.get("value", address) for each in container["env"]}
+        self.probed_port = container["readinessProbe"]["tcpSocket"]["port"]
         words = container["command"] + container["args"]
         self.process = subprocess.Popen(
             [variables[word[2:-1]] if word.startswith("$(") else word for word in words],
@@ -68,6 +72,7 @@ class Pod:
 
     def when_ready(self):
         self.process.stdout.readline()
+        wait_until(lambda: not knock((self.address, self.probed_port)))
         status = {"podIP": self.address, "conditions": [{"type": "Ready", "status": "True"}]}
         metadata = {"name": self.address, "labels": self.labels, "resourceVersion": "1"}
         return {"kind": "Pod", "metadata": metadata, "spec": self.spec, "status": status}

@@ -13,13 +13,14 @@ from pathlib import Path
 
 import psutil
 
+PROGRAMS = ("ip", "unshare", "nsenter")
 _OWN = ("--net", "--uts", "--mount", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc")
 
 
 @functools.cache
 def obstacle():
     """Why hosts cannot be made here, or None."""
-    if missing := [tool for tool in ("ip", "unshare", "nsenter") if not shutil.which(tool)]:
+    if missing := [tool for tool in PROGRAMS if not shutil.which(tool)]:
         return f"needs {', '.join(missing)} (iproute2, util-linux)"
     links = "ip link add name one type veth peer name two && ip link add name hub type bridge"
     trial = ["unshare", "--user", "--map-root-user", *_OWN, "sh", "-c", links]
