@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from rl.actors.generator_handle import GeneratorHandle
@@ -10,7 +10,7 @@ from rl.actors.mesh import together
 from rl.actors.scorer import ScorerHandle
 from rl.episodes import EpisodePlayer, Sampling
 from rl.errors import RunError
-from rl.loss.credit import credit_turns
+from rl.loss.credit import credit_group
 from rl.preflight import Plan
 from rl.tasks.curriculum import Curriculum
 from rl.tasks.order import TaskOrder
@@ -95,6 +95,7 @@ class Rollouts:
 
     async def _gather(self, number: int, step: _Step) -> list[Group]:
         settings, tasks = self._config.rollouts, step.tasks
+        limit = self._config.generator.max_new_tokens
         groups: list[Group] = []
         while tasks:
             # The slot tells apart two groups of one task in one step.
@@ -105,19 +106,11 @@ class Rollouts:
                 self._player.play(party, lambda change: self._announce(step, change))
                 for party in parties
             )
-            groups += [self._credited(group) for party in played for group in party]
+            groups += [credit_group(group, settings, limit) for party in played for group in party]
             missing = len(step.tasks) - sum(not group.flat for group in groups)
             count = min(missing, len(step.tasks) + settings.refill_groups - len(groups))
             tasks = self._order.take(count) if count else []
         return groups
-
-    def _credited(self, group: Group) -> Group:
-        settings, limit = self._config.rollouts, self._config.generator.max_new_tokens
-        episodes = [
-            replace(episode, credits=credit_turns(episode.turns, settings, limit))
-            for episode in group.episodes
-        ]
-        return replace(group, episodes=episodes)
 
     def _announce(self, step: _Step, change: int) -> None:
         step.writing += change

@@ -14,7 +14,7 @@ from rl.evaluation.table import headline
 from rl.preflight import Plan
 from rl.reporting.episodes import episode_record
 from rl.reporting.flat_steps import FlatStepWatch
-from rl.reporting.metrics import step_metrics
+from rl.reporting.metrics import evaluation_metrics, step_metrics
 from rl.reporting.progress import Progress
 from rl.reporting.run_folder import RunFolder
 from rl.reporting.skipped_batches import keep_batch
@@ -97,6 +97,7 @@ class Run:
         summary = await evaluator.evaluate(self._step, self._folder.path)
         self._folder.append_evaluation({"step": self._step, **summary})
         self._evaluated = self._step
+        self._log(evaluation_metrics(self._step, summary))
         self._progress.say(f"eval after step {self._step}: {headline(summary)}")
         # A run that resumes from here starts with no prompt cached.
         await generator.forget_prompts()

@@ -1,6 +1,6 @@
 """What crosses between actors. Importing this loads neither torch nor Monarch."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 if TYPE_CHECKING:
@@ -103,11 +103,6 @@ class Episode:
     def reward(self) -> float:
         return self.turns[-1].verdict.reward
 
-    @property
-    def judged(self) -> bool:
-        """Only a judged episode is trained on."""
-        return all(turn.verdict.status != "not_judged" for turn in self.turns)
-
 
 @dataclass(frozen=True)
 class Group:
@@ -120,7 +115,13 @@ class Group:
 
     @property
     def judged(self) -> list[Episode]:
-        return [episode for episode in self.episodes if episode.judged]
+        """What is trained on. A turn that was not judged ends its episode; those before it stay,
+        or a reply that avoids a verdict would undo an earlier failure."""
+        cut = (
+            replace(each, turns=[t for t in each.turns if t.verdict.status != "not_judged"])
+            for each in self.episodes
+        )
+        return [episode for episode in cut if episode.turns]
 
     @property
     def flat(self) -> bool:

@@ -108,7 +108,7 @@ class LoggingConfig:
     """What is shown while training."""
 
     warn_after_flat_steps: int = 5
-    """Warn after this many steps in a row in which no reply did better than another."""
+    """Warn after this many steps in a row with equal rewards, or with no correct kernel."""
     timeline: bool = False
     """Draw every call to an actor in logs/timeline-N.json, for ui.perfetto.dev."""
     tensorboard: bool = False

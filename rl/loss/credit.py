@@ -1,31 +1,58 @@
 """What each turn of an episode is trained towards."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from rl.config.rollouts import RolloutsConfig
-from rl.types import Turn
+from rl.types import Group, Turn
 
 # DAPO's soft penalty rises from 0 to 1 over the last fifth of the token limit.
 _OVERLONG_MARGIN = 0.2
 
 
+def credit_group(group: Group, settings: RolloutsConfig, max_new_tokens: int) -> Group:
+    """Where a correct reply gets no other turn, nothing that flows back may lift a failure above
+    a correct rival, whatever the discount and the reward."""
+    ceilings: dict[int, float] = {}
+    for episode in group.judged:
+        if settings.stop_when_correct and episode.solved:
+            last, own = len(episode.turns) - 1, _own(episode.turns[-1], settings, max_new_tokens)
+            ceilings[last] = min(own, ceilings.get(last, math.inf))
+    credits = {
+        episode.sample: credit_turns(episode.turns, settings, max_new_tokens, ceilings)
+        for episode in group.judged
+    }
+    episodes = [replace(each, credits=credits.get(each.sample)) for each in group.episodes]
+    return replace(group, episodes=episodes)
+
+
 def credit_turns(
-    turns: Sequence[Turn], settings: RolloutsConfig, max_new_tokens: int
+    turns: Sequence[Turn],
+    settings: RolloutsConfig,
+    max_new_tokens: int,
+    ceilings: Mapping[int, float],
 ) -> list[float | None]:
-    """G_t = r_t + γ·max(0, G_t+1 - r_t), and None for a turn that is left out.
+    """G_t = r_t + γ·max(0, G_t+1 - r_t), up to turn t's ceiling, and None for one that is left out.
 
     Only an improvement flows back. A plain discounted sum would pay for failing first on purpose.
     So would a bonus for speed, where a correct but slow reply gets no other turn; it stays put.
     """
     credits: list[float | None] = []
     later = None
-    for turn in reversed(turns):
-        own = turn.verdict.reward
-        if settings.overlong == "penalise":
-            margin = _OVERLONG_MARGIN * max_new_tokens
-            own -= max(0.0, len(turn.completion.tokens) - (max_new_tokens - margin)) / margin
-        later = own if later is None else own + settings.discount * max(0.0, later - own)
+    for number, turn in reversed(list(enumerate(turns))):
+        own = _own(turn, settings, max_new_tokens)
+        lifted = own if later is None else own + settings.discount * (later - own)
+        later = max(own, min(lifted, ceilings.get(number, math.inf)))
         credits.append(None if settings.overlong == "mask" and turn.reply.cut_off else later)
         if settings.stop_when_correct:
             later -= max(turn.verdict.parts.get("speed", 0.0), 0.0)
     return credits[::-1]
+
+
+def _own(turn: Turn, settings: RolloutsConfig, max_new_tokens: int) -> float:
+    if settings.overlong != "penalise":
+        return turn.verdict.reward
+    margin = _OVERLONG_MARGIN * max_new_tokens
+    excess = max(0.0, len(turn.completion.tokens) - (max_new_tokens - margin))
+    return turn.verdict.reward - excess / margin

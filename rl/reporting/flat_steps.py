@@ -9,25 +9,27 @@ from rl.types import Group
 class FlatStepWatch:
     def __init__(self, patience: int) -> None:
         self._patience = patience
-        self._steps = self._cut_off = 0
+        self._steps = self._flat = self._cut_off = 0
         self._statuses: Counter[str] = Counter()
 
     def observe(self, groups: Sequence[Group]) -> str | None:
         """A warning each time that `patience` more steps in a row have taught nothing."""
-        if not all(group.flat for group in groups):
-            self._steps = self._cut_off = 0
+        flat = all(map(_equally_rewarded, groups))
+        if not flat and not _no_kernel_is_correct(groups):
+            self._steps = self._flat = self._cut_off = 0
             self._statuses.clear()
             return None
         turns = [episode.turns[-1] for group in groups for episode in group.episodes]
         self._steps += 1
+        self._flat += flat
         self._cut_off += sum(turn.reply.cut_off for turn in turns)
         self._statuses.update(turn.verdict.status for turn in turns)
         if self._steps % self._patience:
             return None
-        return (
-            f"in each of the last {self._steps} steps, all replies to a prompt earned the same "
-            f"reward, so nothing was learnt. {self._advice()}"
-        )
+        finding = "all replies to a prompt earned the same reward, so nothing was learnt"
+        if self._flat < self._steps:
+            finding = "no kernel was correct, or all replies to a prompt earned the same reward"
+        return f"in each of the last {self._steps} steps, {finding}. {self._advice()}"
 
     def _advice(self) -> str:
         [(status, _)] = self._statuses.most_common(1) or [("not_judged", 0)]
@@ -41,3 +43,14 @@ class FlatStepWatch:
             f'Most verdicts were "{status}": try easier tasks (tasks.sources = ["level0"]), a '
             "higher run.samples_per_prompt or generator.temperature, or a stronger model."
         )
+
+
+def _equally_rewarded(group: Group) -> bool:
+    """A penalty for length makes credits differ, and teaches nothing of the task."""
+    return all(len({turn.verdict.reward for turn, _ in each}) < 2 for each in group.rivals())
+
+
+def _no_kernel_is_correct(groups: Sequence[Group]) -> bool:
+    """Credit for compiling keeps such rewards unequal. Other tasks may call no reply correct."""
+    verdicts = [turn.verdict for group in groups for each in group.episodes for turn in each.turns]
+    return all("compiled" in each.details and each.status != "correct" for each in verdicts)

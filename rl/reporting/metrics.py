@@ -1,4 +1,4 @@
-"""One step's line of metrics.jsonl."""
+"""One step's line of metrics.jsonl, and an evaluation in the same form."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ def step_metrics(
     step: int, groups: Sequence[Group], stats: StepStats, seconds: Mapping[str, float]
 ) -> dict[str, Any]:
     episodes = [episode for group in groups for episode in group.episodes]
-    judged = [episode for episode in episodes if episode.judged]
+    judged = [episode for group in groups for episode in group.judged]
     rewards = [episode.reward for episode in judged]
     verdicts = [episode.turns[-1].verdict for episode in judged]
     completions = [turn.completion for episode in episodes for turn in episode.turns]
@@ -61,6 +61,15 @@ def step_metrics(
         "skipped_updates": 0,
         **stats.metrics,
         **{f"time/{phase}": round(value, 4) for phase, value in seconds.items()},
+    }
+
+
+def evaluation_metrics(step: int, summary: Mapping[str, Any]) -> dict[str, Any]:
+    return {"step": step} | {
+        f"eval/{key}" if level == "all" else f"eval/level_{level}/{key}": rate[0]
+        for level, rates in summary["levels"].items()
+        for key, rate in rates.items()
+        if key != "problems"
     }
 
 

@@ -56,6 +56,7 @@ class Progress:
 
         phases = " ".join(f"{phase} {metrics[f'time/{phase}']:.1f}" for phase in PHASES)
         timed = metrics["kernels/speedup_geomean"] is not None
+        flat, cut_off = metrics["reward/all_equal"], metrics["replies/cut_off_share"] or 0
         columns = [
             f"step {metrics['step']:>{len(str(total_steps))}}/{total_steps}",
             f"reward {show('reward/mean', '.3f')}",
@@ -63,7 +64,12 @@ class Progress:
             *([f"speedup {show('kernels/speedup_geomean', '.2f')}x"] if timed else []),
             f"grad {show('grad_norm', '.2g')}",
             f"{metrics['time/step']:.1f} s ({phases})",
-            *(["all rewards equal"] if metrics["reward/all_equal"] else []),
+            *(["all rewards equal"] if flat else []),
+            *(
+                [f"{cut_off:.0%} cut off at generator.max_new_tokens"]
+                if flat and cut_off > 0.5
+                else []
+            ),
         ]
         line = "  ".join(columns)
         if self._console.is_terminal and len(line) > self._console.width:

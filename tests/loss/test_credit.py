@@ -3,14 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl.config.rollouts import RolloutsConfig
-from rl.loss.credit import credit_turns
-from rl.types import Verdict
+from rl.loss.credit import credit_group, credit_turns
+from rl.types import Episode, Group, Verdict
 from tests.episodes import group_of
 
 
 def credits(*rewards, cut_off=False, limit=100, **settings):
     turns = [episode.turns[0] for episode in group_of(*rewards, cut_off=cut_off).episodes]
-    return credit_turns(turns, RolloutsConfig(**settings), limit)
+    return credit_turns(turns, RolloutsConfig(**settings), limit, {})
 
 
 def test_a_later_improvement_flows_back_with_its_discount():
@@ -33,3 +33,25 @@ def test_overlong_replies_are_masked_or_penalised_as_in_dapo():
     # The replies have 1 to 10 tokens; the penalty starts after 8.
     found = credits(*[1.0] * 10, limit=10, overlong="penalise", discount=0)
     assert found == pytest.approx([1.0] * 8 + [0.5, 0.0])
+
+
+def rivals(*episodes, **settings):
+    """Each episode is given as its verdicts."""
+    turns = ([each.turns[0] for each in group_of(*verdicts).episodes] for verdicts in episodes)
+    group = Group("relu", [Episode("relu", *each) for each in enumerate(turns)])
+    credited = credit_group(group, RolloutsConfig(**settings), 100)
+    return [[credit for _, credit in each] for each in credited.rivals()]
+
+
+@given(st.floats(0.1, 9), st.floats(0.1, 9), st.floats(0, 1))
+def test_failing_first_never_beats_a_correct_rival_under_any_reward(slow, fast, discount):
+    wrong, right = Verdict("incorrect", 0.1), Verdict("correct", slow)
+    episodes = [wrong, Verdict("correct", fast)], [right], [wrong, wrong]
+    [repaired, at_once, never], _ = rivals(*episodes, discount=discount)
+    assert never <= repaired <= at_once == slow
+    assert repaired == pytest.approx(min(0.1 + discount * (fast - 0.1), slow))
+
+
+def test_an_unjudged_revision_does_not_undo_the_failure_before_it():
+    unjudged = Verdict("not_judged", 0.0)
+    assert rivals([1.0], [-1.0, unjudged], [unjudged]) == [[1.0, -1.0]]

@@ -29,7 +29,9 @@ def to_tensorboard(
     for index, (step, numbers) in enumerate(steps):
         if index == 0:
             # After a resume, this hides what was logged for the steps that are done again.
-            add(step, session_log=SessionLog(status=SessionLog.START))
+            # An evaluation follows its step, which stands.
+            stands = step > 0 and all(key.startswith("eval/") for key in numbers)
+            add(step + stands, session_log=SessionLog(status=SessionLog.START))
             add(step, summary=text_pb("config", f"```\n{json.dumps(config, indent=2)}\n```"))
         values = [Summary.Value(tag=key, simple_value=value) for key, value in numbers.items()]
         add(step, summary=Summary(value=values))

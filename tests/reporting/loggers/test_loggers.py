@@ -7,6 +7,7 @@ import pytest
 
 from rl.errors import UsageError
 from rl.reporting.loggers import Loggers, check_loggers, loggers
+from rl.reporting.metrics import evaluation_metrics
 
 STEPS = [
     {"step": 1, "reward/mean": 0.25, "reward/all_equal": True, "loss/kl": None},
@@ -60,6 +61,17 @@ def test_tensorboard_reads_the_steps_and_forgets_those_that_a_resume_took_back(t
     assert rewards(events) == [(1, 0.25), (2, 0.75)]
     assert set(events.Tags()["scalars"]) == {"reward/mean", "reward/all_equal"}
     assert b'"seed": 7' in events.Tensors("config")[0].tensor_proto.string_val[0]
+
+
+def test_a_resume_that_begins_with_an_evaluation_keeps_that_step(tmp_path):
+    assert log(tmp_path, STEPS, tensorboard=True) == []
+    rates = {"problems": 9, "pass@1": [0.5, 0.1, 0.9]}
+    evaluation = evaluation_metrics(1, {"levels": {"all": rates, "2": rates}})
+    assert log(tmp_path, [evaluation], tensorboard=True) == []
+    events = tensorboard_events(tmp_path)
+    assert rewards(events) == [(1, 0.25)]
+    for tag in ("eval/pass@1", "eval/level_2/pass@1"):
+        assert [(event.step, event.value) for event in events.Scalars(tag)] == [(1, 0.5)]
 
 
 def wandb_records(path):
