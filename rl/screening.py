@@ -30,4 +30,7 @@ async def fit_tasks(
         own = [id for id in ids if id in earlier]
     if not own:
         raise ProblemError("every problem is unfit.")
-    return own, [id for id in ids if id not in unfit and id.startswith(HELD_OUT)]
+    held_out = [id for id in ids if id.startswith(HELD_OUT)]
+    if held_out and all(id in unfit for id in held_out):
+        raise ProblemError("every problem of [eval] is unfit.")
+    return own, [id for id in held_out if id not in unfit]

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from rl.__main__ import main
 from rl.config.files import load_config
 from rl.episodes import fit_history
-from rl.errors import RunError, UsageError
+from rl.errors import ProblemError, RunError, UsageError
 from rl.tasks.scorer import Scorer
 from tests.fake_runs import fake_run
 from tests.toy_task import toy_settings
@@ -103,6 +103,13 @@ def test_a_resume_keeps_the_tasks_that_the_first_check_chose(run, monkeypatch):
     monkeypatch.setattr(Scorer, "unfit_tasks", lambda _: {"one": ["no memory"]})
     with pytest.raises(RunError, match="while one is unfit"):
         run(run={"steps": 3})
+
+
+def test_a_run_with_nothing_fit_to_evaluate_on_is_refused(run, monkeypatch):
+    unfit = {f"eval/{id}": ["no memory"] for id in ("one", "two", "three")}
+    monkeypatch.setattr(Scorer, "unfit_tasks", lambda _: unfit)
+    with pytest.raises(ProblemError, match=r"every problem of \[eval\] is unfit"):
+        run(eval={"every": 1})
 
 
 @pytest.mark.parametrize("rank", [0, 2])

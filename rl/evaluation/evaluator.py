@@ -7,13 +7,15 @@ from typing import Any
 
 from rl.actors.team import Team
 from rl.episodes import EpisodePlayer, Sampling
-from rl.evaluation.rates import summarise
+from rl.evaluation.rates import summarise, unscored
+from rl.evaluation.repairs import repair_rates
 from rl.evaluation.stored import episodes_file
 from rl.preflight import Plan
 from rl.reporting.durable import write_whole
 from rl.reporting.episodes import episode_record
 from rl.reporting.strict_json import strict_json
 from rl.tasks.loading import HELD_OUT, for_evaluation
+from rl.types import Group
 
 
 class Evaluator:
@@ -28,12 +30,13 @@ class Evaluator:
         )
         self._player = EpisodePlayer(plan, sampling, team.generator, team.scorer)
         self._levels = {id.removeprefix(HELD_OUT): plan.levels[id] for id in task_ids}
-        self._task_ids = task_ids
+        self._task_ids, self._turns, self._samples = task_ids, settings.turns, settings.samples
 
     async def evaluate(self, step: int = 0, run: Path | None = None) -> dict[str, Any]:
         """With the same seeds each time, so that a change is the model's. The episodes are kept in
         the folder of the `run`, if there is one."""
-        groups = await self._player.play([("eval", id) for id in self._task_ids])
+        played = await self._player.play([("eval", id) for id in self._task_ids])
+        groups = [self._completed(group) for group in played]
         plain = [replace(group, task=group.task.removeprefix(HELD_OUT)) for group in groups]
         if run is not None:
             episodes = (each for group in groups for each in group.episodes)
@@ -41,4 +44,10 @@ class Evaluator:
             path = episodes_file(run, step)
             path.parent.mkdir(exist_ok=True)
             write_whole(path, "".join(lines))
-        return summarise(plain, self._levels)
+        of_turns = {"turns": self._turns, "repair_rates": repair_rates(plain)}
+        return summarise(plain, self._levels) | of_turns
+
+    def _completed(self, group: Group) -> Group:
+        scored, fault = {each.sample: each for each in group.episodes}, next(iter(group.faults), "")
+        samples = range(self._samples)
+        return Group(group.task, [scored.get(n) or unscored(group.task, n, fault) for n in samples])

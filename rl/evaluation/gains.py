@@ -11,14 +11,15 @@ from rl.config.files import load_config
 from rl.config.root import Config
 from rl.data_rows import read_rows
 from rl.errors import UsageError
-from rl.evaluation.rates import cautious, summarise
+from rl.evaluation.intervals import interval
+from rl.evaluation.rates import summarise, timed_baselines
 from rl.evaluation.repairs import repair_rates
 from rl.evaluation.stored import confirm, episodes_file, read_groups
 from rl.reporting.run_folder import EVALUATIONS
 from rl.tasks.loading import for_evaluation, load_tasks
 from rl.tasks.protocol import family_of, level_of
 from rl.tasks.scorer import Scorer
-from rl.types import Episode, Group, Verdict
+from rl.types import Episode, Group
 
 FORMAT_VERSION = 1
 
@@ -37,6 +38,7 @@ def compare_runs(
             tasks = load_tasks(config)
             if gone := sorted({group.task for end in ends for group in end} - set(tasks)):
                 raise UsageError(f'{run} was measured on "{gone[0]}", which its sources now lack.')
+            timed_in_training = bool(timed_baselines([*ends[0], *ends[1]]))
             if gpus and config.tasks.factory is None:
                 doing(f"verifying and timing the kernels of {run}")
                 alike = config.tasks, config.scorer, config.reward.baseline
@@ -46,7 +48,8 @@ def compare_runs(
             levels, families = ({id: of(tasks[id]) for id in tasks} for of in (level_of, family_of))
             compared[str(run)] = {
                 "steps": steps,
-                "speed_was_rewarded": config.scorer.device != "cpu",
+                "speed_was_rewarded": timed_in_training,
+                "own_problems": not config.eval.sources,
                 **gains(ends[0], ends[1], levels, families),
             }
     return {"format_version": FORMAT_VERSION, "runs": compared}
@@ -58,12 +61,13 @@ def gains(
     levels: Mapping[str, Any],
     families: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Of first turns. One that was not judged counts as failed, or avoiding a verdict would pay."""
-    first, last = (_summary(groups, levels) for groups in (before, after))
+    """Of first turns."""
+    baselines = timed_baselines([*before, *after])
+    first, last = (_summary(groups, levels, baselines) for groups in (before, after))
     old, new = first["problems"], last["problems"]
     paired = [task for task in new if task in old]
     if not paired:
-        raise UsageError("no problem was judged in both the first and the last evaluation.")
+        raise UsageError("no problem is in both the first and the last evaluation.")
     keys = [key for key in new[paired[0]] if all(key in old[t] and key in new[t] for t in paired)]
     kin = defaultdict(list)
     for task in paired:
@@ -71,7 +75,7 @@ def gains(
 
     def gain(parts: Collection[list[str]]) -> dict[str, list[float]]:
         return {
-            key: cautious([[new[task][key] - old[task][key] for task in part] for part in parts])
+            key: interval([[new[t][key] - old[t][key] for t in part] for part in parts], least=-1)
             for key in keys
         }
 
@@ -99,13 +103,13 @@ def _scorer(config: Config, gpus: Sequence[int]) -> Scorer:
     return Scorer(replace(config, reward=replace(config.reward, function=None)), gpus)
 
 
-def _summary(groups: Sequence[Group], levels: Mapping[str, int]) -> dict[str, Any]:
+def _summary(
+    groups: Sequence[Group], levels: Mapping[str, int], baselines: Sequence[str]
+) -> dict[str, Any]:
     episodes = [episode for group in groups for episode in group.episodes]
-    statuses = [each.turns[0].verdict.status for each in episodes]
     revised = [each for each in episodes if each.turns[1:] and not _first_turn(each).solved]
     first_turns = [replace(each, episodes=list(map(_first_turn, each.episodes))) for each in groups]
-    return summarise(first_turns, levels) | {
-        "not_judged": statuses.count("not_judged"),
+    return summarise(first_turns, levels, baselines) | {
         "revised": len(revised),
         "repaired": sum(each.solved for each in revised),
         "repair_rates": repair_rates(groups),
@@ -113,7 +117,4 @@ def _summary(groups: Sequence[Group], levels: Mapping[str, int]) -> dict[str, An
 
 
 def _first_turn(episode: Episode) -> Episode:
-    turn = episode.turns[0]
-    if turn.verdict.status == "not_judged":
-        turn = replace(turn, verdict=Verdict("incorrect", 0.0, details={"compiled": False}))
-    return replace(episode, turns=[turn])
+    return replace(episode, turns=episode.turns[:1])

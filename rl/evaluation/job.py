@@ -9,7 +9,7 @@ from rl.actors.team import start_team
 from rl.config.root import Config
 from rl.errors import ScorerFault, UsageError
 from rl.evaluation.evaluator import Evaluator
-from rl.evaluation.rates import summarise
+from rl.evaluation.rates import summarise, unscored
 from rl.preflight import check_machine, check_tasks, choose_placement, prepare
 from rl.reporting.best_kernels import module_name
 from rl.reporting.progress import Progress
@@ -56,6 +56,6 @@ async def _judge_file(scorer: ScorerHandle, task: str, file: Path) -> Group:
         try:
             verdict = await scorer.score(task, reply)
         except ScorerFault as fault:
-            return Group(task, [], [str(fault)])
+            return Group(task, [unscored(task, 0, str(fault))])
     turn = Turn([], Completion(task, [], [], "stop", 0), reply, verdict)
     return Group(task, [Episode(task, 0, [turn])])

@@ -4,49 +4,17 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from rl.evaluation.intervals import interval
 from rl.scoring.outcome import Duration, Outcome, ShapeTiming
-from rl.types import Episode, Group, Verdict
+from rl.types import Completion, Episode, Group, Reply, Turn, Verdict
 
 SPEEDUPS = (1.0, 1.2, 2.0)
 BASELINES = {"eager": "", "compiled": "_vs_compiled"}
-_RESAMPLES, _Z = 2000, 1.959964
 
 
 def pass_at_k(samples: int, correct: int, k: int) -> float:
     """The chance that k of the samples hold a correct one (arXiv:2107.03374, eq. 1)."""
     return 1 - math.comb(samples - correct, k) / math.comb(samples, k)
-
-
-def interval(rates: Sequence[float]) -> list[float]:
-    """[mean, low, high] at 95%, by resampling problems: samples of one problem go together."""
-    values, count = np.array(rates), len(rates)
-    mean = float(values.mean())
-    if values.min() == values.max():
-        # Resampling sees no spread here and would claim certainty, so Wilson's interval is used.
-        centre = (mean + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
-        reach = _Z * math.sqrt(mean * (1 - mean) / count + _Z**2 / (4 * count**2))
-        reach /= 1 + _Z**2 / count
-        return [mean, max(min(centre - reach, mean), 0.0), min(max(centre + reach, mean), 1.0)]
-    return resampled([[rate] for rate in rates])
-
-
-def resampled(families: Sequence[Sequence[float]]) -> list[float]:
-    """[mean, low, high] at 95%, by the bootstrap. The values of one family are drawn together."""
-    sums, sizes = np.array([(sum(family), len(family)) for family in families]).T
-    draws = np.random.default_rng(0).choice(len(families), (_RESAMPLES, len(families)))
-    means = sums[draws].sum(axis=1) / sizes[draws].sum(axis=1)
-    return [float(sums.sum() / sizes.sum()), *np.quantile(means, [0.025, 0.975]).tolist()]
-
-
-def cautious(families: Sequence[Sequence[float]], least: float = -1) -> list[float]:
-    """`resampled`, for values from `least` to 1, but it never claims certainty."""
-    mean, low, high = resampled(families)
-    if low < high:
-        return [mean, low, high]
-    # Resampling has seen no spread. Up to 3 / n of all families may differ from n that agree.
-    return [mean, max(mean - 3 / len(families), least), min(mean + 3 / len(families), 1)]
 
 
 def speedup_over(verdict: Verdict, baseline: str) -> float | None:
@@ -64,12 +32,14 @@ def _restored(timing: dict[str, Any]) -> ShapeTiming:
     return ShapeTiming(**timing | durations)
 
 
-def problem_rates(episodes: Sequence[Episode], baselines: Sequence[str]) -> dict[str, float]:
+def problem_rates(
+    episodes: Sequence[Episode], baselines: Sequence[str], compiles: bool
+) -> dict[str, float]:
     """Of one problem's episodes. An episode counts with its best turn."""
     count, correct = len(episodes), sum(episode.solved for episode in episodes)
     verdicts = [[turn.verdict for turn in episode.turns] for episode in episodes]
     rates = {}
-    if any("compiled" in each.details for own in verdicts for each in own):
+    if compiles:
         compiled = (any(each.details.get("compiled") for each in own) for own in verdicts)
         rates["compile_rate"] = sum(compiled) / count
     rates["correct_rate"] = correct / count
@@ -83,12 +53,22 @@ def problem_rates(episodes: Sequence[Episode], baselines: Sequence[str]) -> dict
     return rates
 
 
-def summarise(groups: Sequence[Group], levels: Mapping[str, int]) -> dict[str, Any]:
-    """fast_p is left out for a baseline that nothing was timed against, as on a CPU."""
-    verdicts = [turn.verdict for group in groups for each in group.judged for turn in each.turns]
-    timed = [name for name in BASELINES if any(speedup_over(each, name) for each in verdicts)]
-    problems = {group.task: problem_rates(group.judged, timed) for group in groups if group.judged}
-    names = {"all": list(problems)} if problems else {}
+def timed_baselines(groups: Sequence[Group]) -> list[str]:
+    """Those that have a fast_p. Where a GPU found nothing correct, it is 0 and not unknown."""
+    verdicts = _verdicts(groups)
+    if any(each.status == "correct" for each in verdicts):
+        return [name for name in BASELINES if any(speedup_over(each, name) for each in verdicts)]
+    return ["eager"] if any(each.details.get("device", "cpu") != "cpu" for each in verdicts) else []
+
+
+def summarise(
+    groups: Sequence[Group], levels: Mapping[str, int], baselines: Sequence[str] = ()
+) -> dict[str, Any]:
+    """A reply that was not judged counts as failed, or avoiding a verdict would pay."""
+    baselines, verdicts = baselines or timed_baselines(groups), _verdicts(groups)
+    compiles = any("compiled" in each.details for each in verdicts)
+    problems = {group.task: problem_rates(group.episodes, baselines, compiles) for group in groups}
+    names = {"all": list(problems)}
     for level in sorted({levels[task] for task in problems}):
         names[str(level)] = [task for task in problems if levels[task] == level]
     return {
@@ -96,13 +76,23 @@ def summarise(groups: Sequence[Group], levels: Mapping[str, int]) -> dict[str, A
             name: _level([problems[task] for task in tasks]) for name, tasks in names.items()
         },
         "problems": problems,
-        "left_out": sum(
-            len(each.episodes) - len(each.judged) + len(each.faults) for each in groups
-        ),
+        "not_judged": sum(each.status == "not_judged" for each in verdicts),
     }
+
+
+def unscored(task: str, sample: int, fault: str) -> Episode:
+    """Stands for an episode whose first reply the Scorer failed on, so that it is counted."""
+    verdict = Verdict("not_judged", 0.0, fault)
+    return Episode(
+        task, sample, [Turn([], Completion(task, [], [], "stop", 0), Reply(""), verdict)]
+    )
+
+
+def _verdicts(groups: Sequence[Group]) -> list[Verdict]:
+    return [turn.verdict for group in groups for each in group.episodes for turn in each.turns]
 
 
 def _level(problems: Sequence[dict[str, float]]) -> dict[str, Any]:
     shared = [key for key in problems[0] if all(key in rates for rates in problems)]
-    summary = {key: interval([rates[key] for rates in problems]) for key in shared}
+    summary = {key: interval([[rates[key]] for rates in problems]) for key in shared}
     return {"problems": len(problems), **summary}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rl.evaluation.rates import cautious
+from rl.evaluation.intervals import interval
 from rl.types import Group
 
 
@@ -20,7 +20,7 @@ def repair_rates(groups: Sequence[Group]) -> dict[str, list[float]]:
     if not pairs:
         return {}
     return {
-        "second_turn": cautious([own for own, _ in pairs], least=0),
-        "fresh_sample": cautious([[chance] * len(own) for own, chance in pairs], least=0),
-        "difference": cautious([[each - chance for each in own] for own, chance in pairs]),
+        "second_turn": interval([own for own, _ in pairs]),
+        "fresh_sample": interval([[chance] * len(own) for own, chance in pairs]),
+        "difference": interval([[each - chance for each in own] for own, chance in pairs], -1),
     }

@@ -5,22 +5,24 @@ from typing import Any
 
 
 def headline(summary: dict[str, Any]) -> str:
-    if not (overall := summary["levels"].get("all")):
-        return "nothing could be judged"
+    overall = summary["levels"]["all"]
     rates = (f"{key} {_rate(overall[key])}" for key in ("pass@1", "fast_1") if key in overall)
-    return f"{'  '.join(rates)} on {overall['problems']} problems"
+    words = f"{'  '.join(rates)} on {overall['problems']} problems{_turns(summary)}"
+    return f"{words}; {_not_judged(summary)}" if summary["not_judged"] else words
 
 
 def table(summary: dict[str, Any]) -> str:
     lines = []
     for level, rates in summary["levels"].items():
         name = "All levels" if level == "all" else f"Level {level}"
-        lines.append(f"{name}, {rates['problems']} problems (95% intervals)")
+        lines.append(f"{name}, {rates['problems']} problems{_turns(summary)} (95% intervals)")
         lines += [f"  {key:<26}{_rate(rate)}" for key, rate in rates.items() if key != "problems"]
-    if "fast_1" not in summary["levels"].get("all", {}):
+    if repairs := summary.get("repair_rates"):
+        lines.append(f"After a failed first turn. {_repairs(repairs)}")
+    if "fast_1" not in summary["levels"]["all"]:
         lines.append("No correct kernel was timed, so there is no fast_p.")
-    if summary["left_out"]:
-        lines.append(f"{summary['left_out']} replies could not be judged, and are left out.")
+    if summary["not_judged"]:
+        lines.append(f"{_not_judged(summary)}.")
     return "\n".join(lines)
 
 
@@ -42,18 +44,32 @@ def _gains(name: str, run: dict[str, Any]) -> Iterator[str]:
     for level in [key for key in ends[1]["levels"] if key in ends[0]["levels"]][1:]:
         old, new = (end["levels"][level]["pass@1"][0] for end in ends)
         yield f"  {f'pass@1, level {level}':<22}{old:>9.1%}{new:>10.1%}"
+    if run["own_problems"]:
+        yield "  These are the problems that it trained on. For others, set eval.sources."
     if "fast_1" in run["gain"] and not run["speed_was_rewarded"]:
         yield "  Training paid nothing for speed, so expect fast_p only to follow pass@1."
     for step, end in zip(steps, ends, strict=True):
         if end["revised"]:
             yield f"  At {step}, a later turn put right {end['repaired']} of {end['revised']}."
         if rates := end.get("repair_rates"):
-            yield (
-                f"    Second turns: {_rate(rates['second_turn'])}. Fresh samples: "
-                f"{_rate(rates['fresh_sample'])}. Difference: {_rate(rates['difference'])}."
-            )
+            yield f"    {_repairs(rates)}"
         if end["not_judged"]:
-            yield f"  At {step}, {end['not_judged']} replies were not judged, and count as failed."
+            yield f"  At {step}, {_not_judged(end)}."
+
+
+def _not_judged(summary: dict[str, Any]) -> str:
+    return f"{summary['not_judged']} replies were not judged, and count as failed"
+
+
+def _turns(summary: dict[str, Any]) -> str:
+    return f", best of {summary['turns']} turns" if summary.get("turns", 1) > 1 else ""
+
+
+def _repairs(rates: dict[str, list[float]]) -> str:
+    return (
+        f"Second turns: {_rate(rates['second_turn'])}. Fresh samples: "
+        f"{_rate(rates['fresh_sample'])}. Difference: {_rate(rates['difference'])}."
+    )
 
 
 def _rate(rate: list[float]) -> str:

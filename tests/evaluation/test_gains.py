@@ -7,26 +7,26 @@ import pytest
 from rl.errors import ScorerFault, UsageError
 from rl.evaluation.gains import compare_runs, gains
 from rl.evaluation.stored import confirm, read_groups
+from rl.evaluation.table import gain_table
 from rl.reporting.episodes import episode_record
 from rl.types import Verdict
 from tests.episodes import group_of
+from tests.evaluation.test_rates import timed
 
-LEVELS = dict.fromkeys(map(str, range(100)), 1)
+LEVELS = dict.fromkeys(map(str, range(400)), 1)
 INTERPRETED = Verdict("correct", 0.4, details={"device": "cpu"})
 
 
 def test_a_gain_is_paired_so_that_problems_of_unlike_difficulty_do_not_hide_it():
-    solved = np.random.default_rng(0).integers(0, 7, 100)
-    extra = np.arange(100) % 5 == 0
+    solved = np.random.default_rng(0).integers(0, 7, 400)
+    extra = np.arange(400) % 5 == 0
     before, after = (
         [group_of(*[1.0] * n, *[0.0] * (8 - n), task=str(task)) for task, n in enumerate(counts)]
         for counts in (solved.tolist(), (solved + extra).tolist())
     )
     result = gains(before, after, LEVELS, {task: task for task in LEVELS})
-    reach = 1.96 * np.std(extra / 8, ddof=1) / 10
-    assert result["gain"]["pass@1"] == pytest.approx(
-        [0.025, 0.025 - reach, 0.025 + reach], abs=2e-3
-    )
+    gain, low, _ = result["gain"]["pass@1"]
+    assert gain == pytest.approx(0.025) and low > 0.015
     assert (
         result["before"]["levels"]["all"]["pass@1"][2]
         > result["after"]["levels"]["all"]["pass@1"][1]
@@ -37,7 +37,7 @@ def test_a_gain_within_one_family_is_not_taken_for_many():
     before = [group_of(0.0, task=task) for task in LEVELS]
     after = [group_of(float(int(task) < 10), task=task) for task in LEVELS]
     result = gains(before, after, LEVELS, {task: int(task) // 10 for task in LEVELS})
-    assert result["gain"]["pass@1"][1] > 0 == result["gain_by_family"]["pass@1"][1]
+    assert result["gain"]["pass@1"][1] > 0 > result["gain_by_family"]["pass@1"][1]
 
 
 def test_neither_a_repair_nor_an_unjudged_reply_counts_as_a_gain():
@@ -46,7 +46,7 @@ def test_neither_a_repair_nor_an_unjudged_reply_counts_as_a_gain():
     plain = group_of(0.0, 1.0, 0.0)
     after = replace(plain, episodes=[revised, right, unjudged])
     result = gains([plain], [after], {"relu": 1}, {"relu": "relu"})
-    assert result["gain"]["pass@1"] == [0, -1, 1]
+    assert result["gain"]["pass@1"] == [0, -0.975, 0.975]
     assert [result["after"][key] for key in ("revised", "repaired", "not_judged")] == [1, 1, 1]
 
 
@@ -84,3 +84,22 @@ def test_a_run_whose_problems_are_no_longer_in_its_sources_is_refused(tmp_path):
         (tmp_path / f"eval/step-{step}.jsonl").write_text(json.dumps(record))
     with pytest.raises(UsageError, match='"gen1_test_L1_s0_0", which its sources now lack'):
         compare_runs([tmp_path], (), print)
+
+
+def test_a_gain_in_fast_p_from_nothing_is_reported():
+    result = gains([group_of(0.0)], [group_of(timed(2.5, 1.1))], {"relu": 1}, {"relu": "relu"})
+    assert result["gain"]["fast_2"][0] == result["gain"]["fast_1_vs_compiled"][0] == 1
+
+
+@pytest.mark.parametrize(("verdict", "speed"), [(INTERPRETED, False), (timed(2, 1), True)])
+@pytest.mark.parametrize("sources", ["[]", '["core"]'])
+def test_what_a_gain_does_not_show_is_said(tmp_path, verdict, speed, sources):
+    (tmp_path / "config.toml").write_text(f'tasks.sources = ["core"]\neval.sources = {sources}')
+    (tmp_path / "eval.jsonl").write_text('{"step": 0}\n{"step": 1}\n')
+    (tmp_path / "eval").mkdir()
+    for step in (0, 1):
+        record = episode_record(step, group_of(verdict).episodes[0])
+        (tmp_path / f"eval/step-{step}.jsonl").write_text(json.dumps(record))
+    comparison = compare_runs([tmp_path], (), print)
+    assert comparison["runs"][str(tmp_path)]["speed_was_rewarded"] == speed
+    assert ("problems that it trained on" in gain_table(comparison)) == (sources == "[]")

@@ -1,14 +1,13 @@
 import itertools
 import statistics
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.evaluation.rates import interval, pass_at_k, summarise
-from rl.evaluation.table import table
-from rl.types import Group, Verdict
+from rl.evaluation.rates import pass_at_k, summarise
+from rl.evaluation.table import headline, table
+from rl.types import Verdict
 from tests.episodes import group_of
 
 
@@ -17,18 +16,6 @@ def test_pass_at_k_is_the_share_of_all_subsets_that_pass(results, data):
     k = data.draw(st.integers(1, len(results)))
     counted = statistics.fmean(any(chosen) for chosen in itertools.combinations(results, k))
     assert pass_at_k(len(results), sum(results), k) == pytest.approx(counted)
-
-
-def test_the_interval_covers_the_true_rate_about_95_times_in_100():
-    randomness = np.random.default_rng(0)
-    draws = (randomness.binomial(8, randomness.beta(0.5, 1.5, 100)) / 8 for _ in range(300))
-    covered = [low <= 0.25 <= high for _, low, high in map(interval, draws)]
-    assert 0.91 < statistics.fmean(covered) < 0.98
-
-
-def test_no_successes_do_not_prove_a_rate_of_zero():
-    # Wilson's upper limit for 0 of 20 is 0.161.
-    assert interval([0.0] * 20) == pytest.approx([0, 0, 0.161], abs=1e-3)
 
 
 def timed(over_eager, over_compiled):
@@ -47,15 +34,30 @@ def test_fast_p_counts_correct_kernels_beyond_p_against_each_baseline():
     groups = [
         group_of(timed(2.5, 1.1), timed(1.5, 0.9), timed(1.005, 1.0), broken, task="a"),
         group_of(broken, broken, broken, broken, task="b"),
-        Group("c", [], ["a fault"]),
     ]
-    summary = summarise(groups, {"a": 1, "b": 2, "c": 2})
+    summary = summarise(groups, {"a": 1, "b": 2})
     first = {key: value[0] for key, value in summary["levels"]["1"].items() if key != "problems"}
     assert (first["fast_1"], first["fast_1.2"], first["fast_2"]) == (0.5, 0.5, 0.25)
     assert (first["fast_1_vs_compiled"], first["compile_rate"], first["pass@2"]) == (0.25, 0.75, 1)
-    assert summary["levels"]["all"]["pass@1"][0] == 0.375 and summary["left_out"] == 1
+    assert summary["levels"]["all"]["pass@1"][0] == 0.375
 
 
 def test_without_timings_there_is_no_fast_p_rather_than_one_of_zero():
     text = table(summarise([group_of(1.0, 0.0)], {"relu": 1}))
     assert "pass@1" in text and "fast_1" not in text and "there is no fast_p" in text
+
+
+def test_a_reply_that_avoids_a_verdict_counts_as_failed_and_is_named():
+    right, unjudged = timed(2.0, 1.0), Verdict("not_judged", 0.0)
+    groups = [group_of(right, unjudged, task="a"), group_of(unjudged, unjudged, task="b")]
+    summary = summarise(groups, {"a": 1, "b": 1})
+    rates = summary["levels"]["all"]
+    found = [rates[key][0] for key in ("compile_rate", "pass@1", "pass@2", "fast_1")]
+    assert found == [0.25, 0.25, 0.5, 0.25]
+    assert all("3 replies were not judged" in show(summary) for show in (headline, table))
+
+
+@pytest.mark.parametrize(("device", "expected"), [("H100", 0), ("cpu", None)])
+def test_a_gpu_that_found_nothing_correct_gives_a_fast_p_of_zero(device, expected):
+    group = group_of(Verdict("incorrect", 0.1, details={"device": device}))
+    assert summarise([group], {"relu": 1})["problems"]["relu"].get("fast_1") == expected

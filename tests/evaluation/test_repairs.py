@@ -19,7 +19,7 @@ def test_a_second_turn_is_set_beside_the_other_first_turns_of_its_problem():
     assert {name: rate[0] for name, rate in rates.items()} == pytest.approx(
         {"second_turn": 2 / 4, "fresh_sample": 1 / 4, "difference": 1 / 4}
     )
-    assert rates["difference"][1:] == pytest.approx([-1, 2 / 3])
+    assert rates["difference"][1:] == pytest.approx([-1, 0.881], abs=1e-3)
 
 
 def test_there_is_no_rate_without_a_revised_failure_and_a_sample_to_compare_it_with():
@@ -28,5 +28,5 @@ def test_there_is_no_rate_without_a_revised_failure_and_a_sample_to_compare_it_w
 
 def test_no_repair_among_a_few_problems_is_not_a_certain_zero():
     rates = repair_rates([problem(STILL_WRONG, WRONG)] * 30)
-    assert rates["second_turn"] == rates["fresh_sample"] == pytest.approx([0, 0, 0.1])
-    assert rates["difference"] == pytest.approx([0, -0.1, 0.1])
+    assert rates["second_turn"] == rates["fresh_sample"] == pytest.approx([0, 0, 0.116], abs=1e-3)
+    assert rates["difference"] == pytest.approx([0, -0.116, 0.116], abs=1e-3)
