@@ -1,5 +1,6 @@
 """Finds a model's files, in a folder or on the hub."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ COMPANION_FILES = (
     "merges.txt",
     "tokenizer.model",
 )
+# Run folders store a fingerprint, so these cannot change.
+_SAMPLES, _SAMPLE_BYTES = 128, 4096
 
 
 class HubUnavailable(UsageError):
@@ -70,6 +73,22 @@ def weight_files(folder: Path) -> list[Path]:
         raise UsageError(f"{folder} has no {WEIGHTS_FILE}. Only safetensors weights are read.")
     names = read_json(folder / WEIGHTS_INDEX).get("weight_map", {}).values()
     return [folder / name for name in sorted(set(names))]
+
+
+def fingerprint(name: str) -> str | None:
+    """Tells apart the weights that a folder has held. Training changes nearly all of them, so
+    samples will do. None for a model on the hub, or one that cannot be read."""
+    digest = hashlib.sha256()
+    try:
+        for path in weight_files(user_path(name)):
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                for place in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+                    file.seek(place)
+                    digest.update(file.read(_SAMPLE_BYTES))
+    except (OSError, UsageError):
+        return None
+    return digest.hexdigest()
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -14,7 +14,8 @@ from rl.config.files import dump_config, load_config
 from rl.config.resuming import changes_of_meaning, lengthens
 from rl.config.root import Config
 from rl.errors import UsageError
-from rl.paths import user_path
+from rl.models.hub import fingerprint
+from rl.paths import require_no_file_in_the_way, user_path, writing_to
 from rl.reporting.best_kernels import BestKernels
 from rl.reporting.checkpoints import Checkpoints
 from rl.reporting.durable import append_lines, unused_path, write_whole
@@ -39,35 +40,39 @@ class RunFolder:
     def check(self) -> None:
         """Refuse a folder that holds anything but this same run. Nothing is written."""
         shown = self._config.run.output_dir
-        nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
-        if not nearest.is_dir():
-            raise UsageError(f'run.output_dir = "{shown}", but {nearest} is a file.')
-        if nearest != self.path or not any(self.path.glob("[!.]*")):
+        require_no_file_in_the_way("run.output_dir", shown)
+        if not any(self.path.glob("[!.]*")):
             return
         try:
-            version = json.loads((self.path / "run.json").read_text())["format_version"]
+            record = json.loads((self.path / "run.json").read_text())
+            version = record["format_version"]
         except (OSError, ValueError, KeyError, TypeError):
             raise UsageError(
                 f"{shown} already holds files that are not a run. Choose another run.output_dir."
             ) from None
         if version != FORMAT_VERSION:
             raise UsageError(f"{shown} has format {version}, which needs a newer kernelsmith.")
-        if self._has_results() and (
-            changed := changes_of_meaning(self._stored_config(), self._config)
-        ):
+        if not self._has_results():
+            return
+        if changed := changes_of_meaning(self._stored_config(), self._config):
             raise UsageError(
                 f"{shown} holds a run with other settings: {'; '.join(changed)}. "
+                "Choose another run.output_dir."
+            )
+        model = self._config.model.name
+        then, now = record.get("initial_weights"), fingerprint(model)
+        if then and now and then != now:
+            raise UsageError(
+                f"{shown} began from other weights than {model} now holds. "
                 "Choose another run.output_dir."
             )
 
     @contextmanager
     def claim(self, gpu_names: Sequence[str]) -> Iterator[None]:
         """Create the folder, and keep every other run out of it."""
-        try:
+        with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             lock = (self.path / ".lock").open("a")
-        except OSError as error:
-            raise UsageError(f"{self.path} cannot be written: {error.strerror}.") from None
         with lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -75,7 +80,9 @@ class RunFolder:
                 raise UsageError(f"another run is using {self.path}.") from None
             self.check()
             if not self._has_results():
-                write_whole(self.path / "run.json", json.dumps(_provenance(gpu_names), indent=2))
+                weights = {"initial_weights": fingerprint(self._config.model.name)}
+                record = json.dumps(_provenance(gpu_names) | weights, indent=2)
+                write_whole(self.path / "run.json", record)
                 write_whole(self.path / "config.toml", dump_config(self._config))
             self.logs.mkdir(exist_ok=True)
             yield

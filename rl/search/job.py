@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import httpx
 from rl.actors.team import start_team
 from rl.config.root import Config
 from rl.errors import ScorerFault, UsageError
-from rl.paths import user_path
+from rl.paths import user_path, writing_to
 from rl.preflight import check_machine, check_tasks, choose_placement, prepare
 from rl.reporting.best_kernels import module_name
 from rl.reporting.progress import Progress
@@ -35,6 +36,8 @@ async def optimize(config: Config, name: str, logs: Path, progress: Progress) ->
         raise UsageError(
             f"{output} exists, or its folder does not. Choose another optimize.output."
         )
+    with writing_to(output):
+        tempfile.TemporaryFile(dir=output.parent).close()
     plan = None if settings.server else prepare(config, ("generator", "scorer"))
     placement = plan.placement if plan else choose_placement(config, ["scorer"])
     check_machine(placement)
@@ -80,7 +83,15 @@ def conclude(search: Search, output: Path, progress: Progress) -> bool:
     else:
         outcome = f"Nothing beat PyTorch: this one has {verdict.speedup:.2f} times its speed."
     figures = [*verdict.feedback.splitlines(), outcome]
-    with output.open("x", encoding="utf-8", errors="backslashreplace") as file:
-        file.write("".join(f"# {line}\n" for line in figures) + verdict.code)
+    text = "".join(f"# {line}\n" for line in figures) + verdict.code
+    try:
+        with (
+            writing_to(output),
+            output.open("x", encoding="utf-8", errors="backslashreplace") as file,
+        ):
+            file.write(text)
+    except UsageError:
+        progress.say(f"The best correct kernel:\n{text}")
+        raise
     progress.say("\n".join([f"The best correct kernel is in {output}.", *figures]))
     return True

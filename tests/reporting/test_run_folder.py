@@ -36,6 +36,18 @@ def test_results_bind_a_folder_to_what_the_config_means_but_not_to_its_layout(tm
         folder_of(tmp_path, trainer={"learning_rate": 0.1}).check()
 
 
+def test_a_run_is_not_taken_for_one_of_other_weights_in_the_same_place(tmp_path):
+    weights = tmp_path / "model.safetensors"
+    weights.write_bytes(bytes(1 << 20))
+    with (folder := folder_of(tmp_path / "run", model={"name": str(tmp_path)})).claim([]):
+        folder.append({"step": 1}, [])
+    weights.write_bytes(bytes(1 << 20))
+    folder.check()
+    weights.write_bytes(bytes(1 << 19) + b"1" * (1 << 19))
+    with pytest.raises(UsageError, match="began from other weights"):
+        folder.check()
+
+
 def test_a_folder_of_a_newer_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text('{"format_version": 99}')
     with pytest.raises(UsageError, match="needs a newer kernelsmith"):

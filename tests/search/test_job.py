@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from rl.errors import UsageError
 from rl.reporting.progress import Progress
 from rl.search.job import conclude
 from rl.types import Reply, Verdict
@@ -68,3 +69,13 @@ def test_the_outcome_is_said_plainly(tmp_path, capsys, verdict, words):
     if found:
         *header, code = (tmp_path / "best.py").read_text().splitlines()
         assert code == "x = 1" and all(line.startswith("#") for line in header)
+
+
+def test_a_kernel_whose_file_was_taken_meanwhile_is_shown_and_the_file_is_kept(tmp_path, capsys):
+    verdict = Verdict("correct", 0.9, speedup=2.0, code="x = 1")
+    (tmp_path / "best.py").write_text("another's")
+    search = SimpleNamespace(best=(Reply(""), verdict), statuses=Counter(["correct"]))
+    with pytest.raises(UsageError, match=r"best\.py cannot be written: File exists"):
+        conclude(search, tmp_path / "best.py", Progress())
+    assert "\nx = 1" in capsys.readouterr().out
+    assert (tmp_path / "best.py").read_text() == "another's"

@@ -9,6 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from rl.errors import UsageError
+from rl.paths import writing_to
 from rl.reporting.durable import write_whole
 from rl.reporting.report import curves, listings, shapes, summary
 from rl.reporting.report.copies import KnownCode, NearCopy, prompt_examples, solutions_in
@@ -28,11 +29,9 @@ def write_report(runs: Sequence[Path], target: Path, known: Sequence[Path] = ())
     known_code = KnownCode(chain(prompt_examples(), *map(solutions_in, known)))
     read = [read_run(folder, name) for folder, name in zip(runs, _names(runs), strict=True)]
     page = _render(read, known_code, [path.name for path in known])
-    try:
+    with writing_to(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         write_whole(target, page)
-    except OSError as error:
-        raise UsageError(f"{target} cannot be written: {error.strerror}.") from None
     return [f"{run.name}: {note}" for run in read for note in run.notes]
 
 

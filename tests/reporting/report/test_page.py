@@ -127,6 +127,9 @@ def test_evaluations_are_drawn_with_their_intervals_by_level(run):
     ]
     assert text_of(second[0]) == "Level 2 · 200 problems"
     assert "20.0% (15.0%–30.0%, step 0) → 60.0% (55.0%–70.0%, step 3)" in text_of(page)
+    assert "problems that it trained on" in text_of(page)
+    (run / "config.toml").write_text('eval.sources = ["generated/test:6"]')
+    assert "problems that it trained on" not in text_of(page_of(run))
 
 
 def test_copies_of_prompt_examples_and_known_solutions_are_marked(tmp_path):
