@@ -11,32 +11,29 @@ from pathlib import Path
 from rl.actors.mesh import together
 from rl.config.files import dump_config
 from rl.config.root import Config
+from rl.dry_run import dry_run
 from rl.errors import RunError, UsageError
-from rl.paths import user_path
-from rl.preflight import check_machine, check_tasks, choose_placement
+from rl.models.hub import HubUnavailable
+from rl.paths import make_folder, user_path
+from rl.preflight import choose_placement, describe_model, prepare
 from rl.reporting.durable import unused_path, write_whole
 from rl.reporting.progress import Progress
 from rl.reporting.run_folder import RunFolder
 from rl.scoring.isolation.linux import die_with_parent
+from rl.supervised.examples import tokenise
 from rl.supervised.folder import WarmStartFolder
-from rl.supervised.job import warm_start
+from rl.supervised.job import check_data, warm_start
 from rl.supervised.sources import Lesson, read_lessons
-from rl.tasks.loading import for_evaluation, load_tasks
-from rl.tasks.protocol import family_of
+from rl.tasks.loading import for_evaluation, for_warm_start, load_tasks
 
 
 async def learn(config: Config, progress: Progress) -> list[Path]:
     """Returns the runs' folders. What an earlier call has finished is kept."""
+    progress.doing("checking the config and fetching the model")
+    prepare(_check_recipe(config), copies=_runs_at_once(config))
     runs = seed_configs(config)
-    placement = choose_placement(config)
-    if config.learn.together and len(runs) > 1 and placement.gpus["scorer"]:
-        raise UsageError(
-            'learn.together would disturb the timing of kernels. It needs scorer.device = "cpu".'
-        )
-    check_machine(placement)
-    check_tasks(runs[0])
-    require_held_out(config)
-    await _warm_start_once(config, runs, progress)
+    await _warm_start_once(config, progress)
+    make_folder(user_path(config.run.output_dir))
     progress.doing("training")
     if config.learn.together:
         await together(_train(run, progress) for run in runs)
@@ -44,6 +41,50 @@ async def learn(config: Config, progress: Progress) -> list[Path]:
         for run in runs:
             await _train(run, progress)
     return [Path(run.run.output_dir) for run in runs]
+
+
+def dry_run_recipe(config: Config) -> None:
+    run = _check_recipe(config, hypothetical=True)
+    if not WarmStartFolder(config).up_to_date:
+        lessons = check_data(config)
+        with contextlib.suppress(HubUnavailable):  # `dry_run` warns of it.
+            placement = choose_placement(config, ["trainer"], hypothetical=True)
+            setup, chat = describe_model(config, placement)
+            tokenise(lessons, chat, setup.context_length)
+    dry_run(run, copies=_runs_at_once(config))
+
+
+def _check_recipe(config: Config, *, hypothetical: bool = False) -> Config:
+    """Writes nothing. Returns an RL run's config, with a model that can be checked already."""
+    runs, folder = seed_configs(config), WarmStartFolder(config)
+    placement = choose_placement(config, hypothetical=hypothetical)
+    if _runs_at_once(config) > 1 and placement.gpus["scorer"]:
+        raise UsageError(
+            'learn.together would disturb the timing of kernels. It needs scorer.device = "cpu".'
+        )
+    require_held_out(config)
+    kept = folder.up_to_date
+    for run in runs:
+        if folder.path.resolve().is_relative_to(Path(run.run.output_dir).resolve()):
+            raise UsageError(
+                f"sft.output_dir is within the run {run.run.output_dir}. Choose another."
+            )
+        if not kept and any(RunFolder(run).log_sizes().values()):
+            raise UsageError(
+                f"{run.run.output_dir} began from another warm start than these settings would "
+                "give. Choose another run.output_dir and sft.output_dir."
+            )
+        RunFolder(run).check()
+    if kept:
+        return runs[0]
+    if not folder.unfinished:
+        folder.require_empty()
+    # A warm start changes the weights alone.
+    return replace(runs[0], model=config.model)
+
+
+def _runs_at_once(config: Config) -> int:
+    return len(seed_configs(config)) if config.learn.together else 1
 
 
 def seed_configs(config: Config) -> list[Config]:
@@ -67,31 +108,24 @@ def require_held_out(config: Config) -> None:
     plain = replace(config, eval=replace(config.eval, every=0))
     tasks = list(load_tasks(plain).values())
     if config.sft.worked_solutions and config.sft.levels:
-        tasks += load_tasks(
-            replace(plain, tasks=replace(plain.tasks, levels=config.sft.levels))
-        ).values()
-    lessons = [Lesson(task.prompt(), "", task.id) for task in tasks]
+        tasks += load_tasks(for_warm_start(config)).values()
+    lessons = [Lesson.of(task, "", task.id) for task in tasks]
     lessons += [lesson for source in config.sft.data for lesson in read_lessons(source)]
-    asked, families = {lesson.opening for lesson in lessons}, set(map(family_of, tasks))
+    asked = {lesson.opening: lesson.origin for lesson in lessons}
+    families = {lesson.family: lesson.origin for lesson in lessons}
     for task in load_tasks(for_evaluation(config)).values():
-        if Lesson(task.prompt(), "", task.id).opening in asked or family_of(task) in families:
+        measured = Lesson.of(task, "", task.id)
+        if (twin := asked.get(measured.opening, families.get(measured.family))) is not None:
             raise UsageError(
-                f'eval.sources is not held out: training has "{task.id}", or its like.'
+                f'eval.sources is not held out: its "{task.id}" is like "{twin}" in training.'
             )
 
 
-async def _warm_start_once(config: Config, runs: list[Config], progress: Progress) -> None:
+async def _warm_start_once(config: Config, progress: Progress) -> None:
     folder = WarmStartFolder(config)
     if folder.up_to_date:
         progress.say(f"The warm start in {config.sft.output_dir} is kept.")
         return
-    for run in runs:
-        if any(RunFolder(run).log_sizes().values()):
-            raise UsageError(
-                f"{run.run.output_dir} began from another warm start than these settings would "
-                "give. Choose another run.output_dir and sft.output_dir."
-            )
-        RunFolder(run).check()
     if folder.unfinished:
         aside = folder.path.rename(unused_path(folder.path.parent, "unfinished-warm-start-{}"))
         progress.say(f"Starting the warm start again. The unfinished one is in {aside}.")
@@ -101,7 +135,6 @@ async def _warm_start_once(config: Config, runs: list[Config], progress: Progres
 async def _train(config: Config, progress: Progress) -> None:
     """In a process of its own, as a run takes over its process's signals and Monarch's settings."""
     folder = Path(config.run.output_dir)
-    folder.parent.mkdir(parents=True, exist_ok=True)
     write_whole(settings := folder.with_suffix(".toml"), dump_config(config))
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-u", "-m", "rl.main", "--config", str(settings)),

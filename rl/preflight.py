@@ -42,12 +42,12 @@ class Plan:
         return [torch.cuda.get_device_name(gpu) for host, gpu in sorted(cards) if host == HERE]
 
 
-def prepare(config: Config, roles: Collection[Role] = ROLES) -> Plan:
+def prepare(config: Config, roles: Collection[Role] = ROLES, *, copies: int = 1) -> Plan:
     """Check the config against this machine, the tasks and the model, and fetch the weights."""
     placement = choose_placement(config, roles)
     check_machine(placement)
     plan = check_model(config, placement, check_tasks(config))
-    Budget(config, placement, plan.setup, gpu_sizes(config, placement)).enforce()
+    Budget(config, placement, plan.setup, gpu_sizes(config, placement), copies=copies).enforce()
     ready_weights(config, plan.setup)
     return plan
 

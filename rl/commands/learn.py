@@ -3,12 +3,26 @@
 from collections.abc import Sequence
 
 from rl.config.flags import parse_command_line
+from rl.config.root import Config
 
 
 def main(arguments: Sequence[str]) -> int:
-    config, _ = parse_command_line(
-        arguments, "kernelsmith learn", "Warm-start a model, train it, and measure the gain.", {}
+    config, options = parse_command_line(
+        arguments,
+        "kernelsmith learn",
+        "Warm-start a model, train it, and measure the gain.",
+        {"--dry-run": "check the data, the held-out split and RL's memory; needs no GPUs"},
     )
+    if options.dry_run:
+        from rl.learning import dry_run_recipe
+
+        dry_run_recipe(config)
+    else:
+        _learn(config)
+    return 0
+
+
+def _learn(config: Config) -> None:
     from rl.evaluation.gains import compare_runs
     from rl.evaluation.table import gain_table
     from rl.interrupts import run_interruptibly
@@ -32,4 +46,3 @@ def main(arguments: Sequence[str]) -> int:
     for line in gain_table(comparison).splitlines():
         progress.say(line)
     progress.say(f"Done. gains.json and report.html are in {folder}.")
-    return 0

@@ -14,16 +14,23 @@ from rl.sizing.memory import GIB, Need
 
 class Budget:
     def __init__(
-        self, config: Config, placement: Placement, setup: ModelSetup, sizes: Mapping[Card, float]
+        self,
+        config: Config,
+        placement: Placement,
+        setup: ModelSetup,
+        sizes: Mapping[Card, float],
+        *,
+        copies: int = 1,
     ) -> None:
-        """`sizes` has the bytes of each GPU that is to be checked."""
+        """`sizes` has the bytes of each GPU that is to be checked. `copies` of the run share it."""
+        self._copies = copies
         self._config, self._placement, self._setup, self._sizes = config, placement, setup, sizes
         self._need = cache(self._work_out_need)
         self._tenants: dict[Card, list[Role]] = defaultdict(list)
         for role in placement.ranks:
             for card in placement.cards(role):
                 if card in sizes:
-                    self._tenants[card].append(role)
+                    self._tenants[card] += [role] * copies
 
     def enforce(self) -> None:
         """Refuses on what is certain alone, so that whatever fits may run."""
@@ -48,7 +55,7 @@ class Budget:
     def _doubt(self, card: Card) -> str:
         roles = self._tenants[card]
         remedy = self._remedy(roles, roles[0])
-        if "trainer" in roles:
+        if "trainer" in roles and self._copies == 1:
             remedy = "Lower trainer.microbatch_tokens, or set trainer.activation_checkpointing."
         return (
             f"{card} has {_gib(self._sizes[card])} GiB, and the longest microbatches may need "
@@ -65,7 +72,8 @@ class Budget:
                 lines.append(f"{role:<10} {_gib(need.peak):>5}  {listed}".rstrip())
         card = max(self._tenants, key=self._peak)
         peak, size = _gib(self._peak(card)), _gib(self._sizes[card])
-        return "\n".join([*lines, f"The fullest is {card}, with {peak} of {size}."])
+        runs = f" for {self._copies} runs" if self._copies > 1 else ""
+        return "\n".join([*lines, f"The fullest is {card}, with {peak} of {size}{runs}."])
 
     def _peak(self, card: Card) -> float:
         return sum(self._need(role, self._sizes[card]).peak for role in self._tenants[card])
@@ -102,6 +110,8 @@ class Budget:
         return f"Try {', '.join(others)}{' or ' * bool(others)}{last}."
 
     def _changes(self, roles: list[Role], largest: Role) -> Iterator[str]:
+        if self._copies > 1:
+            yield "learn.together = false"
         if len(set(roles)) > 1:
             yield "GPUs of its own for each role"
         if largest == "generator":

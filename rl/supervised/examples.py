@@ -15,7 +15,11 @@ Pair = tuple[list[int], list[int]]
 def tokenise(lessons: Sequence[Lesson], chat: ChatFormat, context: int) -> list[Pair]:
     pairs = []
     for lesson in lessons:
-        prompt, reply = chat.encode(lesson.prompt), chat.encode_reply(lesson.reply)
+        try:
+            prompt = chat.encode(lesson.prompt)
+        except UsageError as refusal:
+            raise UsageError(f"{lesson.origin}: {refusal}") from None
+        reply = chat.encode_reply(lesson.reply)
         if (length := len(prompt) + len(reply)) > context:
             raise UsageError(f"{lesson.origin}: {length} tokens exceed the context of {context}.")
         pairs.append((prompt, reply))

@@ -9,9 +9,11 @@ from typing import Any
 
 from rl.config.files import dump_config, load_config
 from rl.config.root import Config
-from rl.paths import user_path
+from rl.errors import UsageError
+from rl.paths import make_folder, require_no_file_in_the_way, user_path
 from rl.reporting.durable import append_lines, write_whole
 from rl.supervised.sources import Lesson, read_lessons
+from rl.tasks.loading import for_warm_start
 
 FORMAT_VERSION = 1
 _RECORD, _LESSONS = "sft.json", "data.jsonl"
@@ -30,15 +32,19 @@ class WarmStartFolder:
     @property
     def up_to_date(self) -> bool:
         """Whether it is finished, from these very settings and data."""
-        record, config = self._record(), self._config
+        record = self._record()
         if not record.get("finished") or record.get("data") != self._digest():
             return False
-        stored = load_config(self.path / "config.toml")
-        settings = replace(stored.sft, output_dir=config.sft.output_dir)
-        return (settings, stored.model, stored.tasks) == (config.sft, config.model, config.tasks)
+        return _recipe(load_config(self.path / "config.toml")) == _recipe(self._config)
+
+    def require_empty(self) -> None:
+        shown = self._config.sft.output_dir
+        require_no_file_in_the_way("sft.output_dir", shown)
+        if self.path.exists() and any(self.path.iterdir()):
+            raise UsageError(f"{shown} is not empty. Choose another sft.output_dir.")
 
     def begin(self, lessons: Sequence[Lesson]) -> None:
-        (self.path / "logs").mkdir(parents=True)
+        make_folder(self.path / "logs")
         self._write({"format_version": FORMAT_VERSION, "finished": False, "data": self._digest()})
         write_whole(self.path / "config.toml", dump_config(self._config))
         append_lines(self.lessons, (lesson.as_chat() for lesson in lessons))
@@ -58,6 +64,19 @@ class WarmStartFolder:
 
     def _write(self, record: dict[str, Any]) -> None:
         write_whole(self.path / _RECORD, json.dumps(record))
+
+
+def _recipe(config: Config) -> tuple[object, ...]:
+    """The settings that decide what a warm start learns."""
+    trainer, schedule = config.trainer, config.sft.schedule or config.trainer.schedule
+    return (
+        replace(config.sft, output_dir="", schedule=schedule),
+        config.model,
+        for_warm_start(config).tasks,
+        config.run.seed,
+        (trainer.warmup_steps, trainer.final_rate_fraction, trainer.max_grad_norm),
+        (trainer.betas, trainer.weight_decay, trainer.lora_rank, trainer.lora_alpha),
+    )
 
 
 def lessons_behind(model: str) -> list[Path]:

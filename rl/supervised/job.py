@@ -1,31 +1,41 @@
 """`rl sft` as a job: check the data and the model, start a Trainer, run the epochs."""
 
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from rl.actors.team import start_team
 from rl.config.root import Config
+from rl.config.schema import to_tables
 from rl.errors import UsageError
 from rl.preflight import check_machine, choose_placement, describe_model, ready_weights
+from rl.reporting.loggers import Loggers, check_loggers
 from rl.reporting.progress import Progress
 from rl.supervised.examples import hold_out, tokenise
 from rl.supervised.folder import WarmStartFolder
 from rl.supervised.loop import imitate
-from rl.supervised.sources import read_lessons
-from rl.supervised.worked import worked_lessons
+from rl.supervised.sources import Lesson, read_lessons
+from rl.supervised.worked import solved_tasks, worked_lessons
+
+
+def check_data(config: Config) -> list[Lesson]:
+    """Returns the lessons of `sft.data`. The worked ones need the Scorer first."""
+    check_loggers(config.logging.tensorboard, config.logging.wandb_project)
+    if config.sft.worked_solutions:
+        solved_tasks(config)
+    elif not config.sft.data:
+        raise UsageError("there is nothing to learn from. Set sft.data or sft.worked_solutions.")
+    return [lesson for source in config.sft.data for lesson in read_lessons(source)]
 
 
 async def warm_start(config: Config, progress: Progress) -> Path:
     settings = config.sft
     stored = WarmStartFolder(config)
     folder = stored.path
-    if folder.is_file() or (folder.exists() and any(folder.iterdir())):
-        raise UsageError(f"{settings.output_dir} is not empty. Choose another sft.output_dir.")
-    if not settings.data and not settings.worked_solutions:
-        raise UsageError("there is nothing to learn from. Set sft.data or sft.worked_solutions.")
+    stored.require_empty()
+    lessons = check_data(config)
     placement = choose_placement(config, ["trainer"])
     check_machine(placement)
-    lessons = [lesson for source in settings.data for lesson in read_lessons(source)]
     setup, chat = describe_model(config, placement)
     pairs = tokenise(lessons, chat, setup.context_length)
     ready_weights(config, setup)
@@ -37,7 +47,9 @@ async def warm_start(config: Config, progress: Progress) -> Path:
     stored.begin(lessons)
     learnt, held = hold_out(lessons, pairs, settings.validation_share, config.run.seed)
     progress.doing("starting the Trainer")
-    async with start_team(config, setup, placement, folder / "logs") as team:
-        await imitate(config, learnt, held, team.trainer, folder, progress)
+    switches = config.logging.tensorboard, config.logging.wandb_project
+    with closing(Loggers(*switches, folder, to_tables(config), progress.warn)) as loggers:
+        async with start_team(config, setup, placement, folder / "logs") as team:
+            await imitate(config, learnt, held, team.trainer, folder, progress, loggers.log)
     stored.finish()
     return stored.model

@@ -3,9 +3,10 @@
 import math
 import random
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rl.actors.trainer import TrainerHandle
 from rl.config.root import Config
@@ -24,6 +25,7 @@ async def imitate(
     trainer: TrainerHandle,
     folder: Path,
     progress: Progress,
+    log: Callable[[dict[str, Any]], None],
 ) -> None:
     settings = config.sft
     progress.say(f"{len(learnt)} replies to learn from, {len(held)} to validate on")
@@ -39,6 +41,7 @@ async def imitate(
             metrics = await trainer.imitate(batch, rate)
             line = {"step": step, "epoch": epoch, "learning_rate": rate, **metrics}
             append_lines(folder / METRICS, [line])
+            log(line)
             progress.doing(f"step {step}/{total}, loss {metrics['loss/total']:.4f}")
         summary = f"epoch {epoch}  last loss {metrics['loss/total']:.4f}"
         if not held:
@@ -48,6 +51,7 @@ async def imitate(
             append_lines(
                 folder / "validation.jsonl", [{"step": step, "epoch": epoch, "loss": loss}]
             )
+            log({"step": step, "eval/loss": loss})
             progress.say(f"{summary}  validation {loss:.4f}")
             if loss >= best:
                 if epoch - kept < settings.patience and epoch < settings.epochs:

@@ -12,7 +12,11 @@ from rl.errors import UsageError
 from rl.paths import user_path
 from rl.reporting.run_folder import EPISODES
 from rl.tasks.loading import load_tasks
+from rl.tasks.protocol import Task, family_of
 from rl.types import Message
+
+# Chat templates drop a message of any other role, or take it for the user's.
+_ROLES = ("system", "user", "assistant", "tool")
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,12 @@ class Lesson:
     prompt: list[Message]
     reply: str
     origin: str
+    family: str | None = None
+    """Of its task, where that is known."""
+
+    @classmethod
+    def of(cls, task: Task, reply: str, origin: str) -> "Lesson":
+        return cls(task.prompt(), reply, origin, family_of(task))
 
     @property
     def opening(self) -> str:
@@ -62,13 +72,21 @@ def _from_chat(row: Any, origin: str) -> Iterator[Lesson]:
         for key in ("role", "content"):
             if not isinstance(message, dict) or not isinstance(message.get(key), str):
                 raise UsageError(f'{origin}: message {number} has no text "{key}".')
+        if message["role"] not in _ROLES:
+            raise UsageError(
+                f'{origin}: message {number} has the role "{message["role"][:40]}". '
+                f"Use one of: {', '.join(_ROLES)}."
+            )
         chat.append({"role": message["role"], "content": message["content"]})
     replies = [index for index, message in enumerate(chat) if message["role"] == "assistant"]
     if not replies or replies[0] == 0:
         raise UsageError(f"{origin}: there must be a prompt, and then a message of the assistant.")
     for index in replies:
-        if messages[index].get("weight") != 0:
-            yield Lesson(chat[:index], chat[index]["content"], origin)
+        if messages[index].get("weight") == 0:
+            continue
+        if not chat[index]["content"].strip():
+            raise UsageError(f"{origin}: message {index + 1} is an empty reply.")
+        yield Lesson(chat[:index], chat[index]["content"], origin)
 
 
 def _from_run(folder: Path) -> Iterator[Lesson]:
@@ -87,4 +105,4 @@ def _from_run(folder: Path) -> Iterator[Lesson]:
         for reply in correct:
             if (task.id, reply) not in seen:
                 seen.add((task.id, reply))
-                yield Lesson(task.prompt(), reply, origin)
+                yield Lesson.of(task, reply, origin)

@@ -1,8 +1,6 @@
 """Lessons from the generated problems: their worked solutions, and repairs of spoilt ones."""
 
-import random
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 
 from rl.actors.mesh import together
 from rl.actors.scorer import ScorerHandle
@@ -11,71 +9,72 @@ from rl.config.root import Config
 from rl.errors import UsageError
 from rl.preflight import check_tasks, choose_placement
 from rl.reporting.progress import Progress
-from rl.seeds import derive_seed
 from rl.supervised.sources import Lesson
+from rl.supervised.spoiling import spoil
 from rl.tasks.generated import worked_solution
 from rl.tasks.kernels import KernelTask
+from rl.tasks.loading import for_warm_start
 from rl.tasks.prompts import revision_request
 from rl.types import Message, Reply, Verdict
 
 
-async def worked_lessons(config: Config, progress: Progress) -> list[Lesson]:
-    tasks = replace(config.tasks, levels=config.sft.levels or config.tasks.levels)
-    config = replace(config, tasks=tasks, eval=replace(config.eval, every=0))
-    lessons = {
-        id: Lesson(task.prompt(), f"```python\n{solution.strip()}\n```", id)
-        for id, task in check_tasks(config).items()
-        if isinstance(task, KernelTask) and (solution := worked_solution(task.problem))
+def solved_tasks(config: Config) -> dict[str, KernelTask]:
+    tasks = {
+        id: task
+        for id, task in check_tasks(for_warm_start(config)).items()
+        if isinstance(task, KernelTask) and worked_solution(task.problem)
     }
-    if not lessons:
-        raise UsageError("sft.worked_solutions is on, but no problem of [tasks] has one.")
-    progress.doing(f"verifying {len(lessons)} worked solutions")
+    if not tasks:
+        where = "at sft.levels" if config.sft.levels else "of [tasks]"
+        raise UsageError(f"sft.worked_solutions is on, but no problem {where} has one.")
+    return tasks
+
+
+async def worked_lessons(config: Config, progress: Progress) -> list[Lesson]:
+    config, tasks = for_warm_start(config), solved_tasks(config)
+    solutions = _solutions(tasks.values(), stepwise=False)
+    progress.doing(f"verifying {len(solutions)} worked solutions")
     async with start_team(config, None, choose_placement(config, ["scorer"]), None) as team:
-        right = {id: lesson.reply for id, lesson in lessons.items()}
-        for id, verdict in (await _judged(team.scorer, right)).items():
-            if verdict.status != "correct":
-                progress.warn(f"leaving out the solution of {id}, judged {verdict.status}")
-                del right[id]
-        if not right:
+        if not (right := await _accepted(team.scorer, solutions, progress)):
             raise UsageError("the Scorer accepted none of the worked solutions.")
         wrong = spoil(right, config.sft.repairs, config.run.seed)
         progress.doing(f"getting feedback on {len(wrong)} spoilt solutions")
         verdicts = await _judged(team.scorer, wrong)
-    return [lessons[id] for id in right] + [
-        _repair(lessons[id], wrong[id], verdict)
-        for id, verdict in verdicts.items()
-        if verdict.status not in ("correct", "not_judged")
+        failed = [id for id in wrong if verdicts[id].status not in ("correct", "not_judged")]
+        # Taught the same text for both turns, a small model only repeats its first reply.
+        revisions = _solutions((tasks[id] for id in failed), stepwise=True)
+        revisions = await _accepted(team.scorer, revisions, progress)
+    return [Lesson(tasks[id].prompt(), reply, id) for id, reply in right.items()] + [
+        Lesson(tasks[id].prompt() + _exchange(wrong[id], verdicts[id]), reply, id)
+        for id, reply in revisions.items()
     ]
 
 
-def spoil(solutions: Mapping[str, str], share: float, seed: int) -> dict[str, str]:
-    """A share of the solutions, each with one line of its kernel lost, or taken from another."""
-    draw = random.Random(derive_seed(seed, "spoil"))
-    spoilt = {}
-    for id in draw.sample(list(solutions), round(share * len(solutions))):
-        lines, other = solutions[id].split("\n"), draw.choice(list(solutions.values())).split("\n")
-        place = draw.choice(_working_lines(lines))
-        stray = other[draw.choice(_working_lines(other))]
-        lines[place : place + 1] = draw.choice([[], [stray]])
-        spoilt[id] = "\n".join(lines)
-    return spoilt
+def _solutions(tasks: Iterable[KernelTask], stepwise: bool) -> dict[str, str]:
+    return {
+        task.id: f"```python\n{solution.strip()}\n```"
+        for task in tasks
+        if (solution := worked_solution(task.problem, stepwise))
+    }
 
 
-def _working_lines(lines: list[str]) -> range:
-    """From after the kernel's first load to its store."""
-    load, store = (
-        next(index for index, line in enumerate(lines) if word in line)
-        for word in ("tl.load", "tl.store")
-    )
-    return range(load + 1, store + 1)
-
-
-def _repair(lesson: Lesson, wrong: str, verdict: Verdict) -> Lesson:
-    exchange: list[Message] = [
-        {"role": "assistant", "content": wrong},
+def _exchange(reply: str, verdict: Verdict) -> list[Message]:
+    return [
+        {"role": "assistant", "content": reply},
         {"role": "user", "content": revision_request(verdict)},
     ]
-    return replace(lesson, prompt=lesson.prompt + exchange)
+
+
+async def _accepted(
+    scorer: ScorerHandle, solutions: Mapping[str, str], progress: Progress
+) -> dict[str, str]:
+    accepted = {}
+    for id, verdict in (await _judged(scorer, solutions)).items():
+        if verdict.status == "correct":
+            accepted[id] = solutions[id]
+        else:
+            progress.warn(f"leaving out the solution of {id}, judged {verdict.status}")
+    return accepted
 
 
 async def _judged(scorer: ScorerHandle, replies: Mapping[str, str]) -> dict[str, Verdict]:

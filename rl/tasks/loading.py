@@ -42,6 +42,12 @@ def for_evaluation(config: Config) -> Config:
     )
 
 
+def for_warm_start(config: Config) -> Config:
+    """The config whose own tasks are those that `[sft]` takes worked solutions from."""
+    tasks = replace(config.tasks, levels=config.sft.levels or config.tasks.levels)
+    return replace(config, tasks=tasks, eval=replace(config.eval, every=0))
+
+
 def _load(config: Config, judge: Judging | None) -> dict[str, Task]:
     settings = config.tasks
     if settings.factory is None:

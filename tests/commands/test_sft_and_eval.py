@@ -1,6 +1,11 @@
 import json
+from pathlib import Path
+
+import pytest
 
 from rl.__main__ import main
+from rl.evaluation.table import table
+from tests.reporting.loggers.test_loggers import tensorboard_events
 from tests.runs import ROOT, Job
 from tests.toy_task import toy_settings
 
@@ -17,10 +22,12 @@ def test_a_warm_start_teaches_the_task_eval_measures_it_and_learn_goes_on_from_i
     )
     sft = {"data": [str(tmp_path / "data.jsonl")], "output_dir": str(tmp_path / "sft")}
     sft |= {"epochs": 6, "batch_size": 4, "learning_rate": 1e-2, "validation_share": 0.1}
-    settings = toy_settings(tiny_model(), tmp_path / "run", sft=sft)
+    settings = toy_settings(tiny_model(), tmp_path / "run", sft=sft, logging={"tensorboard": True})
     Job(settings, module="rl sft").wait()
     losses = (tmp_path / "sft" / "validation.jsonl").read_text().splitlines()
     assert json.loads(losses[-1])["loss"] < 0.2 < json.loads(losses[0])["loss"]
+    logged = [event.value for event in tensorboard_events(tmp_path / "sft").Scalars("eval/loss")]
+    assert logged == pytest.approx([json.loads(line)["loss"] for line in losses])
 
     job = Job(
         settings, "--model.name", str(tmp_path / "sft" / "model"), "--json", module="rl eval"
@@ -35,6 +42,7 @@ def test_a_warm_start_teaches_the_task_eval_measures_it_and_learn_goes_on_from_i
     [(folder, run)] = json.loads((job.folder / "gains.json").read_text())["runs"].items()
     assert folder.endswith("seed-5") and run["steps"] == [0, 1] and run["problems"] == 3
     assert run["before"]["levels"]["all"]["pass@1"][0] > 0.7
+    assert [each.step for each in tensorboard_events(Path(folder)).Scalars("eval/pass@1")] == [0, 1]
 
 
 def test_sft_never_writes_into_a_folder_that_holds_something(tmp_path, capsys):
@@ -62,3 +70,22 @@ def test_a_folder_of_kernels_is_judged_and_a_missing_one_counts_as_failed(tmp_pa
         "sigmoid": 0,
     }
     assert "1 of 3 problems have no file" in output
+
+
+def test_with_two_turns_eval_says_how_many_failures_were_put_right(tiny_model, tmp_path):
+    settings = toy_settings(tiny_model(), tmp_path / "run", eval={"turns": 2, "max_new_tokens": 1})
+    output = Job(settings, "--json", module="rl eval").wait().output
+    summary = json.loads(output.splitlines()[-1])
+    rates = summary["levels"]["all"]
+    first, either = rates["first_turn_correct_rate"][0], rates["correct_rate"][0]
+    repaired = summary["repair_rates"]["second_turn"][0]
+    assert first < either and repaired == pytest.approx((either - first) / (1 - first))
+    assert "3 problems, best of 2 turns" in table(summary)
+    assert f"After a failed first turn. Second turns: {repaired:.1%} [" in table(summary)
+
+
+def test_replies_that_the_scorer_fails_on_count_as_failed(tiny_model, tmp_path):
+    reward = {"function": "tests.toy_task:faulty_for_two"}
+    settings = toy_settings(tiny_model(), tmp_path / "run", reward=reward, eval={"samples": 4})
+    summary = json.loads(Job(settings, "--json", module="rl eval").wait().output.splitlines()[-1])
+    assert (summary["problems"]["two"]["pass@4"], summary["not_judged"]) == (0, 4)

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pyarrow
 import pyarrow.parquet
@@ -6,8 +7,9 @@ import pytest
 import tomli_w
 
 from rl.errors import UsageError
+from rl.models.chat import ChatFormat
 from rl.reporting.episodes import episode_record
-from rl.supervised.examples import hold_out
+from rl.supervised.examples import hold_out, tokenise
 from rl.supervised.sources import Lesson, read_lessons
 from tests.episodes import group_of
 from tests.toy_task import toy_settings
@@ -32,6 +34,8 @@ def test_every_reply_of_a_chat_is_a_lesson_from_jsonl_and_parquet_alike(tmp_path
         (f'{GOOD}\n\n{{"text": 1}}', 'line 3: there is no list "messages"'),
         ('{"messages": [{"role": "user"}]}', 'line 1: message 1 has no text "content"'),
         (json.dumps({"messages": CHAT[:1]}), "line 1: there must be a prompt, and then"),
+        (GOOD.replace("user", "human"), 'line 1: message 1 has the role "human"'),
+        (GOOD.replace('"a"}]', '" "}]'), "line 1: message 4 is an empty reply"),
     ],
 )
 def test_bad_data_is_named_with_its_file_and_line(tmp_path, content, message):
@@ -62,3 +66,10 @@ def test_a_stored_repair_does_not_teach_its_wrong_first_reply(tmp_path):
     (tmp_path / "a.jsonl").write_text(json.dumps(Lesson(CHAT[:3], "right", "").as_chat()))
     [lesson] = read_lessons(str(tmp_path / "a.jsonl"))
     assert (lesson.prompt, lesson.reply) == (CHAT[:3], "right")
+
+
+def test_a_chat_that_the_models_template_refuses_is_named(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model(), tmp_path / "model")
+    (folder / "chat_template.jinja").write_text("{{ raise_exception('roles must alternate') }}")
+    with pytest.raises(UsageError, match=r"a, line 7: .*roles must alternate"):
+        tokenise([Lesson(CHAT[:1], "a", "a, line 7")], ChatFormat(folder), 100)

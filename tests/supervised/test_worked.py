@@ -1,16 +1,34 @@
-import difflib
+import json
+import re
 
-from rl.supervised.worked import spoil
 from rl.tasks.generated import load_source, worked_solution
+from tests.runs import Job
+from tests.tiny_models import write_tiny_model
 
 
-def test_a_spoilt_solution_has_lost_or_changed_at_most_one_line_of_its_kernel():
-    problems = [each for each in load_source("generated/train:120") if each.level <= 4]
-    solutions = {problem.id: worked_solution(problem) for problem in problems}
-    spoilt = spoil(solutions, 0.5, seed=0)
-    assert len(spoilt) == 40 and spoilt == spoil(solutions, 0.5, seed=0)
-    assert sum(code != solutions[id] for id, code in spoilt.items()) > 30
-    for id, code in spoilt.items():
-        changes = [line[0] for line in difflib.ndiff(solutions[id].split("\n"), code.split("\n"))]
-        assert changes.count("-") <= 1 and changes.count("+") <= changes.count("-")
-        assert code.endswith(solutions[id].partition("class ModelNew")[2])
+def test_solutions_are_taught_plainly_and_repairs_step_by_step_after_real_feedback(tmp_path):
+    (tmp_path / "model").mkdir()
+    model = write_tiny_model(tmp_path / "model", "llama", max_position_embeddings=8192)
+    sft = {"worked_solutions": True, "repairs": 0.75, "epochs": 1, "validation_share": 0}
+    settings = {
+        "run": {"output_dir": str(tmp_path / "run")},
+        "model": {"name": str(model)},
+        "tasks": {"sources": ["generated/train:6"]},
+        "sft": sft | {"output_dir": str(tmp_path / "sft")},
+    }
+    Job(settings, module="rl sft").wait()
+    lines = (tmp_path / "sft" / "data.jsonl").read_text().splitlines()
+    chats = [json.loads(line)["messages"] for line in lines]
+    solutions = [worked_solution(each) for each in load_source("generated/train:4")]
+    taught = {chat[1]["content"]: chat[2]["content"] for chat in chats if len(chat) == 3}
+    assert list(taught.values()) == [f"```python\n{each}```" for each in solutions]
+
+    repairs = [chat[1:] for chat in chats if len(chat) == 5]
+    assert len(repairs) == 3
+    for request, wrong, feedback, revision in repairs:
+        right = taught[request["content"]]
+        assert wrong["weight"] == 0 and wrong["content"] != right
+        assert re.match(r"Try again.\n\n(Incorrect|\w+ error)\. ", feedback["content"])
+        assert re.sub(r" *# .*\n", "", revision["content"]) == right
+        steps = re.findall(r" {8}(x = .*)", request["content"])
+        assert steps and re.findall(r"# (x = .*)", revision["content"]) == steps

@@ -17,13 +17,16 @@ class Example(NamedTuple):
 
 
 _SIZES = {"rows": 1024, "columns": 512}
-_RELU = Step(ops.RELU, 0.0)
-_ADD_ROW = Step(replace(ops.ADD, operand="column"), 0.0, "w1")
+# Both kinds of operand, as a small model cannot work out how a layout loads one that it lacks.
+_OPERANDS = (
+    Step(replace(ops.ADD, operand="column"), 0.0, "w1"),
+    Step(ops.PRODUCTS[0], 0.0, "z1"),
+)
 RECIPES = {
-    "elementwise": Recipe((Step(ops.ADD, 0.0, "z1"), _RELU), _SIZES, "float32"),
-    "by row": Recipe((_ADD_ROW, _RELU), _SIZES, "float32"),
+    "elementwise": Recipe((Step(ops.ADD, 0.0, "z1"), Step(ops.RELU, 0.0)), _SIZES, "float32"),
+    "by row": Recipe(_OPERANDS, _SIZES, "float32"),
     "by tile": Recipe(
-        (Step(ops.LINEAR, 0.0), _ADD_ROW, _RELU),
+        (Step(ops.LINEAR, 0.0), *_OPERANDS),
         {"rows": 1024, "depth": 96, "columns": 512},
         "float32",
     ),

@@ -333,4 +333,9 @@ SOFTMAXES = (
 )
 
 # Its weights are parameters, which the Scorer does not enlarge, and they keep the input's scale.
-LINEAR = Operator("linear", "self.linear(x)", "x = total + bias", lambda x, c: x)
+LINEAR = Operator(
+    "linear",
+    "self.linear(x)",
+    "x = total + tl.load(bias_ptr + column, mask=column < columns).to(tl.float32)",
+    lambda x, c: x,
+)

@@ -58,13 +58,13 @@ def problem_named(name: str) -> Problem | None:
     return _problem_at(address) if address else None
 
 
-def worked_solution(problem: Problem) -> str | None:
+def worked_solution(problem: Problem, stepwise: bool = False) -> str | None:
     """A complete file with `ModelNew`, for a training problem at one of `WORKED_LEVELS`."""
     address = address_of(problem.id) if problem.suite == SUITE else None
     if not address or address.split != "train" or address.level not in WORKED_LEVELS:
         return None
     recipe = compose(*address)
-    return triton_source(recipe) if problem.source == pytorch_source(recipe) else None
+    return triton_source(recipe, stepwise) if problem.source == pytorch_source(recipe) else None
 
 
 def structure_of(problem: Problem) -> str | None:

@@ -30,7 +30,7 @@ class ModelNew(torch.nn.Module):
 class Layout:
     sizes: str
     start: str
-    """The kernel's first lines, which load x."""
+    """The kernel's lines before its first step."""
     per_column: str
     """Where a tensor of one value for each column is read."""
     launch: str
@@ -47,7 +47,7 @@ mask = offsets < size
     per_column="",
     launch="""\
 size = x.numel()
-out = x.new_empty({shape})
+{remark}out = x.new_empty({shape})
 grid = (triton.cdiv(size, 1024),)
 kernel[grid]({tensors}, out, size, BLOCK=1024)""",
 )
@@ -63,11 +63,12 @@ mask = column < columns
     per_column="column, mask=mask",
     launch="""\
 columns = x.shape[-1]
-out = x.new_empty({shape})
+{remark}out = x.new_empty({shape})
 grid = (x.numel() // columns,)
 kernel[grid]({tensors}, out, columns, BLOCK=triton.next_power_of_2(columns))""",
 )
 
+# The loads are inside `tl.dot`: after a line that only loads x, a small model leaves the loop.
 _BY_TILE = Layout(
     sizes="weight_ptr, bias_ptr, rows, depth, columns",
     start="""\
@@ -80,39 +81,46 @@ for start in range(0, depth, 32):
     k = start + tl.arange(0, 32)
     a_mask = (row < rows) & (k[None, :] < depth)
     b_mask = (k[:, None] < depth) & (column < columns)
-    a = tl.load(x_ptr + row * depth + k[None, :], mask=a_mask, other=0.0)
-    b = tl.load(weight_ptr + column * depth + k[:, None], mask=b_mask, other=0.0)
-    total = tl.dot(a, b, total)
-bias = tl.load(bias_ptr + column, mask=column < columns).to(tl.float32)""",
+    a_ptr = x_ptr + row * depth + k[None, :]
+    b_ptr = weight_ptr + column * depth + k[:, None]
+    total += tl.dot(tl.load(a_ptr, a_mask, 0.0), tl.load(b_ptr, b_mask, 0.0))""",
     per_column="column, mask=column < columns",
     launch="""\
 weight, bias = self.linear.weight, self.linear.bias
 rows, (columns, depth) = x.shape[0], weight.shape
-out = x.new_empty(rows, columns)
+{remark}out = x.new_empty(rows, columns)
 grid = (triton.cdiv(rows, 64), triton.cdiv(columns, 64))
 kernel[grid]({tensors}, out, weight, bias, rows, depth, columns, BLOCK=64)""",
 )
 
 
-def triton_source(recipe: Recipe) -> str:
+def triton_source(recipe: Recipe, stepwise: bool = False) -> str:
+    """With `stepwise`, comments quote each line of the problem above the code for it."""
+
+    def remark(text: str) -> str:
+        return f"# {text}\n" if stepwise else ""
+
     layout = layout_of(recipe)
     places = {"full": "offsets, mask=mask", "column": layout.per_column, "row": "row"}
-    lines = [layout.start]
+    body = f"{layout.start}\n"
     for step in recipe.steps:
+        body += remark(f"x = {step.spell(step.operator.pytorch)}")
         if step.operator.operand:
             name, place = step.operand, places[step.operator.operand]
-            lines.append(f"{name} = tl.load({name}_ptr + {place}).to(tl.float32)")
-        lines.append(step.spell(step.operator.triton))
+            body += f"{name} = tl.load({name}_ptr + {place}).to(tl.float32)\n"
+        body += f"{step.spell(step.operator.triton)}\n"
+    result = "one value for each row" if recipe.reduces else "all elements"
     stored = "row, x" if recipe.reduces else "offsets, x, mask=mask"
-    lines.append(f"tl.store(out_ptr + {stored})")
+    body += remark(f"return x: {result}") + f"tl.store(out_ptr + {stored})"
     launch = layout.launch.format(
+        remark=remark(result),
         shape="x.shape[:-1]" if recipe.reduces else "x.shape",
         tensors=", ".join(f"{name}.contiguous()" for name in recipe.inputs),
     )
     return _FILE.format(
         pointers=", ".join(f"{name}_ptr" for name in recipe.inputs),
         sizes=layout.sizes,
-        body=textwrap.indent("\n".join(lines), " " * 4),
+        body=textwrap.indent(body, " " * 4),
         constructor=LINEAR_CONSTRUCTOR.format(dtype=recipe.dtype) if recipe.is_matmul else "",
         inputs=", ".join(recipe.inputs),
         launch=textwrap.indent(launch, " " * 8),
