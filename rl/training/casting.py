@@ -31,10 +31,12 @@ class _Cast(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[None, None]:
+        if gradient is None:  # `_Linear` has added it already.
+            return None, None
         # Widened as it is added. Autograd would first make a wide copy, which doubles the traffic.
-        if gradient is not None and ctx.master.grad is None:
+        if ctx.master.grad is None:
             ctx.master.grad = gradient.to(ctx.master.dtype, memory_format=torch.contiguous_format)
-        elif gradient is not None:
+        else:
             ctx.master.grad.add_(gradient)
         return None, None
 
