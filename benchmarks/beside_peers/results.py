@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.beside_peers.workload import Workload
 from benchmarks.charts import panels
 
-_TITLES = {"kernels": "Kernel job", "free": "Free reward", "uneven": "Free reward, uneven replies"}
+_TITLES = {"kernels": "Kernel job", "free": "Free reward", "uneven": "Uneven replies"}
 
 
 def spread(values: Sequence[float]) -> dict[str, float]:
@@ -54,7 +54,7 @@ class Results:
         both = [key for key in _TITLES if {"kernelsmith", "TRL"} <= set(self.cases.get(key, ()))]
         if not both:
             return
-        with panels(target, len(both), height=1.5) as all_axes:
+        with panels(target, len(both), height=1.7) as all_axes:
             for axes, case in zip(all_axes, both, strict=True):
                 ours, theirs = (
                     self.cases[case][side]["episodes_per_second"] for side in ("kernelsmith", "TRL")
@@ -66,7 +66,7 @@ class Results:
                     axes.bar_label(bar, fmt="%.3g", padding=3)
                 ratio = ours["median"] / theirs["median"]
                 axes.set_title(f"{_TITLES[case]}: {ratio:.2g}×")
-                axes.set_xlabel(f"episodes a second, {self._stored['hardware']}")
+                axes.set_xlabel(f"episodes a second\n{self._stored['hardware']}")
                 axes.margins(x=0.15)
 
 
