@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.beside_peers.results import Results, spread
-from benchmarks.beside_peers.workload import CASES, Workload, write_model
+from benchmarks.beside_peers.workload import CASES, Workload, microbatch_tokens, write_model
 from benchmarks.needs import kernelbench_checkout, refuse, require_gpu, require_package
 from benchmarks.sync.pair import hardware
 from benchmarks.sync.random_model import SHAPES
@@ -38,22 +38,31 @@ def measure(side: str, work: Workload, arguments: list[str], seconds: float) -> 
 
 def main(options: argparse.Namespace, models: Path) -> None:
     results = Results(options.out, hardware())
-    theirs = ["--microbatch", options.trl_microbatch, "--settings", options.trl_settings]
+    episodes = options.trl_microbatch or microbatch_tokens() // 2048
+    theirs = ["--microbatch", str(episodes), "--settings", options.trl_settings]
     sides = {
         "kernelsmith": ("ours", ["--settings", options.settings]),
         "TRL": ("theirs", [*theirs, "--kernelbench", str(options.kernelbench)]),
         "vLLM": ("bare_vllm", []),
     }
     sizes = options.prompts, options.samples, options.tokens, options.tokens, options.steps
+    failures = []
     for case in options.cases:
         work = Workload(case, str(write_model(options.shape, case, options.tokens, models)), *sizes)
         for name in options.sides:
             if name == "vLLM" and (case != "free" or hardware() == "CPU"):
                 continue
             module, arguments = sides[name]
-            results.add(work, name, measure(module, work, arguments, options.timeout))
+            try:
+                results.add(work, name, measure(module, work, arguments, options.timeout))
+            except subprocess.CalledProcessError:
+                failures.append(f"{name} failed in `{case}`, for the reason above.")
+            except subprocess.TimeoutExpired:
+                failures.append(f"{name} did not finish `{case}` within --timeout.")
     print(results.summary())
     results.draw(options.out.with_suffix(".svg"))
+    if failures:
+        sys.exit("\n".join(f"error: {each}" for each in failures))
 
 
 if __name__ == "__main__":
@@ -72,7 +81,7 @@ if __name__ == "__main__":
     add("--tokens", type=int, default=1024, help="of a prompt, and at most of a reply")
     add("--steps", type=int, default=4, help="with the first, which only warms up")
     add("--settings", default="{}", help="more of our config, as JSON")
-    add("--trl-microbatch", default="8", help="episodes in one of TRL's passes")
+    add("--trl-microbatch", type=int, help="episodes in one of TRL's passes: 8, or 4 on 80 GB")
     add("--trl-settings", default="{}", help="more fields of GRPOConfig, as JSON")
     add("--timeout", type=float, default=3600, help="seconds for one side of one case")
     chosen = parser.parse_args()

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import torch
+
 from benchmarks.beside_peers import workload
 from benchmarks.beside_peers.results import spread
 from benchmarks.beside_peers.workload import Recordings, Workload
@@ -58,9 +60,9 @@ def settings(work: Workload, file: str, folder: Path, on_gpu: bool) -> dict[str,
         "trainer": {
             "learning_rate": workload.LEARNING_RATE,
             "compile": on_gpu,
-            "microbatch_tokens": 16384,
+            "microbatch_tokens": workload.microbatch_tokens(),
         },
-        "reference": {"microbatch_tokens": 16384},
+        "reference": {"microbatch_tokens": workload.microbatch_tokens()},
         "loss": {"name": "grpo", "kl_weight": workload.KL_WEIGHT},
         "scorer": {"spares": 8} if work.case == "kernels" else {"device": "cpu"},
         "checkpoint": {"every": 0},
@@ -84,8 +86,6 @@ def overhead_shares(timeline: Path, ends: list[float]) -> list[float]:
 
 
 def main(options: argparse.Namespace) -> None:
-    import torch
-
     work, folder = Workload.load(options.workload), options.result.parent
     recordings = Recordings(work.prompts * work.samples * work.steps)
     score, record, ends = ScorerHandle.score, Run.record, []

@@ -110,7 +110,8 @@ def main(options: argparse.Namespace) -> None:
         "vllm_mode": "colocate",
         # TRL decodes the replies itself, so vLLM need not.
         "generation_kwargs": {"detokenize": False} if on_gpu else None,
-        "vllm_gpu_memory_utilization": 0.2,
+        # Of 80 GB, this holds all the replies at once and leaves room to train.
+        "vllm_gpu_memory_utilization": 0.17,
         "vllm_max_model_length": 2 * work.prompt_tokens + work.reply_tokens + 1024,
     }
     trainer = GRPOTrainer(
@@ -135,6 +136,6 @@ if __name__ == "__main__":
     parser.add_argument("workload")
     parser.add_argument("result", type=Path)
     parser.add_argument("--kernelbench", type=Path)
-    parser.add_argument("--microbatch", type=int, default=8)
+    parser.add_argument("--microbatch", type=int, required=True)
     parser.add_argument("--settings", type=json.loads, default={})
     main(parser.parse_args())

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import torch
+
 from benchmarks.scorer import submissions
 from benchmarks.sync.random_model import SHAPES, random_model
 from rl.config.tasks import TasksConfig
@@ -51,6 +53,12 @@ class Workload:
         texts = ("".join(draw.choices(string.ascii_letters, k=length)) for _ in itertools.count())
         count = self.prompts * self.steps
         return {str(n): [{"role": "user", "content": next(texts)}] for n in range(count)}
+
+
+def microbatch_tokens() -> int:
+    """Beside vLLM and a reference, 80 GB is too little for either system to train 16,384."""
+    small = torch.cuda.device_count() and torch.cuda.get_device_properties(0).total_memory < 1e11
+    return 8192 if small else 16384
 
 
 def free_reward(text: str) -> float:
