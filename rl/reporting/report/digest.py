@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rl.reporting.report.records import EpisodeRecord, TurnRecord
 
@@ -31,11 +31,31 @@ class Attempt:
 
 
 @dataclass
+class Meeting:
+    """One problem's judged episodes in one step, by their last judged turn, as in the metrics."""
+
+    step: int
+    rewards: list[float] = field(default_factory=list)
+    correct: list[bool] = field(default_factory=list)
+
+
+@dataclass
 class ProblemDigest:
     best: Attempt
     """The earliest of equals, as in the run's kernels/ folder."""
     episodes: int = 0
     solved: int = 0
+    meetings: list[Meeting] = field(default_factory=list)
+    """The first, and the latest if there is another."""
+
+    def meet(self, episode: EpisodeRecord) -> None:
+        judged = [turn.verdict for turn in episode.turns if turn.verdict.status != "not_judged"]
+        if not judged or judged[-1].reward is None:
+            return
+        if not self.meetings or self.meetings[-1].step != episode.step:
+            self.meetings[1:] = [Meeting(episode.step)]
+        self.meetings[-1].rewards.append(judged[-1].reward)
+        self.meetings[-1].correct.append(judged[-1].status == "correct")
 
 
 class EpisodeDigest:
@@ -55,6 +75,7 @@ class EpisodeDigest:
         problem = self.problems.setdefault(episode.task, ProblemDigest(attempts[0]))
         problem.best = max(problem.best, *attempts, key=lambda attempt: attempt.rank)
         problem.episodes += 1
+        problem.meet(episode)
         if correct := [attempt.index for attempt in attempts if attempt.correct]:
             problem.solved += 1
             self.first_correct[episode.step][correct[0]] += 1

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from rl.reporting.report.digest import Meeting
 from rl.reporting.report.run import Run
 
 Table = dict[str, list[str]]
@@ -46,6 +47,8 @@ def _figures(run: Run) -> dict[str, str]:
         "Kernels": "verified in the interpreter, not timed" if _interpreted(run) else None,
         "Mean reward": _change(run, "reward/mean", ".3f"),
         "Correct rate": _change(run, "kernels/correct_rate", ".0%"),
+        "Reward on the same problems": _same_problems(run, lambda met: met.rewards, ".3f"),
+        "Correct on the same problems": _same_problems(run, lambda met: met.correct, ".0%"),
         "Problems solved at least once": problems
         and f"{sum(each.best.correct for each in problems):,} of {len(problems):,}",
         "Best kernel above 1×": speedups
@@ -76,6 +79,21 @@ def _change(run: Run, key: str, form: str) -> str | None:
         return f"{fmean(value for _, value in part):{form}} ({steps})"
 
     return " → ".join(dict.fromkeys([mean(known[:count]), mean(known[-count:])]))
+
+
+def _same_problems(run: Run, values: Callable[[Meeting], Sequence[float]], form: str) -> str | None:
+    """Steps differ in their problems, which can move a curve as much as learning does."""
+    pairs = [
+        [fmean(values(meeting)) for meeting in problem.meetings]
+        for problem in run.episodes.problems.values()
+        if len(problem.meetings) == 2
+    ]
+    if not pairs:
+        return "no problem was met in two steps" if run.episodes.problems else None
+    first, last = map(fmean, zip(*pairs, strict=True))
+    changes = [round(later - earlier, 9) for earlier, later in pairs]
+    rose, fell = sum(each > 0 for each in changes), sum(each < 0 for each in changes)
+    return f"{first:{form}} → {last:{form}} (of {len(pairs):,}, {rose:,} rose and {fell:,} fell)"
 
 
 def _evaluated(run: Run) -> dict[str, str]:

@@ -95,6 +95,29 @@ def test_the_summary_starts_at_the_first_step_unless_a_curriculum_opened_a_level
     assert "Correct rate100% (step 3) → 100% (step 4)" in text_of(section(page_of(run), "summary"))
 
 
+def test_easier_problems_in_later_steps_do_not_pass_for_learning(tmp_path):
+    hard, easy = [episode("hard", WRONG)] * 2, [episode("easy", timed(s=2))] * 2
+    text = text_of(section(page_of(write_run(tmp_path / "a", hard, easy)), "summary"))
+    assert "Correct on the same problemsno problem was met in two steps" in text
+    text = text_of(section(page_of(write_run(tmp_path / "b", hard, easy, hard, easy)), "summary"))
+    assert "Correct rate0% (step 1) → 100% (step 4)" in text
+    assert "Correct on the same problems50% → 50% (of 2, 0 rose and 0 fell)" in text
+
+
+def test_each_problem_is_compared_at_the_first_and_last_step_that_judged_it(tmp_path):
+    right, unjudged = timed(s=2), Verdict("not_judged", 0.0)
+    run = write_run(
+        tmp_path / "a",
+        [episode("relu", WRONG), episode("relu", WRONG), episode("gelu", right)],
+        [episode("relu", WRONG), episode("gelu", WRONG), episode("gelu", right)],
+        [episode("relu", WRONG, right, unjudged), episode("once", WRONG)],
+        [episode("relu", unjudged), episode("once", unjudged)],
+    )
+    text = text_of(section(page_of(run), "summary"))
+    assert "Reward on the same problems0.550 → 0.775 (of 2, 1 rose and 1 fell)" in text
+    assert "Correct on the same problems50% → 75% (of 2, 1 rose and 1 fell)" in text
+
+
 def test_runs_of_the_same_name_are_told_apart_with_the_settings_that_differ(tmp_path):
     one = write_run(tmp_path / "x/run", [episode("relu", WRONG)], config="seed = 1\n")
     two = write_run(tmp_path / "y/run", [episode("gelu", timed(s=2))], config="seed = 2\n")
