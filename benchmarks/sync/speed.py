@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from benchmarks.needs import require_gpu
 from benchmarks.sync.pair import Pair, Workload, hardware, start_pair
 from benchmarks.sync.random_model import SHAPES, random_model
 from rl.models.storage import load_shards
@@ -102,5 +103,7 @@ async def main(shape: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", choices=SHAPES, default="qwen2.5-1.5b")
-    asyncio.run(main(parser.parse_args().shape))
+    parser.add_argument("--shape", choices=SHAPES, help="default: qwen2.5-1.5b, on a GPU")
+    if (chosen := parser.parse_args().shape) is None:
+        require_gpu("On the CPU, name a shape, such as --shape small-qwen2.")
+    asyncio.run(main(chosen or "qwen2.5-1.5b"))

@@ -15,17 +15,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import Dataset
-from trl import GRPOConfig, GRPOTrainer
 
-from benchmarks.beside_peers.theirs import StepClock, trainer_settings
 from benchmarks.beside_peers.workload import write_model
-from benchmarks.needs import require_gpu
+from benchmarks.needs import require_gpu, require_package
 from benchmarks.sync.random_model import SHAPES
 from benchmarks.trainer.utilisation import EPISODE, EPISODES
 
 
 def measure(model: Path, microbatch: int, checkpointing: bool) -> dict[str, Any]:
+    from datasets import Dataset
+    from trl import GRPOConfig, GRPOTrainer
+
+    from benchmarks.beside_peers.theirs import StepClock, trainer_settings
+
     vocabulary, clock = SHAPES[model.name]["vocab_size"], StepClock()
     rows = torch.randint(300, vocabulary, (EPISODES, EPISODE + 1)).tolist()
     episodes = {
@@ -78,5 +80,6 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, help="a JSON file")
     chosen = parser.parse_args()
     require_gpu()
+    require_package("trl", "./run uv sync --inexact --group bench")
     with tempfile.TemporaryDirectory() as scratch:
         main(chosen, Path(scratch))
