@@ -19,7 +19,6 @@ from rl.cluster.allocation import Allocation, RunningWorkers, Worker, in_backgro
 from rl.cluster.expectations import expectations
 from rl.cluster.machine import Machine, outward_endpoint
 from rl.cluster.reaching import Reach
-from rl.cluster.settings import check_launcher_installed
 from rl.cluster.survey import Expectations, Survey, SurveyActor
 from rl.cluster.tether import Tether, bootstrap_command
 from rl.cluster.transport import controller_address
@@ -44,7 +43,6 @@ async def open_hosts(
     config: Config, placement: Placement, setup: ModelSetup | None, scratch: Path, logs: Path | None
 ) -> AsyncIterator[Hosts]:
     """`scratch` is a folder of this run's own in the rendezvous folder."""
-    check_launcher_installed(config)
     address = controller_address(config)
     ignore_faults()
     wanted = {host: placement.gpus_on(host) for host in placement.hosts() if host != HERE}

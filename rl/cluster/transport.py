@@ -8,6 +8,7 @@ from monarch.actor import enable_transport, this_host
 from monarch.config import configure
 
 from rl.cluster.machine import address_towards
+from rl.cluster.settings import check_launcher_installed
 from rl.config.root import Config
 from rl.errors import UsageError
 
@@ -25,6 +26,7 @@ _TIMEOUTS = {
 def start_monarch(config: Config) -> None:
     """Before any other use of Monarch, which keeps its first transport for good."""
     if config.cluster.launcher != "local":
+        check_launcher_installed(config)
         _listen_on(controller_address(config))
     this_host()  # Bound now, as Monarch's job launchers go on to change the default.
 

@@ -13,6 +13,7 @@ from rl.actors.placement import HERE, place
 from rl.actors.rank import plan_ranks
 from rl.actors.scorer_pool import ScorerPool
 from rl.cluster.machine import Endpoint, Machine
+from rl.cluster.transport import start_monarch
 from rl.errors import UsageError
 from rl.preflight import choose_placement
 from rl.sync.transports.choice import ADDRESS_VARIABLE
@@ -137,6 +138,13 @@ def test_settings_that_cannot_work_are_refused(changes, message):
     choose_placement(config_of(**VALID))
     with pytest.raises(UsageError, match=re.escape(message)):
         choose_placement(config_of(**VALID | changes))
+
+
+def test_a_machine_without_slurm_is_told_that_before_anything_about_addresses(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    config = config_of(**VALID | {"cluster": {"launcher": "slurm", "address": "0.0.0.0"}})
+    with pytest.raises(UsageError, match="needs sbatch"):
+        start_monarch(config)
 
 
 def test_the_settings_that_open_the_manual_page_can_be_placed():
