@@ -1,5 +1,6 @@
 """What the person running a job sees: a line for each step, and below them a live one."""
 
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,6 +14,9 @@ from rich.text import Text
 from rl.reporting.stopwatch import PHASES
 from rl.terminal import printable, surviving_hang_up
 
+# Seconds without a line, after which a log would look like that of a hung job.
+LONGEST_SILENCE = 120.0
+
 
 class Progress:
     def __init__(self, *, stderr: bool = False) -> None:
@@ -20,6 +24,7 @@ class Progress:
             stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True
         )
         self._activity, self._since = "starting", time.monotonic()
+        self._last_line = self._since
         self._warnings: Path | None = None
 
     def keep_warnings(self, path: Path) -> None:
@@ -28,17 +33,23 @@ class Progress:
 
     @contextmanager
     def live(self) -> Iterator[None]:
-        """Into a file or a pipe, only the lasting lines are written."""
-        if not self._console.is_terminal:
-            yield
+        """A file or a pipe gets the live line only after a long silence."""
+        if self._console.is_terminal:
+            with Live(console=self._console, get_renderable=self._status, transient=True):
+                yield
             return
-        with Live(console=self._console, get_renderable=self._status, transient=True):
+        ended = threading.Event()
+        threading.Thread(target=self._break_silences, args=[ended], daemon=True).start()
+        try:
             yield
+        finally:
+            ended.set()
 
     def doing(self, activity: str) -> None:
         self._activity, self._since = activity, time.monotonic()
 
     def say(self, line: str) -> None:
+        self._last_line = time.monotonic()
         with surviving_hang_up():
             self._console.print(printable(line))
 
@@ -75,6 +86,11 @@ class Progress:
         if self._console.is_terminal and len(line) > self._console.width:
             line = line.replace(f" ({phases})", f"\n    {phases}")
         self.say(line)
+
+    def _break_silences(self, ended: threading.Event) -> None:
+        while not ended.wait(LONGEST_SILENCE / 10):
+            if time.monotonic() - self._last_line >= LONGEST_SILENCE:
+                self.say(f"  (under way: {self._status().plain})")
 
     def _status(self) -> Text:
         return Text(f"{self._activity} ... {time.monotonic() - self._since:.0f} s", style="dim")
