@@ -48,7 +48,8 @@ class Run:
         self._step = self.finished_steps = self._skipped_in_a_row = 0
         self._evaluated: int | None = None
         self._settled: dict[str, Any] = {}
-        self._flat_steps = FlatStepWatch(config.logging.warn_after_flat_steps)
+        patience = min(config.logging.warn_after_flat_steps, self.total_steps)
+        self._flat_steps = FlatStepWatch(patience)
         self.clock = Stopwatch(lambda phase: progress.doing(f"step {self._step}: {phase}"))
 
     def steps(self) -> Iterator[int]:

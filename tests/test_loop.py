@@ -33,6 +33,11 @@ def test_later_turns_see_the_feedback_and_only_replies_are_trained_on(run):
     assert result.metrics[0]["logprob/abs_diff_max"] < 1e-4
 
 
+def test_a_run_too_short_for_the_usual_warning_still_says_that_it_learnt_nothing(run, capsys):
+    run(run={"steps": 2}, reward={"function": "tests.toy_task:constant_reward"})
+    assert capsys.readouterr().out.count("nothing was learnt") == 1
+
+
 def test_a_strict_run_with_turns_and_refills_repeats_exactly(run):
     rollouts = {"turns": 2, "refill_groups": 1, "curriculum": True}
     first, second = (run(name, rollouts=rollouts, run={"steps": 2}) for name in ("a", "b"))

@@ -29,7 +29,8 @@ class FlatStepWatch:
         finding = "all replies to a prompt earned the same reward, so nothing was learnt"
         if self._flat < self._steps:
             finding = "no kernel was correct, or all replies to a prompt earned the same reward"
-        return f"in each of the last {self._steps} steps, {finding}. {self._advice()}"
+        when = f"each of the last {self._steps} steps" if self._steps > 1 else "the last step"
+        return f"in {when}, {finding}. {self._advice()}"
 
     def _advice(self) -> str:
         [(status, _)] = self._statuses.most_common(1) or [("not_judged", 0)]
