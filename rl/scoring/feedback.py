@@ -25,6 +25,8 @@ def write_feedback(outcome: Outcome, baseline: str) -> str:
         lines += _speed(outcome, baseline)
     if scaled := outcome.details.get("scaled_sizes"):
         lines.append(f"Sizes were scaled down for the CPU: {'; '.join(scaled)}.")
+        if outcome.status == "correct":
+            lines[-1] += " A mistake that needs the full sizes does not show."
     if outcome.details.get("checks") == "kernelbench":
         lines.append("Judged by KernelBench's inputs and tolerances, which wrong kernels can pass.")
     return "\n".join(lines)
