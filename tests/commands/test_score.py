@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from rl.__main__ import main
+from tests.runs import ROOT
 from tests.scoring.catalogue.kernels import elementwise
 from tests.scoring.catalogue.problems import RELU
 
@@ -23,6 +24,15 @@ def test_a_correct_kernel_prints_one_json_object_without_loading_torch(candidate
     assert (finished.returncode, finished.stderr) == (0, "")
     verdict = json.loads(finished.stdout)
     assert (verdict["status"], verdict["speedup"], verdict["reward"]) == ("correct", None, 0.4)
+
+
+@pytest.mark.parametrize(("mistake", "status"), [("", 0), ("256", 1)])
+def test_the_example_problem_passes_its_kernel_but_not_a_narrow_block(tmp_path, mistake, status):
+    block = "triton.next_power_of_2(columns)"
+    code = (ROOT / "examples/kernels/peak_normalize.py").read_text()
+    (kernel := tmp_path / "kernel.py").write_text(code.replace(block, mistake or block))
+    problem = ROOT / "examples/problems/peak_normalize.py"
+    assert main(["score", str(problem), str(kernel), "--device", "cpu"]) == status
 
 
 def test_a_wrong_kernel_exits_with_one(candidate, tmp_path, capsys):
