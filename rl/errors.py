@@ -20,6 +20,10 @@ class ProblemError(UsageError):
     """A problem is missing or broken. Never the candidate's fault."""
 
 
+class MissingLevel(ProblemError):
+    """A level was asked for that none of the chosen problems has."""
+
+
 class RunError(KernelsmithError):
     """A run that had started cannot go on."""
 

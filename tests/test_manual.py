@@ -17,7 +17,7 @@ from tests.runs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OURS = re.compile(r"(?:\./run )?(?:kernelsmith|python -m (rl[\w.]*|benchmarks[\w.]*))(?: |$)(.*)")
-READERS_OWN_CONFIGS = ("workers.toml", "run.toml", "X.toml")
+READERS_OWN_CONFIGS = ("run.toml", "X.toml")
 
 pytestmark = [pytest.mark.timeout(90), pytest.mark.filterwarnings("ignore:.* found in sys.modules")]
 
@@ -55,7 +55,8 @@ def understands(tmp_path, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(needs, "require_package", lambda *_: None)
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "configs").symlink_to(ROOT / "configs")
+    for folder in ("configs", "examples"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
     for name in READERS_OWN_CONFIGS:
         shutil.copy(ROOT / "configs/quickstart.toml", name)
     (tmp_path / "CHECKOUT/src/kernelbench").mkdir(parents=True)

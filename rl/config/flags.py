@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import io
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from typing import NoReturn, get_origin
 
 import tyro
 
@@ -84,6 +84,8 @@ def _split(arguments: Sequence[str]) -> dict[str, list[str]]:
 def _parse_value(key: str, words: list[str]) -> object:
     """One key at a time, so that keys which must agree are only checked once all are set."""
     kind = required_type(KEYS[key])
+    if get_origin(kind) is tuple and words == ["None"]:
+        return None
     spelled = [word.capitalize() for word in words or ["true"]] if kind is bool else words
     holder = dataclasses.make_dataclass("Flag", [("value", KEYS[key])])
     try:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from rl.errors import ProblemError, did_you_mean
+from rl.errors import MissingLevel, ProblemError, did_you_mean
 from rl.paths import user_path
 from rl.problem import Problem
 from rl.tasks import folders, generated, parquet
@@ -131,7 +131,7 @@ def _at_levels(
 ) -> list[Problem]:
     present = sorted({problem.level for problem in problems})
     if absent := [level for level in levels if level not in present]:
-        raise ProblemError(
+        raise MissingLevel(
             f"no chosen problem of {', '.join(sources)} is at level {absent[0]}. "
             f"Their levels are {', '.join(map(str, present))}."
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 from rl.config.root import Config
 from rl.config.tasks import TasksConfig
-from rl.errors import UsageError, did_you_mean
+from rl.errors import MissingLevel, UsageError, did_you_mean
 from rl.problem import Problem
 from rl.tasks.catalog import find_problem, load_problems
 from rl.tasks.kernels import KernelTask
@@ -48,11 +48,29 @@ def for_warm_start(config: Config) -> Config:
     return replace(config, tasks=tasks, eval=replace(config.eval, every=0))
 
 
+def _chosen_problems(config: Config) -> list[Problem]:
+    settings = config.tasks
+    try:
+        return load_problems(settings.sources, settings.levels, settings.ids)
+    except MissingLevel as error:
+        # The levels of `[eval]` and `[sft]` arrive here in place of those of `[tasks]`.
+        asking = [
+            f"{section}.levels"
+            for section in ("eval", "sft")
+            if getattr(config, section).levels == settings.levels
+        ]
+        keys = " or ".join(["tasks.levels", *asking])
+        raise MissingLevel(
+            f"{error} The config asks for {list(settings.levels)} in {keys}. "
+            "Change that, or unset it, as with --tasks.levels None."
+        ) from None
+
+
 def _load(config: Config, judge: Judging | None) -> dict[str, Task]:
     settings = config.tasks
     if settings.factory is None:
         if settings.problem is None:
-            problems = load_problems(settings.sources, settings.levels, settings.ids)
+            problems = _chosen_problems(config)
         else:
             problems = [find_problem(settings.problem)]
         return {problem.id: KernelTask(problem, settings, judge) for problem in problems}

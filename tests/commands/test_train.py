@@ -10,6 +10,7 @@ import torch
 
 import rl.job
 from rl.__main__ import main
+from tests.runs import ROOT
 from tests.toy_task import toy_settings
 
 
@@ -128,3 +129,14 @@ def test_a_dry_run_places_eight_gpus_without_having_any(train, tiny_model, tmp_p
     assert "is valid" in output and not (tmp_path / "run").exists()
     message = train(*flags, "--generator.tp", 3, "--generator.gpus", config="node_8gpu")
     assert "generator.tp = 3 does not divide" in message
+
+
+def test_the_files_levels_are_named_where_they_filter_other_sources(train, tiny_model):
+    flags = ["--dry-run", "--model.name", tiny_model(), "--generator.max-new-tokens", 64]
+    own = [*flags, "--tasks.sources", ROOT / "examples/problems"]
+    assert "asks for [1, 2] in tasks.levels. Change that" in train(*own, config="one_gpu")
+    assert "on 1 task, " in train(*own, "--tasks.levels", None, config="one_gpu", status=0)
+    output = train(*flags, "--tasks.sources", "generated/train:12", config="one_gpu", status=0)
+    assert "on 4 tasks (tasks.levels = [1, 2]), " in output
+    evaluated = ["--tasks.levels", 1, "--eval.every", 1, "--eval.levels", 9]
+    assert "eval.levels" in train(*own, *evaluated, config="one_gpu")

@@ -30,6 +30,13 @@ def test_a_length_in_epochs_replaces_the_files_in_steps():
     assert (run.steps, run.epochs) == (None, 2)
 
 
+def test_none_returns_a_list_to_its_default():
+    flags = ["--config", "one_gpu", "--tasks.levels", "None", "--tasks.sources", "None"]
+    tasks = parse_command_line(flags, "train", "", {})[0].tasks
+    assert load_config("one_gpu").tasks.levels == (1, 2)
+    assert (tasks.levels, tasks.sources) == ((), ("level0",))
+
+
 def test_keys_that_must_agree_can_be_changed_together():
     config = parse("--run.bitwise", "--trainer.tp", "3", "--generator.tp", "3")
     assert config.run.bitwise and config.trainer.tp == 3
