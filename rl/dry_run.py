@@ -1,13 +1,13 @@
 """What `--dry-run` says of a run: its placement, its memory, and whether the config is valid."""
 
 from rl.config.root import Config
-from rl.config.tasks import TasksConfig
 from rl.models.hub import HubUnavailable
 from rl.models.storage import check_weights
 from rl.paths import user_path
 from rl.preflight import Plan, check_model, check_tasks, choose_placement, gpu_sizes
 from rl.sizing.budget import Budget
 from rl.sizing.memory import GIB
+from rl.tasks.loading import describe_tasks
 from rl.terminal import printable
 
 _USUAL_GPU_GIB = 80
@@ -30,16 +30,8 @@ def dry_run(config: Config, *, copies: int = 1) -> None:
         # Planning a job for a cluster must work from a laptop or a login node too.
         verdict = f"warning: the model's heads, context and memory were NOT checked: {error}"
     needs = f"needs {placement.gpus_needed} GPU(s)" if placement.gpus_needed else "on the CPU"
-    chosen = _describe_tasks(config.tasks, len(tasks))
+    chosen = describe_tasks(config.tasks, tasks)
     print(printable(f"{config.model.name} on {chosen}, {needs}.\n{verdict}"))
-
-
-def _describe_tasks(settings: TasksConfig, count: int) -> str:
-    """Names the file's levels, which also filter the sources that a flag gives."""
-    counted = "1 task" if count == 1 else f"{count} tasks"
-    if settings.levels and settings.problem is None and settings.factory is None:
-        return f"{counted} (tasks.levels = {list(settings.levels)})"
-    return counted
 
 
 def _check_memory(plan: Plan, copies: int) -> bool:

@@ -18,6 +18,7 @@ from rl.reporting.progress import Progress
 from rl.reporting.report import write_report
 from rl.reporting.run_folder import RunFolder
 from rl.supervised.folder import lessons_behind
+from rl.tasks.loading import describe_tasks
 
 
 def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> None:
@@ -32,6 +33,7 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
         progress.doing("checking the config and fetching the model")
         plan = prepare(config)
     progress.say(plan.placement.describe())
+    progress.say(f"Training on {describe_tasks(config.tasks, plan.prompts)}.")
     with folder.claim(plan.gpu_names):
         progress.keep_warnings(folder.logs / "warnings.log")
         try:

@@ -108,12 +108,12 @@ def require_held_out(config: Config) -> None:
     plain = replace(config, eval=replace(config.eval, every=0))
     tasks = list(load_tasks(plain).values())
     if config.sft.worked_solutions and config.sft.levels:
-        tasks += load_tasks(for_warm_start(config)).values()
+        tasks += load_tasks(for_warm_start(config), section="sft").values()
     lessons = [Lesson.of(task, "", task.id) for task in tasks]
     lessons += [lesson for source in config.sft.data for lesson in read_lessons(source)]
     asked = {lesson.opening: lesson.origin for lesson in lessons}
     families = {lesson.family: lesson.origin for lesson in lessons}
-    for task in load_tasks(for_evaluation(config)).values():
+    for task in load_tasks(for_evaluation(config), section="eval").values():
         measured = Lesson.of(task, "", task.id)
         if (twin := asked.get(measured.opening, families.get(measured.family))) is not None:
             raise UsageError(

@@ -20,7 +20,7 @@ from rl.paths import user_path
 from rl.reporting.loggers import check_loggers
 from rl.sizing.budget import Budget
 from rl.sizing.memory import GIB
-from rl.tasks.loading import HELD_OUT, for_evaluation, load_reward_function, load_tasks
+from rl.tasks.loading import HELD_OUT, Section, for_evaluation, load_reward_function, load_tasks
 from rl.tasks.plugins import explain
 from rl.tasks.protocol import Task, level_of
 
@@ -42,11 +42,13 @@ class Plan:
         return [torch.cuda.get_device_name(gpu) for host, gpu in sorted(cards) if host == HERE]
 
 
-def prepare(config: Config, roles: Collection[Role] = ROLES, *, copies: int = 1) -> Plan:
+def prepare(
+    config: Config, roles: Collection[Role] = ROLES, *, copies: int = 1, section: Section = "tasks"
+) -> Plan:
     """Check the config against this machine, the tasks and the model, and fetch the weights."""
     placement = choose_placement(config, roles)
     check_machine(placement)
-    plan = check_model(config, placement, check_tasks(config))
+    plan = check_model(config, placement, check_tasks(config, section))
     Budget(config, placement, plan.setup, gpu_sizes(config, placement), copies=copies).enforce()
     ready_weights(config, plan.setup)
     return plan
@@ -108,10 +110,10 @@ def gpu_sizes(
     return sizes
 
 
-def check_tasks(config: Config) -> dict[str, Task]:
+def check_tasks(config: Config, section: Section = "tasks") -> dict[str, Task]:
     check_loggers(config.logging.tensorboard, config.logging.wandb_project)
     load_reward_function(config)
-    return load_tasks(config)
+    return load_tasks(config, section=section)
 
 
 def check_model(config: Config, placement: Placement, tasks: dict[str, Task]) -> Plan:

@@ -35,7 +35,7 @@ def compare_runs(
     with ExitStack() as stack:
         for run, (steps, config) in found.items():
             ends = [read_groups(episodes_file(run, step)) for step in steps]
-            tasks = load_tasks(config)
+            tasks = load_tasks(config, section="eval")
             if gone := sorted({group.task for end in ends for group in end} - set(tasks)):
                 raise UsageError(f'{run} was measured on "{gone[0]}", which its sources now lack.')
             timed_in_training = bool(timed_baselines([*ends[0], *ends[1]]))

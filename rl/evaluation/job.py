@@ -19,7 +19,7 @@ from rl.types import Completion, Episode, Group, Reply, Turn, Verdict
 
 
 async def evaluate_model(config: Config, logs: Path, progress: Progress) -> dict[str, Any]:
-    plan = prepare(config, ("generator", "scorer"))
+    plan = prepare(config, ("generator", "scorer"), section="eval")
     async with start_team(config, plan.setup, plan.placement, logs) as team:
         tasks, _ = await fit_tasks(plan.prompts, team.scorer, progress)
         await team.generator.serve_as_loaded()
@@ -31,7 +31,7 @@ async def evaluate_kernels(config: Config, folder: Path, progress: Progress) -> 
     """A problem without a file counts as failed, or leaving out the hard ones would pay."""
     placement = choose_placement(config, ["scorer"])
     check_machine(placement)
-    tasks = check_tasks(config)
+    tasks = check_tasks(config, "eval")
     files = {id: folder / f"{module_name(id)}.py" for id in tasks}
     if not (found := sum(file.is_file() for file in files.values())):
         example = next(iter(files.values())).name

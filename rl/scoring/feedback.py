@@ -24,7 +24,7 @@ def write_feedback(outcome: Outcome, baseline: str) -> str:
     if outcome.status == "correct":
         lines += _speed(outcome, baseline)
     if scaled := outcome.details.get("scaled_sizes"):
-        lines.append(f"Sizes were scaled down for the CPU: {'; '.join(scaled)}.")
+        lines.append(f"Sizes were changed for the CPU: {'; '.join(scaled)}.")
         if outcome.status == "correct":
             lines[-1] += " A mistake that needs the full sizes does not show."
     if outcome.details.get("checks") == "kernelbench":

@@ -21,7 +21,7 @@ from rl.types import Message, Reply, Verdict
 def solved_tasks(config: Config) -> dict[str, KernelTask]:
     tasks = {
         id: task
-        for id, task in check_tasks(for_warm_start(config)).items()
+        for id, task in check_tasks(for_warm_start(config), "sft").items()
         if isinstance(task, KernelTask) and worked_solution(task.problem)
     }
     if not tasks:

@@ -1,9 +1,9 @@
 """Builds a run's tasks and its reward function from the config."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from rl.config.root import Config
 from rl.config.tasks import TasksConfig
@@ -18,13 +18,28 @@ from rl.types import Reply, Verdict
 # Before the id of a task that a run is evaluated on, and never trains on.
 HELD_OUT = "eval/"
 Judging = Callable[[Problem, Reply], Verdict]
+Section = Literal["tasks", "eval", "sft"]
 
 
-def load_tasks(config: Config, judge: Judging | None = None) -> dict[str, Task]:
-    tasks = _load(config, judge)
+def load_tasks(
+    config: Config, judge: Judging | None = None, section: Section = "tasks"
+) -> dict[str, Task]:
+    """`section` is where an error sends the user, if the config is from `for_evaluation` or
+    `for_warm_start`."""
+    tasks = _load(config, judge, section)
     if config.eval.every:
-        tasks |= {HELD_OUT + id: task for id, task in _load(for_evaluation(config), judge).items()}
+        held_out = _load(for_evaluation(config), judge, "eval")
+        tasks |= {HELD_OUT + id: task for id, task in held_out.items()}
     return tasks
+
+
+def describe_tasks(settings: TasksConfig, ids: Iterable[str]) -> str:
+    """Those that are trained on, and the levels: a file's also filter a flag's sources."""
+    count = sum(not id.startswith(HELD_OUT) for id in ids)
+    counted = "1 task" if count == 1 else f"{count} tasks"
+    if settings.levels and settings.problem is None:
+        return f"{counted} (tasks.levels = {list(settings.levels)})"
+    return counted
 
 
 def for_evaluation(config: Config) -> Config:
@@ -48,29 +63,22 @@ def for_warm_start(config: Config) -> Config:
     return replace(config, tasks=tasks, eval=replace(config.eval, every=0))
 
 
-def _chosen_problems(config: Config) -> list[Problem]:
-    settings = config.tasks
+def _chosen_problems(settings: TasksConfig, levels_key: str) -> list[Problem]:
     try:
         return load_problems(settings.sources, settings.levels, settings.ids)
     except MissingLevel as error:
-        # The levels of `[eval]` and `[sft]` arrive here in place of those of `[tasks]`.
-        asking = [
-            f"{section}.levels"
-            for section in ("eval", "sft")
-            if getattr(config, section).levels == settings.levels
-        ]
-        keys = " or ".join(["tasks.levels", *asking])
         raise MissingLevel(
-            f"{error} The config asks for {list(settings.levels)} in {keys}. "
-            "Change that, or unset it, as with --tasks.levels None."
+            f"{error} The config asks for {list(settings.levels)} in {levels_key}. "
+            f"Change that, or unset it, as with --{levels_key} None."
         ) from None
 
 
-def _load(config: Config, judge: Judging | None) -> dict[str, Task]:
+def _load(config: Config, judge: Judging | None, section: Section) -> dict[str, Task]:
     settings = config.tasks
+    levels_key = f"{section if getattr(config, section).levels else 'tasks'}.levels"
     if settings.factory is None:
         if settings.problem is None:
-            problems = _chosen_problems(config)
+            problems = _chosen_problems(settings, levels_key)
         else:
             problems = [find_problem(settings.problem)]
         return {problem.id: KernelTask(problem, settings, judge) for problem in problems}
@@ -93,10 +101,10 @@ def _load(config: Config, judge: Judging | None) -> dict[str, Task]:
     [(commonest, count)] = Counter(task.id for task in tasks).most_common(1)
     if count > 1:
         raise UsageError(f'tasks.factory returned {count} tasks with the id "{commonest}".')
-    return _filtered({task.id: task for task in tasks}, settings)
+    return _filtered({task.id: task for task in tasks}, settings, levels_key)
 
 
-def _filtered(tasks: dict[str, Task], settings: TasksConfig) -> dict[str, Task]:
+def _filtered(tasks: dict[str, Task], settings: TasksConfig, levels_key: str) -> dict[str, Task]:
     for id in settings.ids:
         if id not in tasks:
             raise UsageError(f'tasks.ids: the factory has no task "{id}".{did_you_mean(id, tasks)}')
@@ -105,7 +113,7 @@ def _filtered(tasks: dict[str, Task], settings: TasksConfig) -> dict[str, Task]:
         kept = {id: task for id, task in kept.items() if level_of(task) in settings.levels}
     if not kept:
         raise UsageError(
-            f"tasks.levels = {list(settings.levels)} leaves none of the factory's tasks."
+            f"{levels_key} = {list(settings.levels)} leaves none of the factory's tasks."
         )
     return kept
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import shutil
 
 import pytest
@@ -139,4 +140,45 @@ def test_the_files_levels_are_named_where_they_filter_other_sources(train, tiny_
     output = train(*flags, "--tasks.sources", "generated/train:12", config="one_gpu", status=0)
     assert "on 4 tasks (tasks.levels = [1, 2]), " in output
     evaluated = ["--tasks.levels", 1, "--eval.every", 1, "--eval.levels", 9]
-    assert "eval.levels" in train(*own, *evaluated, config="one_gpu")
+    message = train(*own, *evaluated, config="one_gpu")
+    assert "--eval.levels None" in message and "tasks.levels" not in message
+    assert "on 4 tasks (" in train(
+        *flags,
+        "--tasks.sources",
+        "generated/train:12",
+        "--eval.every",
+        1,
+        config="one_gpu",
+        status=0,
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "key"),
+    [
+        ("eval --eval.levels 9", "eval.levels"),
+        ("eval --eval.levels 9 --eval.kernels .", "eval.levels"),
+        ("eval --tasks.levels 9", "tasks.levels"),
+        ("sft --sft.worked-solutions --sft.levels 9", "sft.levels"),
+        ("train --tasks.levels 9 --eval.levels 9 --eval.every 1", "tasks.levels"),
+    ],
+)
+def test_a_missing_level_is_blamed_on_the_key_that_asks_for_it(
+    command, key, tiny_model, tmp_path, capsys
+):
+    flags = [
+        "--config",
+        "quickstart",
+        "--model.name",
+        tiny_model(),
+        "--run.output-dir",
+        tmp_path / "run",
+    ]
+    assert main([*command.split(), *map(str, flags)]) == 2
+    assert re.findall(r"\w+\.levels", capsys.readouterr().err) == [key, key]
+
+
+def test_a_run_says_how_many_tasks_it_trains_on(train, monkeypatch):
+    monkeypatch.setattr(rl.job, "run_interruptibly", lambda job: job.close())
+    monkeypatch.setattr(rl.job, "_report", lambda *arguments: None)
+    assert "Training on 1 task." in train("--tasks.ids", "three", status=0)

@@ -151,7 +151,7 @@ def test_huge_sizes_are_scaled_down_and_the_verdict_says_so(cpu_judge):
     )
     verdict = cpu_judge.judge(problem, Reply(elementwise()))
     assert verdict.status == "correct"
-    assert "scaled down for the CPU: rows=64, columns=49." in verdict.feedback
+    assert "changed for the CPU: rows=64, columns=49." in verdict.feedback
     assert verdict.feedback.endswith("A mistake that needs the full sizes does not show.")
 
 
