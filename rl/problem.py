@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 # The line of a scaffold that the reply's code replaces.
 SCAFFOLD_SLOT = "# your code here"
@@ -36,3 +36,7 @@ class Problem:
     """On inputs of zeros and ones the output must be the exact result, rounded once."""
     baseline: str | None = None
     """Another problem file, with the same size constants, to time in place of the reference."""
+    mode: Literal["train", "eval"] | None = None
+    """The mode that both models are put in. None: each stays as it was built."""
+    dtype: Literal["float32", "float16", "bfloat16"] | None = None
+    """The type that floating-point inputs and weights are cast to. None: as the file makes them."""

@@ -36,6 +36,9 @@ class ScorerConfig:
     """Also time `torch.compile`, once for each problem, to report the speedup over it."""
     checks: Literal["strict", "kernelbench"] = "strict"
     """ "kernelbench" judges by that suite's own inputs and tolerances, to compare with papers."""
+    allow_unconfined: bool = False
+    """Judge even without Landlock or seccomp, so that a kernel can reach your files and network.
+    Only for a throwaway machine."""
 
     def __post_init__(self) -> None:
         for name in (
