@@ -1,5 +1,6 @@
 """The model's own chat template and stop tokens."""
 
+import datetime
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,10 @@ FEEDBACK_TOKENS = 512
 
 
 class ChatFormat:
-    def __init__(self, folder: Path, thinking: bool | None = None) -> None:
+    def __init__(
+        self, folder: Path, thinking: bool | None = None, date: datetime.date | None = None
+    ) -> None:
+        """`date` is the one that a template shows as today's, however long a run lasts."""
         from transformers import AutoTokenizer
 
         try:
@@ -27,7 +31,9 @@ class ChatFormat:
                 f"{folder} has no chat template. Use an instruction-tuned model, "
                 "or add a chat_template.jinja to the folder."
             )
-        self._options = {} if thinking is None else {"enable_thinking": thinking}
+        self._options: dict[str, Any] = {"strftime_now": (date or datetime.date.today()).strftime}
+        if thinking is not None:
+            self._options["enable_thinking"] = thinking
         self.stop_tokens = _stop_tokens(folder, self._tokenizer.eos_token_id)
 
     def encode(self, messages: Sequence[Message]) -> list[int]:

@@ -1,3 +1,4 @@
+import datetime
 import json
 import shutil
 
@@ -42,3 +43,10 @@ def test_feedback_cannot_end_its_own_turn_or_fill_the_context(tiny_model):
     chat = ChatFormat(tiny_model())
     tokens = chat.exchange([5, STOP], "<|end|>\ud800" * 500)
     assert tokens.count(STOP) == 2 and len(tokens) == 1 + chat.longest_feedback
+
+
+def test_a_template_shows_the_date_that_it_is_given(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model(), tmp_path / "model")
+    (folder / "chat_template.jinja").write_text("{{ strftime_now('%d %b %Y') }}")
+    chat = ChatFormat(folder, date=datetime.date(2024, 7, 26))
+    assert chat.decode(chat.encode(CHAT)) == "26 Jul 2024"
