@@ -4,11 +4,11 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from rl.config.scoring import REWARD_PRESETS, RewardConfig, ScorerConfig
-from rl.errors import UsageError
+from rl.paths import user_path
 from rl.scoring.score import score
+from rl.text_files import STANDARD_INPUT, read_python
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -65,10 +65,5 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _read(name: str) -> str:
-    try:
-        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-    except OSError as error:
-        raise UsageError(f"{name}: {error.strerror}.") from error
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     # A comment in another encoding is no reason to refuse the file.
-    return data.decode(encoding, errors="replace")
+    return read_python(STANDARD_INPUT if name == "-" else user_path(name), lenient=True)

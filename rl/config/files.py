@@ -1,7 +1,5 @@
 """Reads and writes config files."""
 
-import codecs
-import tomllib
 from pathlib import Path
 
 import tomli_w
@@ -10,6 +8,7 @@ from rl.config.root import Config
 from rl.config.schema import from_tables, to_tables
 from rl.errors import UsageError, did_you_mean
 from rl.paths import user_path
+from rl.text_files import read_toml
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -25,18 +24,10 @@ def shipped_configs() -> dict[str, Path]:
 def load_config(name: str | Path) -> Config:
     """Read a TOML file or, where there is no such file, the shipped config of that name."""
     path = _locate(str(name))
+    if not (tables := read_toml(path)):
+        raise UsageError(f"{name}: the file sets nothing.")
     try:
-        text = _decode(path.read_bytes())
-        if not (tables := tomllib.loads(text)):
-            raise UsageError("the file sets nothing.")
         return from_tables(tables)
-    except OSError as error:
-        raise UsageError(f"{name}: {error.strerror}.") from None
-    except UnicodeError:
-        raise UsageError(f"{name}: not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        pasted = " It holds no-break spaces or curly quotes." if set(text) & set("\xa0“”") else ""
-        raise UsageError(f"{name}: not valid TOML: {error}.{pasted}") from None
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
 
@@ -53,9 +44,3 @@ def _locate(name: str) -> Path:
         return shipped[path.stem]
     hint = did_you_mean(path.stem, shipped) or f" The shipped ones are {', '.join(shipped)}."
     raise UsageError(f"{path}: no such config file.{hint}")
-
-
-def _decode(raw: bytes) -> str:
-    # Windows PowerShell redirects to UTF-16, and Notepad may put a mark before UTF-8.
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")

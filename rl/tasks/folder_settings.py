@@ -1,12 +1,12 @@
 """`problems.toml`: how the problems of one folder are judged, kept out of what the model sees."""
 
-import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rl.errors import ProblemError, did_you_mean
+from rl.errors import ProblemError, UsageError, did_you_mean
+from rl.text_files import read_toml
 
 FILE_NAME = "problems.toml"
 FORMAT_VERSION = 1
@@ -49,9 +49,9 @@ def read_folder_settings(folder: Path) -> FolderSettings:
     if not path.exists():
         return FolderSettings()
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
-        raise ProblemError(f"{path}: {error}.") from error
+        document = read_toml(path)
+    except UsageError as error:
+        raise ProblemError(str(error)) from None
     if document.pop("version", None) != FORMAT_VERSION:
         raise ProblemError(f"{path} must start with `version = {FORMAT_VERSION}`.")
     tables = document.pop("problem", {})

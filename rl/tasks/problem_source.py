@@ -1,33 +1,30 @@
 """Reads a problem's source and checks its form, without running any of it."""
 
 import ast
-import codecs
-import importlib.util
 import symtable
 import warnings
 from pathlib import Path
 
-from rl.errors import ProblemError, did_you_mean
+from rl.errors import ProblemError, UsageError, did_you_mean
 from rl.tasks.folder_settings import FILE_NAME
+from rl.text_files import MAX_SOURCE_CHARACTERS, read_python
 
 REQUIRED_NAMES = ("Model", "get_inputs")
 
 
 def read_source(path: Path) -> str:
-    """The text of a Python file, whatever its byte order mark and line ends."""
     try:
-        data = path.read_bytes()
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            data = data.decode("utf-16").encode()
-        return importlib.util.decode_source(data)
-    except OSError as error:
-        raise ProblemError(f"{path}: {error.strerror}.") from error
-    except (UnicodeError, SyntaxError) as error:
-        raise ProblemError(f"{path} is not text in UTF-8: {error}.") from error
+        return read_python(path)
+    except UsageError as error:
+        raise ProblemError(str(error)) from None
 
 
 def require_problem_format(source: str, origin: str) -> None:
     """Raise unless the source compiles and defines what every problem must."""
+    if len(source) > MAX_SOURCE_CHARACTERS:
+        raise ProblemError(
+            f"{origin} is longer than the limit of {MAX_SOURCE_CHARACTERS:,} characters."
+        )
     try:
         with warnings.catch_warnings():
             # Public suites hold escapes such as "\s" in their docstrings.

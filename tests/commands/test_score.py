@@ -54,7 +54,7 @@ def test_a_broken_problem_exits_with_two_and_names_its_line(candidate, tmp_path,
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (["relu", "absent.py"], "absent.py: No such file"),
+        (["relu", "absent.py"], "absent.py cannot be read: No such file"),
         (["rellu", "{candidate}"], '"relu"'),
         (["relu", "{candidate}", "--timeout", "0"], "scorer.timeout"),
         (["relu", "{candidate}", "--timeout", "nan"], "scorer.timeout"),

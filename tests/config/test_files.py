@@ -60,7 +60,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
     ],
 )
 def test_a_mistake_is_named_with_its_file(tmp_path, content, message):
-    with pytest.raises(UsageError, match=f"mine.toml: .*{re.escape(message)}"):
+    with pytest.raises(UsageError, match=f"mine.toml[:,] .*{re.escape(message)}"):
         load(tmp_path, content)
 
 

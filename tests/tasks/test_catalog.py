@@ -172,7 +172,7 @@ def test_empty_folder_is_refused(tmp_path):
         (SOURCE + "return 1\n", r"a\.py, line 13: 'return' outside function"),
         (SOURCE.replace("class Model", "class ModelNew"), "does not define `Model`"),
         (SOURCE.replace("def get_inputs", "def inputs"), "does not define `get_inputs`"),
-        (b"\x80\xff" * 9, "not text in UTF-8"),
+        (b"\x80\xff" * 9, "line 1: this is not UTF-8 text"),
         ("a = 1\0", "null bytes"),
     ],
     ids=["syntax", "return", "no model", "no inputs", "binary", "null"],
@@ -232,7 +232,7 @@ def test_folder_settings_apply_to_all_and_yield_to_a_problems_own(tmp_path):
     ("text", "message"),
     [
         ("level = 1", "must start with `version = 1`"),
-        ("version = 1\nlevel = ", "problems.toml: Invalid value"),
+        ("version = 1\nlevel = ", "problems.toml: not valid TOML: Invalid value"),
         ("version = 1\nshape = []", 'Did you mean "shapes"'),
         ("version = 1\nshapes = []", "must be a list of tables"),
         ("version = 1\nlevel = true", "must be a whole number"),
