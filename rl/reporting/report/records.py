@@ -4,12 +4,13 @@ import codecs
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from rl.errors import UsageError
 
+PROMPT, FAILURE = "prompt.json", "failure.json"
 # Beyond this, the arithmetic of an axis could overflow.
 LARGEST = 1e100
 Number = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
@@ -70,6 +71,20 @@ class LevelRecord(BaseModel):
 class EvalRecord(BaseModel):
     step: Step
     levels: dict[str, LevelRecord]
+
+
+class PromptRecord(BaseModel):
+    format_version: Literal[1]
+    task: str
+    text: str
+    """As the model sees it, with the chat template's own tokens."""
+
+
+class FailureRecord(BaseModel):
+    format_version: Literal[1]
+    steps: Step
+    """Those that were done. With any other count, the run has been resumed since."""
+    message: str
 
 
 class MessageRecord(BaseModel):

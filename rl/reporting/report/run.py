@@ -50,7 +50,8 @@ def read_run(folder: Path, name: str) -> Run:
         raise UsageError(f"{folder} is not a run's folder: it has no run.json and no {METRICS}.")
     run = Run(name)
     run.provenance = _table(folder / "run.json", run)
-    if (version := run.provenance.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+    version = run.provenance.pop("format_version", FORMAT_VERSION)
+    if version not in range(1, FORMAT_VERSION + 1):
         raise UsageError(f"{folder} has format {version}, which needs a newer kernelsmith.")
     run.settings = _table(folder / "config.toml", run)
     run.metrics = {line.step: line.numbers() for line in _log(folder / METRICS, MetricsRecord, run)}

@@ -227,7 +227,7 @@ def test_half_written_run_is_shown_with_notes(run):
             '{"step": 1, "levels": {"all": {"problems": 3, "pass@1": [0, "x", 1]}}}\n',
             'eval.jsonl, line 1: "levels.all.pass@1.1" is wrong',
         ),
-        ("run.json", '{"format_version": 2}', "needs a newer kernelsmith"),
+        ("run.json", '{"format_version": 99}', "needs a newer kernelsmith"),
     ],
 )
 def test_damage_is_named_and_the_old_page_is_kept(run, name, content, message):
