@@ -15,6 +15,7 @@ from rl.scoring.isolation.channel import Channel
 from rl.scoring.isolation.server import LOG_FILE, remove_tree
 
 START_SECONDS = 300.0
+_TAIL_BYTES = 4096
 # All of the caller's environment that a submission can see.
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CUDA_DEVICE_ORDER", "CC", "CXX")
 _FIXED = {
@@ -46,6 +47,10 @@ class Child:
 
     def start_log(self) -> str:
         return _tail(self.scratch / LOG_FILE)
+
+    def cap_problems(self, on_gpu: bool) -> None:
+        """Give a process that runs problems a submission's caps, and room to feed a GPU."""
+        self._server.ask("cap", self.pid, on_gpu)
 
     def end(self) -> None:
         """Kill it and its descendants, and wait until they are gone. Its files stay."""
@@ -154,6 +159,9 @@ class ForkServer:
 
 def _tail(log: Path) -> str:
     try:
-        return "\n".join(log.read_text(errors="replace").strip().splitlines()[-8:])
+        with log.open("rb") as file:
+            file.seek(max(log.stat().st_size - _TAIL_BYTES, 0))
+            text = file.read(_TAIL_BYTES).decode(errors="replace")
+        return "\n".join(text.strip().splitlines()[-8:])
     except OSError:
         return ""

@@ -1,18 +1,16 @@
 """Shuts a process in, before any model-written code is loaded into it."""
 
+import logging
 import os
 import re
 import resource
-import shutil
-import sys
 from pathlib import Path
 
+from rl.errors import UsageError
 from rl.scoring.isolation import landlock, linux, seccomp
+from rl.scoring.isolation.readable import readable
 
 MAX_FILE_BYTES = 256 << 20
-_SYSTEM = ("/usr", "/lib", "/lib32", "/lib64", "/bin", "/sbin", "/proc", "/sys", "/nix/store")
-_SETTINGS = ("/etc/ld.so.cache", "/etc/alternatives", "/etc/localtime", "/etc/os-release")
-_LIBRARIES = ("torch", "triton", "numpy", "cuda.bindings")
 
 
 def missing_protections() -> list[str]:
@@ -22,6 +20,19 @@ def missing_protections() -> list[str]:
     if not seccomp.available():
         missing.append("seccomp, so a submission can use the network and signal your processes")
     return missing
+
+
+def require_sandbox(allow_unconfined: bool) -> None:
+    if not (missing := missing_protections()):
+        return
+    lack = f"This host has no {', and no '.join(missing)}."
+    if not allow_unconfined:
+        raise UsageError(
+            f"{lack} Judge on Linux 5.13 or later with Landlock enabled, in a container only if "
+            "it passes Landlock's calls on. On a throwaway machine, set "
+            "scorer.allow_unconfined = true."
+        )
+    logging.getLogger(__name__).warning("%s", lack)
 
 
 def confine(scratch: Path, with_gpu: bool) -> None:
@@ -34,7 +45,7 @@ def confine(scratch: Path, with_gpu: bool) -> None:
         if with_gpu:
             # The driver names its threads through /proc, and does not start if it cannot.
             writable += [*Path("/dev").glob("nvidia*"), Path("/dev/dxg"), Path("/proc/self/task")]
-        landlock.restrict(_readable(), writable)
+        landlock.restrict(readable(), writable)
     if seccomp.available():
         seccomp.restrict()
 
@@ -53,21 +64,3 @@ def silence_output() -> None:
     os.dup2(null, 1)
     os.dup2(null, 2)
     os.close(null)
-
-
-def _readable() -> list[Path]:
-    """The system, Python, its packages and the compilers: no home folder and no checkout."""
-    paths = [*_SYSTEM, *_SETTINGS, "/dev/urandom", "/dev/random", sys.prefix, sys.base_prefix]
-    paths += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
-    paths += [str(Path(sys.modules[name].__path__[0]).parent) for name in _LIBRARIES]
-    paths += os.environ.get("LD_LIBRARY_PATH", "").split(":")
-    paths += [os.environ.get(name, "") for name in ("CUDA_HOME", "CUDA_PATH")]
-    for tool in ("nvcc", "gcc", "g++", "ninja", os.environ.get("CC", "cc")):
-        if found := shutil.which(tool):
-            program = Path(found).resolve()
-            paths += [str(program.parent)]
-            paths += [str(program.parents[1] / name) for name in _TOOLCHAIN_FOLDERS]
-    return [Path(path) for path in dict.fromkeys(paths) if path.startswith("/")]
-
-
-_TOOLCHAIN_FOLDERS = ("include", "lib", "lib64", "libexec", "nvvm", "targets")

@@ -25,7 +25,7 @@ def version() -> int:
 
 
 def restrict(readable: Iterable[Path], writable: Iterable[Path]) -> None:
-    """For good, for this process and its descendants. Paths that do not exist are passed over."""
+    """For good, for this process and its descendants. Paths that lead nowhere are passed over."""
     abi = version()
     everything = (1 << _RIGHT_COUNTS.get(abi, 16)) - 1
     attributes = struct.pack("QQQ", everything, 0, _SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
@@ -43,10 +43,12 @@ def restrict(readable: Iterable[Path], writable: Iterable[Path]) -> None:
 def _allow(ruleset: int, path: Path, rights: int) -> None:
     try:
         descriptor = os.open(path, os.O_PATH)
-    except (FileNotFoundError, PermissionError, NotADirectoryError):
+    except OSError:
         return
     try:
         rights &= -1 if path.is_dir() else _FILE_RIGHTS
         syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
     finally:
-        os.close(descriptor)
+        # A rule holds for an inode, and /proc makes a new one for an entry that nobody has open.
+        if not path.is_relative_to("/proc"):
+            os.close(descriptor)

@@ -72,10 +72,11 @@ _ON_ITSELF_ONLY: dict[str, _Numbers] = {
     "rt_tgsigqueueinfo": (297, 240),
     "prlimit64": (302, 261),
 }
-_SOCKET, _PRCTL = (41, 198), (157, 167)
+_SOCKET, _SOCKETPAIR, _PRCTL = (41, 198), (53, 199), (157, 167)
 
-_LOAD, _JUMP_IF_EQUAL, _JUMP_IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
-_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
+_LOAD, _AND, _JUMP_IF_EQUAL, _JUMP_IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+_NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
+_SOCKET_TYPE_BITS = 0xF
 _ALLOW, _IGNORE, _REFUSE = 0x7FFF0000, 0x00050000, 0x00050000 | errno.EPERM
 _X32_CALLS = 0x40000000
 _PR_GET_SECCOMP, _PR_SET_SECCOMP, _FILTER_MODE = 21, 22, 2
@@ -111,8 +112,9 @@ def restrict() -> None:
         when(numbers, [_step(_RETURN, _IGNORE)])
     for numbers in _ON_ITSELF_ONLY.values():
         when(numbers, _by_first_argument([0, os.getpid()], _ALLOW, otherwise=_REFUSE))
-    # The CUDA driver listens on a Unix socket. Without `connect` one reaches no server.
-    when(_SOCKET, _by_first_argument([socket.AF_UNIX], _ALLOW, otherwise=_REFUSE))
+    # The CUDA driver listens on a Unix socket. Without `connect` only a datagram reaches a server.
+    for numbers in (_SOCKET, _SOCKETPAIR):
+        when(numbers, _unix_connections_only())
     when(_PRCTL, _by_first_argument([PR_SET_PDEATHSIG], _REFUSE, otherwise=_ALLOW))
     program.append(_step(_RETURN, _ALLOW))
 
@@ -121,17 +123,27 @@ def restrict() -> None:
     prctl(_PR_SET_SECCOMP, _FILTER_MODE, ctypes.addressof(header))
 
 
+def _unix_connections_only() -> list[bytes]:
+    return [
+        _step(_LOAD, _FIRST_ARGUMENT),
+        _step(_JUMP_IF_EQUAL, socket.AF_UNIX, if_true=1),
+        _step(_RETURN, _REFUSE),
+        _step(_LOAD, _SECOND_ARGUMENT),
+        _step(_AND, _SOCKET_TYPE_BITS),
+        *_by_value([socket.SOCK_STREAM, socket.SOCK_SEQPACKET], _ALLOW, otherwise=_REFUSE),
+    ]
+
+
 def _by_first_argument(values: list[int], action: int, otherwise: int) -> list[bytes]:
+    return [_step(_LOAD, _FIRST_ARGUMENT), *_by_value(values, action, otherwise)]
+
+
+def _by_value(values: list[int], action: int, otherwise: int) -> list[bytes]:
     tests = [
         _step(_JUMP_IF_EQUAL, value, if_true=len(values) - index)
         for index, value in enumerate(values)
     ]
-    return [
-        _step(_LOAD, _FIRST_ARGUMENT),
-        *tests,
-        _step(_RETURN, otherwise),
-        _step(_RETURN, action),
-    ]
+    return [*tests, _step(_RETURN, otherwise), _step(_RETURN, action)]
 
 
 def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:

@@ -30,7 +30,9 @@ Role = Callable[[Channel], None]
 @dataclass
 class _Child:
     scratch: Path
-    watched: bool
+    memory_bytes: int | None
+    """None for one that is not watched."""
+    compiles: bool = False
     measured: float = field(default_factory=time.monotonic)
     killed_for: str | None = None
     exit_code: int | None = None
@@ -54,12 +56,17 @@ class Server:
         gc.freeze()
         poll = select.poll()
         poll.register(self._channel, select.POLLIN)
+        requests: dict[str, Callable[..., None]] = {
+            "start": self._start,
+            "cap": self._cap,
+            "end": self._end,
+        }
         watched = time.monotonic()
         try:
             while True:
                 if poll.poll(WATCH_SECONDS * 1000):
                     request, *arguments = self._channel.receive()
-                    self._start(*arguments) if request == "start" else self._end(*arguments)
+                    requests[request](*arguments)
                 if time.monotonic() - watched >= WATCH_SECONDS:
                     self._watch()
                     watched = time.monotonic()
@@ -97,10 +104,16 @@ class Server:
         # Set from both sides, so that the group exists whichever process runs first.
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)
-        self._children[pid] = _Child(scratch, watched)
+        self._children[pid] = _Child(scratch, self._memory_bytes if watched else None)
         self._channel.send((pid, scratch), [ours.fileno()])
         ours.close()
         theirs.close()
+
+    def _cap(self, pid: int, on_gpu: bool) -> None:
+        child = self._children[pid]
+        child.memory_bytes = self._memory_bytes + on_gpu * watchdog.staging_bytes()
+        child.compiles = on_gpu
+        self._channel.send(None)
 
     def _end(self, pid: int) -> None:
         """Answers None until the whole group is gone, as a GPU context takes a while to free."""
@@ -124,18 +137,19 @@ class Server:
 
     def _watch(self) -> None:
         watched = {
-            pid: child
+            pid: child.memory_bytes
             for pid, child in self._children.items()
-            if child.watched and not child.killed_for
+            if child.memory_bytes and not child.killed_for
         }
         if not watched:
             return
-        over = watchdog.groups_over_limit(watched, self._memory_bytes)
-        for pid, child in watched.items():
-            if time.monotonic() - child.measured > 1:
+        over = watchdog.groups_over_limit(watched)
+        for pid in watched:
+            child = self._children[pid]
+            child.killed_for = over.get(pid) or watchdog.output_over_limit(child.scratch / LOG_FILE)
+            if not child.killed_for and time.monotonic() - child.measured > 1:
                 child.measured = time.monotonic()
-                child.killed_for = watchdog.scratch_over_limit(child.scratch)
-            child.killed_for = over.get(pid, child.killed_for)
+                child.killed_for = watchdog.scratch_over_limit(child.scratch, child.compiles)
             if child.killed_for:
                 _kill_group(pid)
 

@@ -1,21 +1,28 @@
-"""Caps that hold for a submission's whole process tree, which no resource limit does."""
+"""Caps that hold for a whole process tree, which no resource limit does."""
 
 import contextlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 
 MAX_PROCESSES = 32
 MAX_THREADS = 256
 MAX_SCRATCH_BYTES = 1 << 30
 MAX_SCRATCH_FILES = 20_000
+MAX_OUTPUT_BYTES = 16 << 20
+_MOST_STAGED_BYTES = 64 << 30
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
-def groups_over_limit(leaders: Collection[int], memory_bytes: int) -> dict[int, str]:
-    """Each process group that has taken too much, with what it took."""
+def staging_bytes() -> int:
+    """Host memory for a problem's inputs and weights on their way to a GPU."""
+    return min(os.sysconf("SC_PHYS_PAGES") * _PAGE // 2, _MOST_STAGED_BYTES)
+
+
+def groups_over_limit(leaders: Mapping[int, int]) -> dict[int, str]:
+    """Each process group that has taken too much, with what it took. `leaders` has their bytes."""
     members: dict[int, list[int]] = defaultdict(list)
     for name in os.listdir("/proc"):  # noqa: PTH208 - ten times a second, over every process
         with contextlib.suppress(OSError):
@@ -28,14 +35,24 @@ def groups_over_limit(leaders: Collection[int], memory_bytes: int) -> dict[int, 
             over[group] = f"started more than {MAX_PROCESSES} processes"
         elif sum(threads for threads, _ in usage) > MAX_THREADS:
             over[group] = f"started more than {MAX_THREADS} threads"
-        elif sum(memory for _, memory in usage) > memory_bytes < sum(map(_own_share, pids)):
+        elif sum(memory for _, memory in usage) > leaders[group] < sum(map(_own_share, pids)):
             over[group] = "ran out of host memory"
     return over
 
 
-def scratch_over_limit(scratch: Path) -> str | None:
+def output_over_limit(log: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        if log.lstat().st_size > MAX_OUTPUT_BYTES:
+            return f"printed more than {MAX_OUTPUT_BYTES >> 20} MiB"
+    return None
+
+
+def scratch_over_limit(scratch: Path, compiles: bool) -> str | None:
+    """Where the Scorer itself `compiles` baselines, the cache of that does not count."""
     files = size = 0
     for folder, folders, names in os.walk(scratch):
+        if compiles:
+            folders[:] = [name for name in folders if not name.startswith("torchinductor_")]
         for name in folders + names:
             files += 1
             with contextlib.suppress(OSError):
