@@ -14,7 +14,8 @@ import numpy as np
 
 from rl.errors import UsageError
 from rl.problem import SCAFFOLD_SLOT
-from rl.reporting.report.records import ChatRecord, read_records
+from rl.reporting.report.records import ChatRecord
+from rl.reporting.stored_lines import read_records
 from rl.scoring.extract import extract_code
 from rl.scoring.outcome import Refusal
 from rl.tasks import level0

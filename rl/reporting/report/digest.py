@@ -4,7 +4,7 @@ import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from rl.reporting.report.records import EpisodeRecord, TurnRecord
+from rl.reporting.episodes import EpisodeRecord, TurnRecord
 
 SAMPLES_PER_VERDICT = 4
 

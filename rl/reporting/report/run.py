@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from rl.errors import UsageError
+from rl.reporting.episodes import EpisodeRecord
 from rl.reporting.report.digest import EpisodeDigest
 from rl.reporting.report.records import (
-    EpisodeRecord,
     EvalRecord,
     LevelRecord,
     MetricsRecord,
-    Record,
-    read_records,
 )
 from rl.reporting.run_folder import EPISODES, EVALUATIONS, FORMAT_VERSION, METRICS
+from rl.reporting.stored_lines import Record, read_records
 
 
 @dataclass

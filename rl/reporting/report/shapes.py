@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter, ValidationError
 
-from rl.reporting.report.records import LARGEST, VerdictRecord
+from rl.reporting.episodes import VerdictRecord
 from rl.reporting.report.run import Run
+from rl.reporting.stored_lines import LARGEST
 from rl.scoring.outcome import ShapeTiming
 
 BASELINES = {"eager": "eager PyTorch", "compiled": "torch.compile"}

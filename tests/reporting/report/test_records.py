@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl.errors import UsageError
-from rl.reporting.report.records import MetricsRecord, read_records
+from rl.reporting.report.records import MetricsRecord
 from rl.reporting.report.run import read_run
 from rl.reporting.report.shapes import shape_chart
+from rl.reporting.stored_lines import read_records
 from tests.reporting.report.folders import episode, timed, write_run
 
 JSON = st.recursive(
