@@ -1,7 +1,5 @@
 """Reads a JSONL file of a run's folder, and checks each line."""
 
-import codecs
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -9,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from rl.errors import UsageError
+from rl.text_files import read_json_lines
 
 # Beyond this, the arithmetic of an axis could overflow.
 LARGEST = 1e100
@@ -24,24 +23,16 @@ def read_records(
 
     With `note`, the file may still be growing, so an unfinished last line is no error.
     """
-    try:
-        with path.open("rb") as lines:
-            for number, line in enumerate(lines, start=1):
-                if not line.removeprefix(codecs.BOM_UTF8).strip():
-                    continue
-                try:
-                    value = json.loads(line)
-                except (ValueError, RecursionError):
-                    if note is None or line.endswith(b"\n"):
-                        raise UsageError(f"{path}, line {number}: not JSON in UTF-8.") from None
-                    note(f"Line {number} of {path.name} is unfinished, and is left out.")
-                    return
-                yield number, _checked(value, kind, f"{path}, line {number}")
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}.") from None
+
+    def unfinished(number: int) -> None:
+        if note:
+            note(f"Line {number} of {path.name} is unfinished, and is left out.")
+
+    for number, value in read_json_lines(path, unfinished if note else None):
+        yield number, checked(value, kind, f"{path}, line {number}")
 
 
-def _checked(value: Any, kind: type[Record], place: str) -> Record:
+def checked(value: Any, kind: type[Record], place: str) -> Record:
     if not isinstance(value, dict):
         raise UsageError(f"{place}: not a JSON object.")
     try:

@@ -40,7 +40,7 @@ def test_run_that_has_only_just_started_gets_a_page_and_warnings(capsys):
         ("a " * 9, "1 to 8 runs"),
         ("a --output a/metrics.jsonl", "ends in .html"),
         ("a --output a/run.json/page.html", "cannot be written"),
-        ("a --known none.jsonl", "none.jsonl: No such file"),
+        ("a --known none.jsonl", "none.jsonl cannot be read: No such file"),
     ],
 )
 def test_bad_usage_is_named(capsys, arguments, message):

@@ -1,7 +1,5 @@
 """Reads a run's folder, which may be unfinished."""
 
-import json
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +15,7 @@ from rl.reporting.report.records import (
 )
 from rl.reporting.run_folder import EPISODES, EVALUATIONS, FORMAT_VERSION, METRICS
 from rl.reporting.stored_lines import Record, read_records
+from rl.text_files import read_json, read_toml
 
 
 @dataclass
@@ -74,15 +73,12 @@ def _log(path: Path, kind: type[Record], run: Run) -> Iterator[Record]:
 def _table(path: Path, run: Run) -> dict[str, Any]:
     """Not checked against today's settings, so that a run of any version can be shown."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        table = json.loads(text) if path.suffix == ".json" else tomllib.loads(text)
+        table = read_json(path) if path.suffix == ".json" else read_toml(path)
         if isinstance(table, dict):
             return dict(_dotted(table))
         fault = "it is not an object"
-    except OSError as error:
-        fault = str(error.strerror)
-    except (ValueError, RecursionError) as error:
-        fault = str(error)
+    except UsageError as error:
+        fault = str(error).removeprefix(str(path)).strip(" ,:.").removeprefix("cannot be read: ")
     run.notes.append(f"{path.name} could not be read: {fault}.")
     return {}
 

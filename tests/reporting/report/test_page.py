@@ -189,7 +189,8 @@ def test_a_copy_of_the_example_that_opens_a_request_is_marked(tmp_path):
 
 def test_what_a_model_wrote_stays_text(tmp_path):
     hidden = "\u202e\x00\ud800"
-    odd = Verdict(MARKUP, 0.0, feedback=MARKUP + hidden)
+    odd = Verdict("incorrect", 0.0, feedback=MARKUP + hidden)
+    object.__setattr__(odd, "status", MARKUP)  # As an old run may have stored it.
     turns = episode(MARKUP, odd, timed(MARKUP + hidden, **{MARKUP: 2}), text=MARKUP + hidden)
     page = page_of(write_run(tmp_path / '<b x="', [turns]))
     assert not [each.tag for each in page.iter() if each.tag in ("script", "img")]
@@ -242,6 +243,7 @@ def test_memory_does_not_grow_with_the_episodes(run):
     turn = {"completion": "x" * 10_000, "verdict": {"status": "incorrect"}}
     line = json.dumps({"step": 1, "task": "relu", "turns": [turn]}) + "\n"
     (run / "episodes.jsonl").write_text(line * 2000)  # 20 MB
+    (run / "run.json").unlink()  # Its reader reserves a buffer, which is traced though untouched.
     tracemalloc.start()
     try:
         write_report([run], run / "report.html")
