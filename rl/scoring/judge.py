@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import dataclasses
 import hashlib
-import logging
 import os
 import secrets
 import signal
@@ -19,7 +18,7 @@ from rl.problem import Problem
 from rl.scoring.extract import extract_code, syntax_error
 from rl.scoring.feedback import write_feedback
 from rl.scoring.isolation.children import Child, Fault, ForkServer
-from rl.scoring.isolation.confine import missing_protections
+from rl.scoring.isolation.confine import require_sandbox
 from rl.scoring.lane import GpuTurn, Lane, gpu_name, wait_until_ready
 from rl.scoring.once import Once
 from rl.scoring.outcome import Outcome, Refusal
@@ -64,8 +63,7 @@ class Judge:
         self._outcomes: Once[Outcome] = Once(kept=8192)
         self._lock = threading.Lock()
         self._closed = False
-        for missing in missing_protections():
-            logging.getLogger(__name__).warning("This host has no %s.", missing)
+        require_sandbox(scorer.allow_unconfined)
         self._server, self._lanes = self._start_server()
 
     def judge(self, problem: Problem, reply: Reply) -> Verdict:

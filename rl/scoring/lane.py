@@ -12,7 +12,7 @@ from typing import Any
 
 from rl.errors import ProblemError
 from rl.scoring.isolation.children import START_SECONDS, Child, Drift, Fault, ForkServer
-from rl.scoring.requests import Start
+from rl.scoring.requests import Start, Study
 
 # How long a referee may spend on the problem's own code, `torch.compile` included.
 REFEREE_SECONDS = 900.0
@@ -74,15 +74,27 @@ class Lane:
 
     def ask(self, request: Any, descriptors: Sequence[int] = (), seconds: float = 0.0) -> Any:
         """Call within a `turn`. Raises what the referee reports."""
+        fresh = self._referee is None
         try:
             if self._referee is None:
                 self._referee = self._server.start("referee", watched=False, **self._environment())
+                self._referee.cap_problems(on_gpu=self._gpu is not None)
                 self._referee.channel.send(self._start, timeout=START_SECONDS)
             self._referee.channel.send(request, descriptors, START_SECONDS)
             answer = self._referee.channel.receive(seconds + REFEREE_SECONDS)
         except (EOFError, OSError) as error:
-            log = self._referee.start_log() if self._referee else ""
+            referee = self._referee
+            log = referee.start_log() if referee else ""
             self._drop_referee()
+            if excess := referee and referee.killed_for:
+                if fresh:
+                    key = " (scorer.memory_gib)" * ("memory" in excess)
+                    origin = request.problem.origin
+                    raise ProblemError(f"{origin}: the problem's code {excess}{key}.") from None
+                # Earlier problems may have taken most of it, so a new process decides.
+                if isinstance(request, Study):
+                    return self.ask(request, descriptors, seconds)
+                raise Fault(f"the process that runs the reference {excess}.") from error
             how = "did not answer in time" if isinstance(error, TimeoutError) else "died"
             raise Fault(f"the process that runs the reference {how}. {log}".strip()) from error
         except BaseException:
