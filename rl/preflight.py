@@ -3,7 +3,6 @@
 import importlib.util
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 
@@ -20,9 +19,14 @@ from rl.paths import user_path
 from rl.reporting.loggers import check_loggers
 from rl.sizing.budget import Budget
 from rl.sizing.memory import GIB
-from rl.tasks.loading import HELD_OUT, Section, for_evaluation, load_reward_function, load_tasks
-from rl.tasks.plugins import explain
-from rl.tasks.protocol import Task, level_of
+from rl.tasks.loading import (
+    HELD_OUT,
+    Section,
+    load_reward_function,
+    load_tasks,
+    sampling_of_evaluation,
+)
+from rl.tasks.protocol import Task, level_of, prompt_of
 
 
 @dataclass(frozen=True)
@@ -119,9 +123,9 @@ def check_tasks(config: Config, section: Section = "tasks") -> dict[str, Task]:
 def check_model(config: Config, placement: Placement, tasks: dict[str, Task]) -> Plan:
     """Reads the model's config and tokenizer, and none of its weights."""
     setup, chat = describe_model(config, placement)
-    prompts = {id: chat.encode(_messages(task)) for id, task in tasks.items()}
+    prompts = {id: chat.encode(prompt_of(task)) for id, task in tasks.items()}
     needed, limit = 0, setup.context_length
-    evaluation = for_evaluation(config)
+    evaluation = sampling_of_evaluation(config)
     for id, prompt in sorted(prompts.items(), key=lambda item: -len(item[1])):
         settings = evaluation if id.startswith(HELD_OUT) else config
         length, reply = len(prompt), settings.generator.max_new_tokens
@@ -159,21 +163,3 @@ def describe_model(config: Config, placement: Placement) -> tuple[ModelSetup, Ch
 def ready_weights(config: Config, setup: ModelSetup) -> None:
     fetch_weights(config.model.name, setup.architecture.folder)
     check_weights(setup.architecture)
-
-
-def _messages(task: Task) -> Any:
-    try:
-        messages = task.prompt()
-    except Exception as error:  # A user's task may raise anything.
-        raise UsageError(f'the prompt of "{task.id}" failed: {explain(error)}') from None
-    well_formed = isinstance(messages, list) and all(
-        isinstance(message, dict)
-        and isinstance(message.get("role"), str)
-        and isinstance(message.get("content"), str)
-        for message in messages
-    )
-    if not messages or not well_formed:
-        raise UsageError(
-            f'the prompt of "{task.id}" must be a list of messages with text "role" and "content".'
-        )
-    return messages

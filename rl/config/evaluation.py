@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from rl.config.generation import LOWEST_TEMPERATURE
-from rl.config.limits import at_least
+from rl.config.limits import at_least, between
+from rl.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,11 @@ class EvalConfig:
     every: int = 0
     """Steps between evaluations in training, which then also begins and ends with one."""
     sources: tuple[str, ...] = ()
-    """The problems to measure on. Empty: those of `[tasks]`, with its filters."""
+    """The problems to measure on, which training may not hold. Empty: those of `[tasks]`."""
+    ids: tuple[str, ...] = ()
+    """Only these problems. Without `sources` they are from `tasks.sources`, and not trained on."""
+    share: float = 0.0
+    """Measure on this share of each level of `[tasks]`, and train on the rest."""
     levels: tuple[int, ...] = ()
     """Keep only these levels."""
     samples: int = 8
@@ -29,8 +34,16 @@ class EvalConfig:
 
     def __post_init__(self) -> None:
         at_least("eval.every", self.every, 0)
+        between("eval.share", self.share, 0, 0.9)
+        if self.share and (self.sources or self.ids):
+            other = "eval.sources" if self.sources else "eval.ids"
+            raise UsageError(f"eval.share and {other} both choose what is held out. Keep one.")
         at_least("eval.samples", self.samples, 1)
         at_least("eval.temperature", self.temperature, LOWEST_TEMPERATURE)
         at_least("eval.turns", self.turns, 1)
         if self.max_new_tokens is not None:
             at_least("eval.max_new_tokens", self.max_new_tokens, 1)
+
+    @property
+    def holds_out(self) -> bool:
+        return bool(self.sources or self.ids or self.share)

@@ -14,7 +14,7 @@ from rl.preflight import Plan
 from rl.reporting.durable import write_whole
 from rl.reporting.episodes import episode_record
 from rl.reporting.strict_json import strict_json
-from rl.tasks.loading import HELD_OUT, for_evaluation
+from rl.tasks.loading import HELD_OUT, sampling_of_evaluation
 from rl.types import Group
 
 
@@ -24,7 +24,7 @@ class Evaluator:
         sampling = Sampling(
             settings.samples,
             settings.temperature,
-            for_evaluation(config).generator.max_new_tokens,
+            sampling_of_evaluation(config).generator.max_new_tokens,
             settings.turns,
             config.rollouts.stop_when_correct,
         )

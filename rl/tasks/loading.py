@@ -1,21 +1,25 @@
 """Builds a run's tasks and its reward function from the config."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from rl.config.root import Config
 from rl.config.tasks import TasksConfig
 from rl.errors import MissingLevel, UsageError, did_you_mean
 from rl.problem import Problem
+from rl.seeds import derive_seed
 from rl.tasks.catalog import find_problem, load_problems
 from rl.tasks.kernels import KernelTask
+from rl.tasks.likeness import by_mark, marks, twins
 from rl.tasks.plugins import check_signature, explain, import_function
 from rl.tasks.protocol import Task, level_of
 from rl.types import Reply, Verdict
 
-# Before the id of a task that a run is evaluated on, and never trains on.
+# Before the id of a task that a run is evaluated on.
 HELD_OUT = "eval/"
 Judging = Callable[[Problem, Reply], Verdict]
 Section = Literal["tasks", "eval", "sft"]
@@ -26,11 +30,25 @@ def load_tasks(
 ) -> dict[str, Task]:
     """`section` is where an error sends the user, if the config is from `for_evaluation` or
     `for_warm_start`."""
-    tasks = _load(config, judge, section)
-    if config.eval.every:
-        held_out = _load(for_evaluation(config), judge, "eval")
-        tasks |= {HELD_OUT + id: task for id, task in held_out.items()}
+    tasks, settings = _load(config, judge, section), config.eval
+    if settings.holds_out and not settings.sources and config.tasks.problem is None:
+        alike = twins(tasks, by_mark(_set_aside(config)))
+        if not (tasks := {id: task for id, task in tasks.items() if id not in alike}):
+            key = "eval.share" if settings.share else "eval.ids"
+            raise UsageError(
+                f"{key} leaves nothing to train on: each task is held out, or is like one that is."
+            )
+    if settings.every:
+        tasks |= {HELD_OUT + id: task for id, task in evaluation_tasks(config, judge).items()}
     return tasks
+
+
+def evaluation_tasks(config: Config, judge: Judging | None = None) -> dict[str, Task]:
+    return _load(for_evaluation(config), judge, "eval")
+
+
+def training_tasks(config: Config) -> dict[str, Task]:
+    return load_tasks(replace(config, eval=replace(config.eval, every=0)))
 
 
 def describe_tasks(settings: TasksConfig, ids: Iterable[str]) -> str:
@@ -45,15 +63,24 @@ def describe_tasks(settings: TasksConfig, ids: Iterable[str]) -> str:
 def for_evaluation(config: Config) -> Config:
     """The config whose own tasks and sampling are those of `[eval]`."""
     settings, tasks = config.eval, config.tasks
-    if settings.sources:
-        tasks = replace(tasks, sources=settings.sources, levels=(), ids=(), problem=None)
-    length = settings.max_new_tokens or config.generator.max_new_tokens
+    if settings.share:
+        tasks = replace(tasks, ids=tuple(_set_aside(config)))
+    elif settings.holds_out:
+        sources = settings.sources or tasks.sources
+        tasks = replace(tasks, sources=sources, levels=(), ids=settings.ids, problem=None)
+    return replace(
+        sampling_of_evaluation(config),
+        tasks=replace(tasks, levels=settings.levels or tasks.levels),
+        eval=replace(settings, every=0, ids=(), share=0.0),
+    )
+
+
+def sampling_of_evaluation(config: Config) -> Config:
+    length = config.eval.max_new_tokens or config.generator.max_new_tokens
     return replace(
         config,
-        tasks=replace(tasks, levels=settings.levels or tasks.levels),
         generator=replace(config.generator, max_new_tokens=length),
-        rollouts=replace(config.rollouts, turns=settings.turns),
-        eval=replace(settings, every=0),
+        rollouts=replace(config.rollouts, turns=config.eval.turns),
     )
 
 
@@ -61,6 +88,25 @@ def for_warm_start(config: Config) -> Config:
     """The config whose own tasks are those that `[sft]` takes worked solutions from."""
     tasks = replace(config.tasks, levels=config.sft.levels or config.tasks.levels)
     return replace(config, tasks=tasks, eval=replace(config.eval, every=0))
+
+
+def _set_aside(config: Config) -> dict[str, Task]:
+    """What `eval.ids` or `eval.share` takes from `tasks.sources`. Neither a seed nor a choice of
+    levels has a say, so that a warm start, a run and a later `rl eval` all agree."""
+    settings = replace(config.tasks, levels=(), ids=config.eval.ids or config.tasks.ids)
+    tasks = _load(replace(config, tasks=settings), None, "tasks")
+    if not config.eval.share:
+        return tasks
+    levels: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for id, task in tasks.items():
+        levels[level_of(task)][marks(task)[-1]].append(id)
+    held: set[str] = set()
+    for kinds in levels.values():
+        count = min(math.ceil(round(config.eval.share * len(kinds), 6)), len(kinds) - 1)
+        held.update(id for kind in sorted(kinds, key=derive_seed)[:count] for id in kinds[kind])
+    if not held:
+        raise UsageError("eval.share needs a level with two or more unlike tasks, and finds none.")
+    return {id: task for id, task in tasks.items() if id in held}
 
 
 def _chosen_problems(settings: TasksConfig, levels_key: str) -> list[Problem]:
@@ -105,10 +151,12 @@ def _load(config: Config, judge: Judging | None, section: Section) -> dict[str, 
 
 
 def _filtered(tasks: dict[str, Task], settings: TasksConfig, levels_key: str) -> dict[str, Task]:
+    kept = {} if settings.ids else tasks
     for id in settings.ids:
-        if id not in tasks:
-            raise UsageError(f'tasks.ids: the factory has no task "{id}".{did_you_mean(id, tasks)}')
-    kept = {id: tasks[id] for id in settings.ids or tasks}
+        matches = [id] if id in tasks else [each for each in tasks if fnmatchcase(each, id)]
+        kept |= {each: tasks[each] for each in matches}
+        if not matches:
+            raise UsageError(f'tasks.factory has no task "{id}".{did_you_mean(id, tasks)}')
     if settings.levels:
         kept = {id: task for id, task in kept.items() if level_of(task) in settings.levels}
     if not kept:

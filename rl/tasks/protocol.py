@@ -2,6 +2,8 @@
 
 from typing import Protocol, runtime_checkable
 
+from rl.errors import UsageError
+from rl.tasks.plugins import explain
 from rl.types import Message, Reply, Verdict
 
 
@@ -19,6 +21,24 @@ class Task(Protocol):
     def score(self, reply: Reply) -> Verdict | float:
         """Runs in the Scorer, on several threads at once. A bare number is the reward, and
         counts as correct if it is 1 or more."""
+
+
+def prompt_of(task: Task) -> list[Message]:
+    try:
+        messages = task.prompt()
+    except Exception as error:  # A user's task may raise anything.
+        raise UsageError(f'the prompt of "{task.id}" failed: {explain(error)}') from None
+    well_formed = isinstance(messages, list) and all(
+        isinstance(message, dict)
+        and isinstance(message.get("role"), str)
+        and isinstance(message.get("content"), str)
+        for message in messages
+    )
+    if not messages or not well_formed:
+        raise UsageError(
+            f'the prompt of "{task.id}" must be a list of messages with text "role" and "content".'
+        )
+    return messages
 
 
 def level_of(task: Task) -> int:
