@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Self
 
@@ -13,12 +14,13 @@ from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.config.tasks import TasksConfig
 from rl.errors import ProblemError, ScorerFault, UsageError, did_you_mean
 from rl.problem import Problem
+from rl.reasoning import REASONING_FIELDS, has_tags, left_open
 from rl.scoring.judge import Judge
 from rl.tasks.catalog import load_problems
 from rl.tasks.fitness import check_each
 from rl.tasks.prompts import kernel_prompt
 from rl.terminal import printable
-from rl.types import Reply, Verdict
+from rl.types import Reply, Verdict, text_of
 
 # Plain text, or the messages of a chat.
 Completion = str | Sequence[Mapping[str, Any]]
@@ -29,6 +31,10 @@ class KernelReward:
 
     `sources`, `levels` and `ids` choose problems as the `[tasks]` section does. `gpus` defaults to
     `scorer.gpus`, then to the GPU of this rank; `()` verifies on the CPU.
+
+    TRL does not say which completions were cut off, or that the chat template opened their
+    reasoning. The trainer's tokenizer and stop tokens show both; for a caller other than
+    `GRPOTrainer`, give them as `tokenizer` and `eos_token_id`.
     """
 
     __name__ = "kernel_reward"  # What TRL calls it in its logs.
@@ -42,7 +48,11 @@ class KernelReward:
         scorer: ScorerConfig | None = None,
         reward: RewardConfig | None = None,
         gpus: Sequence[int] | None = None,
+        tokenizer: Any = None,
+        eos_token_id: int | Sequence[int] = (),
     ) -> None:
+        self._tokenizer = tokenizer
+        self._stops = {eos_token_id} if isinstance(eos_token_id, int) else set(eos_token_id or ())
         scorer, reward = scorer or ScorerConfig(), reward or RewardConfig()
         if reward.function is not None:
             raise UsageError("reward.function is not used here. Add yours to TRL's reward_funcs.")
@@ -66,14 +76,25 @@ class KernelReward:
         completions: Sequence[Completion],
         problem_id: Sequence[str | None] | None = None,
         log_metric: Callable[[str, float], None] | None = None,
+        prompts: Sequence[Completion] | None = None,
+        completion_ids: Sequence[Sequence[int]] | None = None,
         **_: Any,
     ) -> list[float | None]:
         """None, which TRL leaves out of training, where nothing could be judged."""
         if problem_id is None:
             raise UsageError('the data set needs a "problem_id" column, as `rows()` gives it.')
+        # The only way to the trainer: `log_metric` is one of its methods.
+        reader, count = self._reader(getattr(log_metric, "__self__", None)), len(completions)
+        rows = zip(
+            problem_id,
+            [""] * count if prompts is None else prompts,
+            completions,
+            [()] * count if completion_ids is None else completion_ids,
+            strict=True,
+        )
         jobs = [
-            (self._problem(name), _text_of(completion))
-            for name, completion in zip(problem_id, completions, strict=True)
+            (self._problem(name), reader.reply(prompt, said, ids))
+            for name, prompt, said, ids in rows
         ]
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()  # The trainer's own work must not run while kernels are timed.
@@ -94,6 +115,14 @@ class KernelReward:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _reader(self, trainer: Any) -> "_Reader":
+        tokenizer = self._tokenizer
+        if tokenizer is None:
+            tokenizer = getattr(trainer, "processing_class", None)
+        named = (getattr(tokenizer, f"{name}_token_id", None) for name in ("eos", "pad"))
+        stops = {*self._stops, *getattr(trainer, "eos_token_ids", ()), *named} - {None}
+        return _Reader(tokenizer, stops, getattr(trainer, "chat_template_kwargs", None) or {})
+
     def _problem(self, name: str | None) -> Problem | None:
         """None for a row of another task, in a data set that mixes several."""
         if name is not None and name not in self._problems:
@@ -101,11 +130,11 @@ class KernelReward:
             raise ProblemError(f'"{name}" is not among this reward\'s fit problems.{hint}')
         return None if name is None else self._problems[name]
 
-    def _verdict(self, problem: Problem | None, text: str) -> Verdict | None:
+    def _verdict(self, problem: Problem | None, reply: Reply) -> Verdict | None:
         if problem is None:
             return None
         try:
-            verdict = self._judge.judge(problem, Reply(text))
+            verdict = self._judge.judge(problem, reply)
         except ScorerFault as fault:
             warnings.warn(printable(f"a reply to {problem.id} is left out: {fault}"), stacklevel=1)
             return None
@@ -130,10 +159,36 @@ def _only_fit(judge: Judge, problems: list[Problem]) -> dict[str, Problem]:
     return fit
 
 
-def _text_of(completion: Completion) -> str:
-    """Of a chat, the model's last message: earlier ones are its calls of tools."""
-    if isinstance(completion, str):
-        return completion
-    said = [each.get("content") for each in completion if each.get("role") == "assistant"]
-    content = (said[-1] if said else None) or ""
-    return content if isinstance(content, str) else "".join(b.get("text", "") for b in content)
+@dataclass(frozen=True)
+class _Reader:
+    """Makes of a completion the Reply that our own Generator would have made."""
+
+    tokenizer: Any
+    stops: set[Any]
+    template_options: Mapping[str, Any]
+
+    def reply(self, prompt: Completion, completion: Completion, ids: Sequence[int]) -> Reply:
+        """Of a chat, the model's last message: earlier ones are its calls of tools."""
+        chat = [{"content": completion}] if isinstance(completion, str) else completion
+        said = [each for each in chat if each.get("role", "assistant") == "assistant"]
+        last, ids = said[-1] if said else {}, [int(token) for token in ids]
+        text, parsed = text_of(last), any(map(last.get, REASONING_FIELDS))
+        if self.tokenizer is not None and len(chat) == 1:
+            # TRL's text lacks the tags where they are special tokens, or it has parsed them.
+            written = ids[:-1] if ids and ids[-1] in self.stops else ids
+            whole = self.tokenizer.decode(written, clean_up_tokenization_spaces=False)
+            text, parsed = (whole, False) if has_tags(whole) else (text, parsed)
+        in_a_block = text.count("```") % 2 == 1
+        cut_off = ids[-1] not in self.stops if self.stops and ids else in_a_block
+        return Reply(text if parsed else self._opening(prompt) + text, cut_off)
+
+    def _opening(self, prompt: Completion) -> str:
+        if isinstance(prompt, str):
+            return left_open(prompt)
+        if self.tokenizer is None:
+            return ""
+        return left_open(
+            self.tokenizer.apply_chat_template(
+                list(prompt), add_generation_prompt=True, tokenize=False, **self.template_options
+            )
+        )

@@ -1,5 +1,6 @@
 """What crosses between actors. Importing this loads neither torch nor Monarch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -26,11 +27,18 @@ class Message(TypedDict):
     content: str
 
 
+def text_of(message: Mapping[str, Any]) -> str:
+    """A message's content, which in a chat file may be missing, or a list of parts."""
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(p.get("text") or "" for p in content)
+
+
 @dataclass(frozen=True)
 class Reply:
     """A completion as a task scores it."""
 
     text: str
+    """It begins with the tag, such as `<think>`, where the chat template opened the reasoning."""
     cut_off: bool = False
     """The reply ran into the token limit."""
     seed: int = 0

@@ -4,6 +4,7 @@ import pytest
 
 from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.trl import KernelReward
+from tests.chat_templates import OPENS_REASONING, tokenizer_with
 
 SOLUTIONS = Path(__file__).parent / "solutions"
 RELU = f"Here it is.\n\n```python\n{(SOLUTIONS / 'relu.py').read_text()}```"
@@ -57,6 +58,39 @@ def test_chat_is_judged_by_the_models_last_message(reward):
     tool = {"role": "tool", "content": RELU}
     chats = [said("Let me see.") + said(RELU), said([{"text": RELU}]), [*said(None), tool]]
     assert reward(completions=chats, problem_id=["relu"] * 3) == pytest.approx([0.4, 0.4, 0.0])
+
+
+def test_a_draft_earns_nothing_with_no_word_of_how_it_ended(reward):
+    prompts = ["", "", "assistant: <think>\n"]
+    drafts = [f"<think>{RELU}", RELU.removesuffix("```"), RELU]
+    assert reward(drafts, ["relu"] * 3, prompts=prompts) == [0.0] * 3
+
+
+class Trainer:
+    """What is read of TRL's."""
+
+    def __init__(self, tokenizer):
+        self.processing_class, self.eos_token_ids = tokenizer, [3]
+
+    def log(self, name, value):
+        pass
+
+
+@pytest.mark.parametrize("special", [(), ("<think>", "</think>")])
+def test_the_trainers_tokenizer_shows_open_reasoning_and_cuts(reward, tmp_path, special):
+    tokenizer = tokenizer_with(tmp_path, OPENS_REASONING, special)
+    answer = f"Hm.</think>{RELU}"
+    unclosed = answer.removesuffix("```")
+    written = [(RELU, []), (RELU, [3]), (unclosed, []), (unclosed, [3]), (answer, [])]
+    ids = [tokenizer.encode(text) + stop for text, stop in written]
+    rewards = reward(
+        prompts=[[{"role": "user", "content": "relu"}]] * 5,
+        completions=[said(tokenizer.decode(each, skip_special_tokens=True)) for each in ids],
+        completion_ids=ids,
+        problem_id=["relu"] * 5,
+        log_metric=Trainer(tokenizer).log,
+    )
+    assert rewards == pytest.approx([0.0, 0.0, 0.0, 0.4, 0.4])
 
 
 def test_scorer_fault_is_left_out_rather_than_paid_nothing(reward, monkeypatch):

@@ -9,6 +9,7 @@ import warnings
 from dataclasses import dataclass
 
 from rl.problem import SCAFFOLD_SLOT
+from rl.reasoning import without_reasoning
 from rl.scoring.outcome import Refusal
 from rl.types import Reply
 
@@ -18,6 +19,10 @@ _PYTHON_TAGS = {"", "python", "python3", "py", "triton"}
 _OPENING = re.compile(r"(?:^|[^`~])(`{3,}|~{3,})[ \t]{0,8}([\w+#-]{0,20})[^`\n]{0,80}$")
 _CODE_START = re.compile(r"^(?:import \w|from [\w.]+ import |@\w|class \w|def \w)", re.MULTILINE)
 _CUT_OFF = "The reply was cut off before its code was complete. Write less before the code."
+_STILL_REASONING = (
+    "The reply ended inside its reasoning, where code is only a draft. "
+    "Reason less, close the reasoning, and then give the code."
+)
 
 # A reply's invalid escapes are no reason to write to the caller's terminal.
 warnings.filterwarnings("ignore", module="<reply>")
@@ -39,9 +44,10 @@ def extract_code(reply: Reply, scaffold: str | None = None) -> str:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if _model_name(text) and _parse(text) and not reply.cut_off:
         return text
-    answer = text.rpartition("</think>")[2]
-    if answer.lstrip().startswith("<think>") and reply.cut_off:
-        raise Refusal("no_code", _CUT_OFF)
+    answers = _holds_code if scaffold is None else _holds_lines
+    answer, unfinished = without_reasoning(text, reply.cut_off, answers)
+    if unfinished and not _holds_code(answer):
+        raise Refusal("no_code", _CUT_OFF if reply.cut_off else _STILL_REASONING)
     blocks = _fenced_blocks(answer) or [_Block(_without_prose(answer), closed=not reply.cut_off)]
     # The last whole class wins, over a later line that only recalls or uses it.
     whole = [not block.closed or "def forward" in block.code for block in blocks]
@@ -77,6 +83,15 @@ def at_line(code: str, line: int | None, message: str) -> str:
     if line is None or not 0 < line <= len(lines):
         return message
     return f"Line {line}: {lines[line - 1].strip()[:200]}\n{message}"
+
+
+def _holds_code(text: str) -> bool:
+    return bool(_model_name(text) or _fenced_blocks(text))
+
+
+def _holds_lines(text: str) -> bool:
+    """Those for a scaffold need no fence."""
+    return _holds_code(text) or "=" in text or "tl." in text
 
 
 def _model_name(code: str) -> str | None:

@@ -16,6 +16,7 @@ from rl.config.tasks import PROBLEM_SLOT, TasksConfig
 from rl.data_rows import read_rows
 from rl.errors import UsageError
 from rl.paths import user_path
+from rl.reasoning import without_reasoning
 from rl.tasks.catalog import HUB_PREFIX
 from rl.tasks.parquet import download_dataset
 from rl.types import Message, Reply, Verdict
@@ -47,7 +48,7 @@ class MathsTask:
     def score(self, reply: Reply) -> Verdict:
         if reply.cut_off:
             return Verdict("incorrect", 0.0, "The reply was cut off. Be briefer.")
-        given = final_number(reply.text)
+        given = final_number(without_reasoning(reply.text, False, _NUMBER.search)[0])
         if given is None:
             return Verdict("incorrect", 0.0, f'No answer was found. End with "{MARKER}" and it.')
         if given != self.answer:

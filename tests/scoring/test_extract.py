@@ -131,3 +131,57 @@ def test_a_syntax_error_is_shown_at_its_line():
     assert syntax_error("x = 1\ny = (\n").startswith("Line 2: y = (\nSyntaxError")
     assert syntax_error("x = " + "-" * 100_000 + "1")
     assert syntax_error(CODE) is None
+
+
+BLOCK = f"```python\n{CODE}```\n"
+
+
+@pytest.mark.parametrize("scaffold", [None, SCAFFOLD])
+@pytest.mark.parametrize(
+    ("text", "cut_off"),
+    [
+        (f"<think>\n{BLOCK}Wait,", True),
+        (f"<think>\n{BLOCK}", False),
+        (f"<think>\n{CODE}", False),
+        (f"Sure. <think>{BLOCK}", True),
+        (f"Sure.\n<thought>\n{BLOCK}</think>", False),
+        (f"<think>Hm.</think><think>{BLOCK}", False),
+        (f"<think>{BLOCK}</think>", False),
+        (f"{BLOCK}</think>", True),
+    ],
+)
+def test_code_in_reasoning_is_no_answer(text, cut_off, scaffold):
+    refusal_of(text, scaffold, cut_off)
+
+
+@given(
+    reasoning=st.sampled_from(["", "<think>```\nclass ModelNew: draft</think>", "Hm.\n</think>\n"]),
+    stray=st.sampled_from(["</think>", "</think>\n", "\n</think>\nDone.", "</think></think>"]),
+    before=st.booleans(),
+)
+def test_a_stray_closing_tag_costs_nothing(reasoning, stray, before):
+    def reply(block):
+        return Reply(f"{reasoning}{stray}\n{block}" if before else f"{reasoning}{block}{stray}")
+
+    assert extract_code(reply(BLOCK)) == CODE
+    assert extract_code(reply("```\ny = x\nif y:\n    y = 1\n```\n"), SCAFFOLD) == FILLED
+
+
+@pytest.mark.parametrize(
+    ("text", "cut_off"),
+    [
+        (f"{BLOCK}<think>\n```python\nclass ModelNew: draft\n```", True),
+        (f"I need no <think> here.\n{BLOCK}", False),
+        (f"I need no `<think>` here.\n{BLOCK}This", True),
+        (f"```python\nclass ModelNew: draft\n```\n</think>\n{BLOCK}", False),
+        (f"<think>Hm.</think>\n```python\n{CODE}</think>\n```", False),
+        (f"<think>Hm.</think>\n{CODE}</think>", False),
+    ],
+)
+def test_an_answer_outside_reasoning_stands(text, cut_off):
+    assert extract_code(Reply(text, cut_off)) == CODE
+
+
+def test_tags_in_an_answers_code_stay_as_they_are():
+    code = f"# <think>\nEND = 1  # </think>\n{CODE}"
+    assert extract_code(Reply(f"<think>Hm.</think>```python\n{code}```")) == code

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from rl.config.files import load_config
 from rl.config.schema import from_tables
+from rl.config.tasks import TasksConfig
 from rl.errors import UsageError
-from rl.tasks.gsm8k import final_number
+from rl.tasks.gsm8k import MathsTask, final_number
 from rl.tasks.loading import load_tasks
 from rl.tasks.scorer import Scorer
 from rl.types import Reply
@@ -167,3 +168,11 @@ def test_any_number_that_python_writes_reads_back_after_any_working(working, num
 
 def test_a_flood_of_digits_is_only_a_number():
     assert final_number("9" * 5000) == 10**5000 - 1
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [("<think>#### 7", "incorrect"), ("<think>#### 3</think>It is 7.</think>", "correct")],
+)
+def test_only_a_number_outside_reasoning_is_an_answer(text, status):
+    assert MathsTask("id", "?", Fraction(7), TasksConfig()).score(Reply(text)).status == status
