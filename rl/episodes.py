@@ -7,6 +7,7 @@ from rl.actors.generator_handle import GeneratorHandle
 from rl.actors.mesh import together
 from rl.actors.scorer import ScorerHandle
 from rl.errors import ScorerFault
+from rl.models.chat import ChatFormat, Prompt
 from rl.preflight import Plan
 from rl.seeds import derive_seed
 from rl.tasks.prompts import revision_request
@@ -27,11 +28,9 @@ class _Unfinished:
     name: str
     task: str
     sample: int
-    prompt: list[int] | None
+    prompt: Prompt | None
     """For the next turn. None once the episode is over."""
     turns: list[Turn] = field(default_factory=list)
-    history: list[list[int]] = field(default_factory=list)
-    """Each reply with the feedback that followed it."""
     fault: str | None = None
 
 
@@ -76,14 +75,16 @@ class EpisodePlayer:
         assert episode.prompt is not None
         id = f"{episode.name}/{episode.task}/{episode.sample}/{len(episode.turns)}"
         seed, sampling = derive_seed(self._plan.config.run.seed, "sample", id), self._sampling
-        return Request(id, episode.prompt, seed, sampling.max_new_tokens, sampling.temperature)
+        return Request(
+            id, list(episode.prompt), seed, sampling.max_new_tokens, sampling.temperature
+        )
 
     async def _finish_turn(self, episode: _Unfinished, written: Awaitable[Completion]) -> None:
         completion, prompt, chat = await written, episode.prompt, self._plan.chat
         assert prompt is not None
         episode.prompt = None
         reply = Reply(
-            chat.decode(completion.tokens),
+            chat.read_reply(prompt, completion.tokens),
             cut_off=completion.finish_reason == "length",
             seed=derive_seed(self._plan.config.run.seed, "score", completion.id),
         )
@@ -92,16 +93,29 @@ class EpisodePlayer:
         except ScorerFault as fault:
             episode.fault = str(fault)
             return
-        episode.turns.append(Turn(prompt, completion, reply, verdict))
+        episode.turns.append(Turn(list(prompt), completion, reply, verdict))
         done = verdict.status == "correct" and self._sampling.stop_when_correct
         if (
             not done
             and verdict.status != "not_judged"
             and len(episode.turns) < self._sampling.turns
         ):
-            episode.history.append(chat.exchange(completion.tokens, revision_request(verdict)))
             room = self._plan.setup.context_length - self._sampling.max_new_tokens
-            episode.prompt = fit_history(self._plan.prompts[episode.task], episode.history, room)
+            episode.prompt = next_prompt(
+                chat, self._plan.prompts[episode.task], episode.turns, room
+            )
+
+
+def next_prompt(chat: ChatFormat, task: Prompt, turns: Sequence[Turn], room: int) -> Prompt | None:
+    """The task's prompt and as many of the latest exchanges as fit; None if not even one does."""
+    for first in range(len(turns)):
+        prompt = task
+        for turn in turns[first:]:
+            feedback = revision_request(turn.verdict)
+            prompt = chat.follow(prompt, turn.reply.text, feedback, turn.completion.tokens)
+        if len(prompt) <= room:
+            return prompt
+    return None
 
 
 def fit_history(prompt: list[int], history: Sequence[list[int]], room: int) -> list[int] | None:
