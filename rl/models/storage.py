@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import torch
@@ -10,15 +10,17 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from rl.errors import UsageError
-from rl.models.architecture import Architecture
-from rl.models.hub import COMPANION_FILES, WEIGHTS_FILE, WEIGHTS_INDEX, read_json, weight_files
+from rl.models.architecture import EMBEDDING, OUTPUT, Architecture
+from rl.models.companions import write_companions
+from rl.models.hub import WEIGHTS_FILE, WEIGHTS_INDEX, read_json, weight_files
 from rl.models.weights import Shard
 
 FILE_BYTES = 4 << 30
+_ROWS_AT_ONCE = 4096
 
 
 def check_weights(architecture: Architecture) -> None:
-    """Compare the files' headers with the config, without reading a weight."""
+    """Compare the files' headers with the config. Only a head that is said to be tied is read."""
     stored: dict[str, tuple[int, ...]] = {}
     for file in weight_files(architecture.folder):
         try:
@@ -33,6 +35,24 @@ def check_weights(architecture: Architecture) -> None:
             raise UsageError(
                 f"{architecture.folder}: {name} {found}, but config.json implies {list(shape)}."
             )
+    if architecture.tied and OUTPUT in stored and not _head_is_embedding(architecture, stored):
+        raise UsageError(
+            f"{architecture.folder}: config.json says tie_word_embeddings, but the weights hold "
+            f"an {OUTPUT} that differs from the embedding, which transformers would use and vLLM "
+            'would not. Set "tie_word_embeddings": false there.'
+        )
+
+
+def _head_is_embedding(architecture: Architecture, stored: Mapping[str, tuple[int, ...]]) -> bool:
+    if (shape := stored[EMBEDDING]) != stored[OUTPUT]:
+        return False
+    for first in range(0, shape[0], _ROWS_AT_ONCE):
+        size = min(_ROWS_AT_ONCE, shape[0] - first), shape[1]
+        both = [Shard(name, torch.empty(size), (first, 0), shape) for name in (EMBEDDING, OUTPUT)]
+        load_shards(architecture.folder, both)
+        if not torch.equal(both[0].tensor, both[1].tensor):
+            return False
+    return True
 
 
 @torch.no_grad()
@@ -54,11 +74,27 @@ def save_model(
     weights: Iterable[tuple[str, torch.Tensor]],
     dtype: torch.dtype,
     file_bytes: int = FILE_BYTES,
+    thinking: bool | None = None,
 ) -> None:
     """Write `weights` with the config and tokenizer of `source`. `target` appears only whole."""
-    partial = target.with_name(f"{target.name}.partial")
+    # No user's folder has this name, so one that is there is what a killed save left.
+    partial = target.with_name(f".{target.name}.kernelsmith-partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
+    try:
+        _write_weights(partial, weights, dtype, file_bytes)
+        config = read_json(source / "config.json")
+        config["dtype"] = config["torch_dtype"] = str(dtype).removeprefix("torch.")
+        (partial / "config.json").write_text(json.dumps(config, indent=2))
+        write_companions(source, partial, thinking)
+        partial.rename(target)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _write_weights(
+    partial: Path, weights: Iterable[tuple[str, torch.Tensor]], dtype: torch.dtype, file_bytes: int
+) -> None:
     files: dict[str, str] = {}
     total = 0
     for number, tensors in enumerate(_in_files(weights, dtype, file_bytes), start=1):
@@ -72,13 +108,6 @@ def save_model(
     else:
         index = {"metadata": {"total_size": total}, "weight_map": files}
         (partial / WEIGHTS_INDEX).write_text(json.dumps(index, indent=2))
-    config = read_json(source / "config.json")
-    config["dtype"] = config["torch_dtype"] = str(dtype).removeprefix("torch.")
-    (partial / "config.json").write_text(json.dumps(config, indent=2))
-    for name in COMPANION_FILES:
-        if (source / name).is_file():
-            shutil.copyfile(source / name, partial / name)
-    partial.rename(target)
 
 
 def _in_files(

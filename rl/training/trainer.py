@@ -131,7 +131,8 @@ class Trainer:
         setup, weights = self.model.setup, self.model.whole_weights()
         try:
             if dist.get_rank() == 0:
-                save_model(setup.architecture.folder, target, weights, setup.dtype)
+                source, thinking = setup.architecture.folder, self._config.model.thinking
+                save_model(source, target, weights, setup.dtype, thinking=thinking)
         except (OSError, SafetensorError) as error:
             raise RunError(f"{target} cannot be written: {error}.") from None
         for _ in weights:  # The other ranks take part in each gather.
