@@ -18,8 +18,9 @@ class OptimizeConfig:
     """The file for the best kernel. By default it is named after the problem."""
     server: str | None = None
     """An OpenAI-compatible base URL, asked for `model.name` instead of a local model."""
-    api_key_variable: str = "OPENAI_API_KEY"
-    """The environment variable that holds the server's key, if it needs one."""
+    api_key_variable: str | None = None
+    """The environment variable with the server's key. Unset: OPENAI_API_KEY, but only for OpenAI's
+    own server and that of OPENAI_BASE_URL."""
 
     def __post_init__(self) -> None:
         above("optimize.seconds", self.seconds, 0)

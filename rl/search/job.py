@@ -6,8 +6,6 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import httpx
-
 from rl.actors.team import start_team
 from rl.config.root import Config
 from rl.errors import ScorerFault, UsageError
@@ -42,10 +40,12 @@ async def optimize(config: Config, name: str, logs: Path, progress: Progress) ->
     placement = plan.placement if plan else choose_placement(config, ["scorer"])
     check_machine(placement)
     progress.doing("starting the actors")
-    async with (
-        start_team(config, plan.setup if plan else None, placement, logs) as team,
-        httpx.AsyncClient(timeout=httpx.Timeout(settings.seconds, connect=10)) as client,
-    ):
+    async with contextlib.AsyncExitStack() as stack:
+        writer: Writer
+        if plan is None:
+            writer = await stack.enter_async_context(contextlib.aclosing(ServerWriter(config)))
+        starting = start_team(config, plan.setup if plan else None, placement, logs)
+        team = await stack.enter_async_context(starting)
 
         async def score(reply: Reply) -> Verdict:
             try:
@@ -55,8 +55,8 @@ async def optimize(config: Config, name: str, logs: Path, progress: Progress) ->
                 return Verdict("not_judged", 0.0)
 
         await fit_tasks([problem.id], team.scorer, progress)
-        writer: Writer = LocalWriter(plan, team.generator) if plan else ServerWriter(config, client)
         if plan:
+            writer = LocalWriter(plan, team.generator)
             await team.generator.serve_as_loaded()
         prompt = check_tasks(config)[problem.id].prompt()
         search = Search(prompt, writer, score, settings.samples, config.run.seed)

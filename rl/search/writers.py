@@ -9,8 +9,9 @@ import httpx
 
 from rl.actors.generator_handle import GeneratorHandle
 from rl.config.root import Config
-from rl.errors import RunError
+from rl.errors import RunError, UsageError
 from rl.preflight import Plan
+from rl.serving.access import without_login
 from rl.types import Message, Reply, Request
 
 _ATTEMPTS = 4
@@ -49,12 +50,26 @@ class LocalWriter:
 
 
 class ServerWriter:
-    def __init__(self, config: Config, client: httpx.AsyncClient) -> None:
-        assert config.optimize.server is not None
-        self._config, self._client = config, client
-        self._url = f"{config.optimize.server.rstrip('/')}/chat/completions"
-        key = os.environ.get(config.optimize.api_key_variable, "").strip()
-        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+    """A key goes only where the user has sent it: not along a redirect, nor through a proxy that
+    could read it."""
+
+    def __init__(self, config: Config) -> None:
+        settings = config.optimize
+        assert settings.server is not None
+        self._config = config
+        self._url = f"{settings.server.rstrip('/')}/chat/completions"
+        self._name = without_login(self._url)
+        self._key = _key_for(settings.server, settings.api_key_variable)
+        secret = self._key or self._name != self._url
+        self._client = httpx.AsyncClient(
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
+            timeout=httpx.Timeout(settings.seconds, connect=10),
+            follow_redirects=False,
+            trust_env=self._url.startswith("https:") or not secret,
+        )
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
 
     async def write(
         self, prompt: Sequence[Message], attempt: tuple[str, str] | None, seed: int
@@ -82,23 +97,54 @@ class ServerWriter:
             choice = response.json()["choices"][0]
             text = choice["message"]["content"] or ""
             return Reply(text + "", choice.get("finish_reason") == "length", seed)
-        except (ValueError, LookupError, TypeError):
-            raise RunError(f"{self._url} did not answer with a chat completion.") from None
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise RunError(f"{self._name} did not answer with a chat completion.") from None
 
     async def _post(self, body: Mapping[str, object]) -> httpx.Response:
         """A busy or unreachable server is tried again; any other refusal is final."""
         for attempt in range(_ATTEMPTS):
             await asyncio.sleep(2**attempt / 2 if attempt else 0)
             try:
-                response = await self._client.post(self._url, json=body, headers=self._headers)
+                response = await self._client.post(self._url, json=body)
             except (httpx.RequestError, httpx.InvalidURL) as error:
                 failure = f"cannot be reached ({type(error).__name__})"
                 continue
             if response.is_success:
                 return response
-            failure = f"answered {response.status_code}: {response.text[:200]}"
+            failure = self._refusal(response)
             if response.status_code in (400, 413):
-                raise _BadRequest(f"{self._url} {failure}")
+                raise _BadRequest(f"{self._name} {failure}")
             if response.status_code != 429 and not response.is_server_error:
                 break
-        raise RunError(f"{self._url} {failure}")
+        raise RunError(f"{self._name} {failure}")
+
+    def _refusal(self, response: httpx.Response) -> str:
+        text = response.headers.get("Location", "") if response.is_redirect else response.text
+        text = text.replace(self._key, "[the key]") if self._key else text
+        failure = f"answered {response.status_code}: {text[:200]}"
+        if response.is_redirect:
+            return f"{failure}. Redirects are not followed; correct optimize.server."
+        if response.status_code in (401, 403) and not self._key:
+            return f"{failure}\nNo key was sent: set optimize.api_key_variable to its variable."
+        return failure
+
+
+def _key_for(server: str, variable: str | None) -> str:
+    if variable is None:
+        variable = "OPENAI_API_KEY"
+        own = ("https://api.openai.com", os.environ.get("OPENAI_BASE_URL", ""))
+        if _origin(server) not in map(_origin, filter(None, own)):
+            return ""
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError(f"the key in {variable} is not plain ASCII text.")
+    return key
+
+
+def _origin(url: str) -> tuple[str, str, int | None]:
+    """As the client itself reads it, so that the two cannot differ."""
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL as error:
+        raise UsageError(f"{without_login(url)} is no URL: {error}.") from None
+    return parsed.scheme, parsed.host, parsed.port

@@ -43,6 +43,11 @@ def carries_token(authorization: str, token: str) -> bool:
     return hmac.compare_digest(offered, token.encode())
 
 
+def without_login(url: str) -> str:
+    """For messages, which end up in logs and reports."""
+    return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
+
+
 def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

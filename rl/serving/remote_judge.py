@@ -18,7 +18,7 @@ from websockets.sync.client import ClientConnection, connect
 from rl.config.root import Config
 from rl.errors import KernelsmithError, RunError, ScorerFault, UsageError
 from rl.problem import Problem
-from rl.serving.access import TOKEN_VARIABLE, require_valid_token
+from rl.serving.access import TOKEN_VARIABLE, require_valid_token, without_login
 from rl.serving.messages import MAX_CODE_BYTES, Refusal
 from rl.serving.terms import digest, disagreements, terms
 from rl.types import Reply, Verdict
@@ -35,7 +35,7 @@ class RemoteJudge:
     def __init__(self, config: Config) -> None:
         assert config.hosts.scorer_server
         self._url = f"ws{config.hosts.scorer_server.rstrip('/')[len('http') :]}/ws"
-        self._name = f"hosts.scorer_server ({config.hosts.scorer_server})"
+        self._name = f"hosts.scorer_server ({without_login(config.hosts.scorer_server)})"
         self._token = os.environ.get(TOKEN_VARIABLE)
         require_valid_token(self._token)
         self._terms = terms(config.scorer, config.reward, timed=config.scorer.device != "cpu")
@@ -119,7 +119,7 @@ class RemoteJudge:
         try:
             if found := disagreements(self._terms, _exchange(connection, "terms", {})):
                 raise UsageError(f"{self._name} judges otherwise: {'; '.join(found)}.")
-        except (Refusal, ValueError, KeyError, TypeError):
+        except (Refusal, ValueError, KeyError, TypeError, RecursionError):
             connection.close()
             raise UsageError(f"{self._name} is not this version's `kernelsmith serve`.") from None
         except KernelsmithError:

@@ -75,7 +75,7 @@ class Server:
 
     def _listing(self) -> dict[str, Any]:
         problems = [
-            {"id": problem.id, "suite": problem.suite, "level": problem.level}
+            {key: getattr(problem, key) for key in ("id", "suite", "level", "mode", "dtype")}
             for problem in self._environment.problems.values()
         ]
         return {"version": LISTING_VERSION, "problems": problems}

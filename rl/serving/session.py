@@ -40,6 +40,10 @@ class EpisodeState:
     best_speedup: float = 0.0
     solved: bool = False
 
+    @property
+    def done(self) -> bool:
+        return self.solved or self.turn >= self.max_turns
+
 
 class Session:
     def __init__(self, environment: Environment, queue: JudgingQueue) -> None:
@@ -64,8 +68,8 @@ class Session:
         episode = self._episode
         if episode.problem_id is None:
             raise Refusal("SESSION_ERROR", "call reset before step")
-        if episode.turn >= episode.max_turns:
-            raise Refusal("SESSION_ERROR", "the episode has had its last turn; call reset")
+        if episode.done:
+            raise Refusal("SESSION_ERROR", "the episode is done; call reset")
         problem = self._environment.problems[episode.problem_id]
         verdict = await self._queue.judge(problem, Reply(request.code))
         episode.turn += 1
@@ -78,7 +82,7 @@ class Session:
         return {
             "observation": observation,
             "reward": None if verdict.status == "not_judged" else verdict.reward,
-            "done": episode.solved or episode.turn >= episode.max_turns,
+            "done": episode.done,
         }
 
     def terms(self) -> dict[str, Any]:

@@ -11,7 +11,14 @@ from rl.problem import Problem
 
 TERMS_VERSION = 1
 # These say where and how fast kernels are judged, or are applied by the run itself.
-_FREE = {"scorer.device", "scorer.gpus", "scorer.workers", "scorer.spares", "reward.function"}
+_FREE = {
+    "scorer.device",
+    "scorer.gpus",
+    "scorer.workers",
+    "scorer.spares",
+    "scorer.allow_unconfined",
+    "reward.function",
+}
 
 
 def terms(scorer: ScorerConfig, reward: RewardConfig, *, timed: bool) -> dict[str, Any]:

@@ -45,6 +45,7 @@ def test_feedback_leads_to_a_verified_kernel_in_a_file(server, tmp_path, monkeyp
         "model": {"name": "theirs"},
         "optimize": {"server": url, "samples": 2, "output": str(tmp_path / "best.py")},
     }
+    settings["optimize"]["api_key_variable"] = "OPENAI_API_KEY"
     output = Job(settings, module="rl optimize relu").wait().output
     assert "1 correct" in output and "was not timed" in output
     assert RIGHT.strip() in (tmp_path / "best.py").read_text()

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import replace
 
 import pytest
+from websockets.asyncio.server import serve
 
 from rl.errors import RunError, ScorerFault, UsageError
 from rl.serving.judging_queue import JudgingQueue
@@ -72,6 +73,8 @@ def test_a_verdict_arrives_whole_and_a_fault_as_a_fault():
         ({"reward": {"correct": 0.9}}, "reward.correct is 0.9 there and 0.3 here"),
         ({"scorer": {"checks": "kernelbench"}}, "scorer.checks"),
         ({"timed": False}, "no GPU to time kernels on"),
+        ({"problem": replace(RELU, mode="eval")}, '"relu": it lacks this problem'),
+        ({"problem": replace(RELU, dtype="float16")}, '"relu": it lacks this problem'),
         ({"problem": replace(RELU, source=RELU.source + "#")}, '"relu": it lacks this problem'),
     ],
 )
@@ -93,6 +96,37 @@ def test_a_wrong_token_is_told_and_not_shown(monkeypatch):
 
     with pytest.raises(UsageError, match=r"needs its token in KERNELSMITH_TOKEN\.$"):
         asyncio.run(scenario())
+
+
+def test_the_token_follows_neither_a_redirect_nor_a_proxy(monkeypatch):
+    seen = []
+
+    def elsewhere(connection, request):
+        seen.append(request.headers.get("Authorization"))
+        return connection.respond(404, "")
+
+    async def scenario():
+        async with serve(None, "127.0.0.1", 0, process_request=elsewhere) as other:
+            address = f"127.0.0.1:{other.sockets[0].getsockname()[1]}"
+            for name in ("http_proxy", "https_proxy", "ws_proxy"):
+                monkeypatch.setenv(name, f"http://{address}")
+            monkeypatch.setenv("no_proxy", "")
+
+            def redirect(connection, request):
+                seen.append(request.headers["Authorization"].replace(TOKEN, "of the first"))
+                answer = connection.respond(307, "")
+                answer.headers["Location"] = f"ws://{address}/ws"
+                return answer
+
+            async with (
+                serve(None, "127.0.0.1", 0, process_request=redirect) as first,
+                scorer_of(first.sockets[0].getsockname()[1], cluster={"patience": 1}),
+            ):
+                pass
+
+    with pytest.raises(RunError, match="has not answered"):
+        asyncio.run(scenario())
+    assert set(seen) - {None} == {"Bearer of the first"}
 
 
 def test_a_busy_server_is_asked_again():

@@ -151,6 +151,15 @@ def test_episode_ends_once_a_kernel_is_clearly_faster():
     assert (state["step_count"], state["best_speedup"], state["solved"]) == (2, 1.5, True)
 
 
+@pytest.mark.parametrize("steps", [["correct"], ["correct 1.5"], ["incorrect"] * 3])
+def test_nothing_is_paid_after_done(steps):
+    *_, last, late, _, anew = converse(
+        reset(), *map(step, steps), step("correct 9"), reset(), step("correct 9")
+    )
+    assert last["done"] and anew["reward"] == 0.25
+    assert late == {"code": "SESSION_ERROR", "message": "the episode is done; call reset"}
+
+
 def test_episode_ends_after_its_turns_and_reset_starts_afresh():
     _, *steps, _, state = converse(reset(), *[step("incorrect")] * 3, reset(), STATE)
     assert [answer["done"] for answer in steps] == [False, False, True]
