@@ -2,15 +2,23 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rl.errors import UsageError
+
+_SHOWN = 8
 
 
 def user_path(text: str | Path) -> Path:
     """With `~` expanded. An unknown `~user` stays as it is, where pathlib would raise."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def some_of(paths: Sequence[Path], folder: Path) -> str:
+    """The first few, as seen from `folder`, for a message."""
+    names = ", ".join(str(path.relative_to(folder)) for path in paths[:_SHOWN])
+    return f"{names} and {len(paths) - _SHOWN} more" if len(paths) > _SHOWN else names
 
 
 def require_no_file_in_the_way(key: str, text: str) -> None:

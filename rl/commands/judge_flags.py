@@ -11,10 +11,20 @@ def add_judge_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: every GPU, if any")
     parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for one submission")
     parser.add_argument("--workers", type=int, metavar="N", help="submissions judged at once")
+    add_sandbox_flag(parser)
+
+
+def add_sandbox_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-unconfined",
+        action="store_true",
+        default=None,
+        help="judge on a throwaway machine that has no sandbox (scorer.allow_unconfined)",
+    )
 
 
 def scorer_settings(options: argparse.Namespace, base: ScorerConfig) -> ScorerConfig:
-    given = {name: getattr(options, name) for name in ("timeout", "workers")}
+    given = {name: getattr(options, name) for name in ("timeout", "workers", "allow_unconfined")}
     return replace(base, **{name: value for name, value in given.items() if value is not None})
 
 

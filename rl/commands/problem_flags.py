@@ -1,8 +1,11 @@
 """The flags with which a command chooses problems."""
 
 import argparse
+from dataclasses import replace
 
+from rl.problem import Problem
 from rl.tasks.catalog import BUILT_IN_SUITES
+from rl.tasks.folder_settings import DTYPES, MODES
 
 
 def add_problem_flags(parser: argparse.ArgumentParser, default: str) -> None:
@@ -30,3 +33,14 @@ def add_problem_flags(parser: argparse.ArgumentParser, default: str) -> None:
         metavar="ID",
         help="keep only this problem, with * and ? as wildcards; may be repeated",
     )
+    add_problem_settings(parser)
+
+
+def add_problem_settings(parser: argparse.ArgumentParser) -> None:
+    own = "default: the problem's own"
+    parser.add_argument("--mode", choices=MODES, help=f"the mode that models run in; {own}")
+    parser.add_argument("--dtype", choices=DTYPES, help=f"of float inputs and weights; {own}")
+
+
+def with_settings(problem: Problem, options: argparse.Namespace) -> Problem:
+    return replace(problem, mode=options.mode or problem.mode, dtype=options.dtype or problem.dtype)

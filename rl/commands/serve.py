@@ -9,7 +9,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from rl.commands.judge_flags import add_judge_flags, chosen_gpus, scorer_settings
-from rl.commands.problem_flags import add_problem_flags
+from rl.commands.problem_flags import add_problem_flags, with_settings
 from rl.config.files import load_config
 from rl.config.root import Config
 from rl.config.tasks import TasksConfig
@@ -36,9 +36,8 @@ def main(arguments: Sequence[str]) -> int:
     if config.tasks.factory or (config.reward.function and not config.hosts.scorer_server):
         raise UsageError("serve judges kernels alone: unset tasks.factory and reward.function.")
     tasks = TasksConfig(tuple(options.sources)) if options.sources else config.tasks
-    problems = load_problems(
-        tasks.sources, options.levels or tasks.levels, options.ids or tasks.ids
-    )
+    chosen = load_problems(tasks.sources, options.levels or tasks.levels, options.ids or tasks.ids)
+    problems = [with_settings(problem, options) for problem in chosen]
 
     from rl.scoring.judge import Judge
 

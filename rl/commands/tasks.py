@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import Any
 
 from rl.commands.judge_flags import add_judge_flags, chosen_gpus, scorer_settings
-from rl.commands.problem_flags import add_problem_flags
+from rl.commands.problem_flags import add_problem_flags, with_settings
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.problem import Problem
 from rl.tasks.catalog import BUILT_IN_SUITES, load_problems
@@ -21,7 +21,7 @@ JSON_VERSION = 1
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
     problems = load_problems(options.sources or options.fallback, options.levels, options.ids)
-    return options.act(problems, options)
+    return options.act([with_settings(problem, options) for problem in problems], options)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -84,4 +84,6 @@ def _record(problem: Problem) -> dict[str, Any]:
         "suite": problem.suite,
         "level": problem.level,
         "origin": problem.origin,
+        "mode": problem.mode,
+        "dtype": problem.dtype,
     }

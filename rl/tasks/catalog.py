@@ -3,6 +3,7 @@
 import importlib
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -49,11 +50,11 @@ def load_problems(
 def find_problem(id_or_path: str) -> Problem:
     """One problem, by a built-in id, the path of its file, or "SOURCE:ID"."""
     path = _as_path(id_or_path)
-    if path.is_file() and path.suffix != parquet.SUFFIX:
+    if path.is_file() and not folders.is_parquet(path):
         return folders.load_file(path)
     source, _, name = id_or_path.rpartition(":")
     if not source:
-        if path.suffix == ".py" or (len(path.parts) > 1 and not path.exists()):
+        if path.suffix.lower() == ".py" or (len(path.parts) > 1 and not path.exists()):
             raise ProblemError(f"{path} does not exist.{_nearest_sibling(path)}")
         return _find_built_in(name)
     first, *others = load_problems([source], ids=[name])
@@ -100,14 +101,12 @@ def _load_source(source: str) -> list[Problem]:
 
 
 def _load_path(path: Path) -> list[Problem]:
-    if not path.is_dir():
-        is_parquet = path.suffix == parquet.SUFFIX
-        return parquet.load_parquet(path) if is_parquet else [folders.load_file(path)]
-    folder = problem_folder(path)
-    if files := folders.files_under(folder, ".py"):
-        return folders.load_files(sorted(files))
-    tables = sorted(folders.files_under(folder, parquet.SUFFIX))
-    return [problem for table in tables for problem in parquet.load_parquet(table)]
+    files = [path]
+    if path.is_dir():
+        files = folders.files_under(problem_folder(path), ".py", parquet.SUFFIX)
+    if not any(map(folders.is_parquet, files)):
+        return folders.load_files(files)
+    return [problem for table in files for problem in parquet.load_parquet(table)]
 
 
 def _with_ids(problems: list[Problem], ids: Sequence[str], sources: Sequence[str]) -> list[Problem]:
@@ -142,7 +141,7 @@ def _each_once(problems: list[Problem]) -> list[Problem]:
     by_id: dict[str, Problem] = {}
     for problem in problems:
         first = by_id.setdefault(problem.id, problem)
-        if first.source != problem.source:
+        if first != replace(problem, origin=first.origin, suite=first.suite, level=first.level):
             raise ProblemError(
                 f'two different problems are called "{problem.id}": {first.origin} and '
                 f"{problem.origin}. Rename one, or leave it out."

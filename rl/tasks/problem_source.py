@@ -1,6 +1,7 @@
 """Reads a problem's source and checks its form, without running any of it."""
 
 import ast
+import re
 import symtable
 import warnings
 from pathlib import Path
@@ -10,6 +11,8 @@ from rl.tasks.folder_settings import FILE_NAME
 from rl.text_files import MAX_SOURCE_CHARACTERS, read_python
 
 REQUIRED_NAMES = ("Model", "get_inputs")
+# Only running such a file tells which names it has.
+_IMPORTS_ALL = re.compile(r"\bimport\s*\*")
 
 
 def read_source(path: Path) -> str:
@@ -35,9 +38,13 @@ def require_problem_format(source: str, origin: str) -> None:
         raise ProblemError(f"{origin}, line {error.lineno or 1}: {error.msg}.") from error
     except (ValueError, RecursionError, MemoryError) as error:
         raise ProblemError(f"{origin} is not a Python file: {error}.") from error
-    defined = [each.get_name() for each in symbols if each.is_assigned() or each.is_imported()]
+    defined = [
+        each.get_name()
+        for each in symbols
+        if each.is_assigned() or each.is_imported() or each.is_declared_global()
+    ]
     for name in REQUIRED_NAMES:
-        if name not in defined:
+        if name not in defined and not _IMPORTS_ALL.search(source):
             raise ProblemError(
                 f"{origin} does not define `{name}`. A problem is a Python file with a class "
                 "`Model` and a function `get_inputs`."
@@ -49,11 +56,12 @@ def require_constants(source: str, origin: str, names: set[str]) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         statements = ast.parse(source).body
+    targets = [target for each in statements if type(each) is ast.Assign for target in each.targets]
+    targets += [each.target for each in statements if type(each) is ast.AnnAssign and each.value]
     constants = {
         node.id
-        for statement in statements
-        if isinstance(statement, ast.Assign | ast.AnnAssign)
-        for node in ast.walk(statement)
+        for target in targets
+        for node in ast.walk(target)
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
     }
     for name in sorted(names - constants):

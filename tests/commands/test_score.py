@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from rl.__main__ import main
+from rl.errors import ScorerFault
+from rl.types import Verdict
 from tests.runs import ROOT
 from tests.scoring.catalogue.kernels import elementwise
 from tests.scoring.catalogue.problems import RELU
@@ -49,6 +51,20 @@ def test_a_broken_problem_exits_with_two_and_names_its_line(candidate, tmp_path,
     problem.write_text(f"import missing_module\n{RELU.source}")
     assert main(["score", str(problem), candidate, "--device", "cpu"]) == 2
     assert "broken.py, line 1: ModuleNotFoundError" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("result", [ScorerFault("lost"), KeyError("lost"), "not_judged"])
+def test_no_verdict_is_never_told_as_incorrect(candidate, capsys, monkeypatch, result):
+    def score(problem, *_):
+        assert (problem.id, problem.mode, problem.dtype) == ("relu", "eval", "float16")
+        if isinstance(result, Exception):
+            raise result
+        return Verdict(result, 0.0, "lost")
+
+    monkeypatch.setattr("rl.commands.score.score", score)
+    assert main(["score", "relu", candidate, "--mode", "eval", "--dtype", "float16"]) == 3
+    printed = "".join(capsys.readouterr())
+    assert "lost" in printed and "AssertionError" not in printed
 
 
 @pytest.mark.parametrize(

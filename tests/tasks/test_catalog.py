@@ -1,4 +1,5 @@
 import codecs
+import os
 import subprocess
 import sys
 
@@ -78,6 +79,63 @@ def test_folder_is_read_at_any_depth_but_for_hidden_names(tmp_path):
     for name in ["b.py", "deep/er/a.py", "_draft.py", ".venv/c.py", "notes.txt"]:
         write(tmp_path, name)
     assert ids_of(tmp_path) == ["a", "b"]
+
+
+def test_names_in_capitals_are_used(tmp_path, capsys):
+    path = write(tmp_path, "B.PY")
+    write(tmp_path, "Problems.toml", "version = 1\n[problem.B]\nlevel = 3".encode("utf-16"))
+    assert [(each.id, each.level) for each in load_problems([str(tmp_path)])] == [("B", 3)]
+    assert find_problem(str(path)).level == 3 and not capsys.readouterr().err
+    write(tmp_path, "problems.toml", "version = 1")
+    with pytest.raises(ProblemError, match=r"both Problems\.toml and problems\.toml"):
+        ids_of(tmp_path)
+
+
+def test_what_a_folder_passes_over_is_named_once(tmp_path, capsys):
+    meant = [
+        "_draft.py",
+        "b.py.txt",
+        "c.ipynb",
+        "d.parquet",
+        "level1/problem.toml",
+        "problems.toml",
+    ]
+    for name in [*meant, "level1/a.py", "README.md", "__init__.py", "__pycache__/a.pyc", ".x/a.py"]:
+        write(tmp_path, name)
+    (tmp_path / "linked").symlink_to(tmp_path)
+    os.mkfifo(tmp_path / "pipe.py")
+    assert ids_of(tmp_path) == ids_of(tmp_path, *BUILT_IN_SUITES, ids=["L1_a"]) == ["L1_a"]
+    [warning] = capsys.readouterr().err.splitlines()
+    assert f"passing over {', '.join(sorted([*meant, 'linked', 'pipe.py']))}. " in warning
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "from my_models import *",
+        "from my_models import Model, get_inputs",
+        "def define():\n    global Model, get_inputs\n    Model = get_inputs = 1\ndefine()",
+        SOURCE + "rows: int\nsizes = [n for n in (1, 2)]\ndel sizes\n",
+    ],
+)
+def test_any_way_to_define_a_problem_loads(tmp_path, text):
+    assert find_problem(str(write(tmp_path, "a.py", text))).source == text
+
+
+def test_a_source_past_the_limit_is_refused_in_a_file_and_in_a_row(tmp_path):
+    text = SOURCE + "#" * 1_000_000
+    table = write_parquet(tmp_path / "a.parquet", [hub_row(code=text)])
+    for path in (write(tmp_path, "a.py", text), table):
+        with pytest.raises(ProblemError, match="limit of 1,000,000 characters"):
+            ids_of(path)
+
+
+def test_one_file_under_two_folders_settings_is_two_problems(tmp_path):
+    for folder, dtype in [("half", "float16"), ("full", "float32")]:
+        write(tmp_path, f"{folder}/a.py")
+        write(tmp_path, f"{folder}/problems.toml", f'version = 1\ndtype = "{dtype}"')
+    with pytest.raises(ProblemError, match='two different problems are called "a"'):
+        ids_of(tmp_path)
 
 
 def test_kernelbench_checkout_gives_kernrl_style_ids_in_numeric_order(kernelbench):
@@ -220,11 +278,14 @@ def test_folder_settings_apply_to_all_and_yield_to_a_problems_own(tmp_path):
         level = 4
         shapes = [{ size = 100 }, { size = 7 }]
         allow_tf32 = false
+        mode = "eval"
+        dtype = "bfloat16"
     """
     write(tmp_path, "problems.toml", codecs.BOM_UTF8 + settings.encode())
     a, b = load_problems([str(tmp_path)])
     assert (a.level, a.shapes, a.cpu_shapes, a.allow_tf32) == (3, ({},), ({"size": 5},), True)
     assert (b.level, b.shapes, b.allow_tf32) == (4, ({"size": 100}, {"size": 7}), False)
+    assert (a.mode, a.dtype, b.mode, b.dtype) == (None, None, "eval", "bfloat16")
     assert find_problem(str(path)) == b
 
 
@@ -236,6 +297,9 @@ def test_folder_settings_apply_to_all_and_yield_to_a_problems_own(tmp_path):
         ("version = 1\nshape = []", 'Did you mean "shapes"'),
         ("version = 1\nshapes = []", "must be a list of tables"),
         ("version = 1\nlevel = true", "must be a whole number"),
+        ("version = 1\ndtype = 'half'", 'must be one of "float32", "float16", "bfloat16"'),
+        ("version = 1\nmode = {}", 'must be one of "train", "eval"'),
+        pytest.param("a = " + "[" * 5000 + "]" * 5000, "nested over 100 deep", id="deep"),
         ("version = 1\nproblem = 3", r"\[problem.NAME\]"),
         ("version = 1\n[problem.doubel]", 'Did you mean "double"'),
         ("version = 1\ncpu_shapes = [{ sizes = 3 }]", 'no module-level constant "sizes".*"size"'),
