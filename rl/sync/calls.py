@@ -7,7 +7,7 @@ import numpy as np
 
 from rl.errors import RunError
 from rl.sync.manifest import Manifest
-from rl.sync.transports import Link
+from rl.sync.transports.link import Link
 
 
 class SyncError(RunError):

@@ -15,8 +15,8 @@ from rl.sync import calls
 from rl.sync.calls import SyncError
 from rl.sync.manifest import mismatches
 from rl.sync.plan import ExpectedChecksums, plan_buckets
-from rl.sync.transports import Link
 from rl.sync.transports.choice import choose_transport
+from rl.sync.transports.link import Link
 
 Rank = Callable[[calls.Call], Awaitable[Any]]
 """Calls `handle` on one rank's `Sender` or `Receiver`."""

@@ -12,7 +12,8 @@ from rl.sync.checksum import checksummer
 from rl.sync.holding import Holding
 from rl.sync.ledger import Ledger
 from rl.sync.staging import Stage
-from rl.sync.transports import Inlet, Link, open_inlet
+from rl.sync.transports.ends import open_inlet
+from rl.sync.transports.link import Inlet, Link
 
 _NAMED = 5  # wrong shards that an error names
 

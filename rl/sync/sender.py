@@ -11,7 +11,8 @@ from rl.sync.checksum import checksummer
 from rl.sync.holding import Holding
 from rl.sync.ledger import Ledger
 from rl.sync.plan import sent_blocks
-from rl.sync.transports import Link, Outlet, open_outlet
+from rl.sync.transports.ends import open_outlet
+from rl.sync.transports.link import Link, Outlet
 
 
 class Source(Protocol):

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from rl.sync.copier import Copier, copier, laid_out
-from rl.sync.transports import Link
 from rl.sync.transports.channels import GlooChannel, NcclChannel
+from rl.sync.transports.link import Link
 
 if TYPE_CHECKING:
-    from rl.sync.transports import Views
+    from rl.sync.transports.link import Views
 
 
 class _BucketEnd:

@@ -15,8 +15,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from rl.sync.calls import SyncError
-from rl.sync.transports import Link
 from rl.sync.transports.choice import ADDRESS_VARIABLE
+from rl.sync.transports.link import Link
 
 
 class GlooChannel:

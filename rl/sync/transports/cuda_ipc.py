@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.multiprocessing.reductions import rebuild_cuda_tensor, reduce_tensor
 
 from rl.sync.copier import Copier, copier
-from rl.sync.transports import Link
+from rl.sync.transports.link import Link
 
 if TYPE_CHECKING:
-    from rl.sync.transports import Views
+    from rl.sync.transports.link import Views
 
 
 class IpcOutlet:
