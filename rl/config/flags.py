@@ -1,20 +1,16 @@
 """The command line of every command that takes a config: the file, then dotted overrides."""
 
 import argparse
-import contextlib
-import dataclasses
-import io
 from collections.abc import Mapping, Sequence
 from typing import NoReturn, get_origin
 
-import tyro
+from pydantic import TypeAdapter, ValidationError
 
 from rl.config.files import load_config, shipped_configs
 from rl.config.root import Config
 from rl.config.schema import KEYS, describe, from_tables, required_type, to_tables, unknown_key
 from rl.errors import UsageError
 
-_MARKERS = (tyro.conf.FlagConversionOff, tyro.conf.AvoidSubcommands)
 _LENGTHS = {"run.steps", "run.epochs"}
 
 
@@ -40,9 +36,12 @@ def parse_command_line(
     for switch, line in switches.items():
         parser.add_argument(switch, action="store_true", help=line)
     if {"-h", "--help"} & set(arguments):
+        import tyro
+
         parser.print_help()
         print("\nEvery key of the file is also a flag:\n", flush=True)
-        tyro.cli(Config, prog=program, args=["--help"], config=(*_MARKERS,), description="")
+        markers = (tyro.conf.FlagConversionOff, tyro.conf.AvoidSubcommands)
+        tyro.cli(Config, prog=program, args=["--help"], config=markers, description="")
     options, overrides = parser.parse_known_args(arguments)
     if options.config is None:
         raise UsageError(f"--config is missing. Give a TOML file, or one of: {names}.")
@@ -84,14 +83,13 @@ def _split(arguments: Sequence[str]) -> dict[str, list[str]]:
 def _parse_value(key: str, words: list[str]) -> object:
     """One key at a time, so that keys which must agree are only checked once all are set."""
     kind = required_type(KEYS[key])
-    if get_origin(kind) is tuple and words == ["None"]:
+    is_list = get_origin(kind) is tuple
+    if words == ["None"] and (is_list or kind != KEYS[key]):
         return None
-    spelled = [word.capitalize() for word in words or ["true"]] if kind is bool else words
-    holder = dataclasses.make_dataclass("Flag", [("value", KEYS[key])])
+    if kind is bool:
+        words = words or ["true"]
     try:
-        with contextlib.redirect_stderr(io.StringIO()):
-            parsed: object = tyro.cli(holder, args=["--value", *spelled], config=_MARKERS)
-    except SystemExit:
+        return TypeAdapter(kind).validate_python(words if is_list or len(words) != 1 else words[0])
+    except ValidationError:
         wanted = describe(kind).replace("a quoted string", "one string")
         raise UsageError(f"--{key} takes {wanted}, not {' '.join(words) or 'nothing'}.") from None
-    return vars(parsed)["value"]

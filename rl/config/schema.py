@@ -2,10 +2,11 @@
 
 import dataclasses
 import json
-import math
 import types
 from collections.abc import Mapping
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from rl.config.root import Config
 from rl.errors import UsageError, did_you_mean
@@ -74,26 +75,12 @@ def _checked(key: str, value: Any) -> Any:
     if key not in KEYS:
         raise unknown_key(key)
     kind = required_type(KEYS[key])
+    adapter = TypeAdapter(kind, config=ConfigDict(strict=True, allow_inf_nan=False))
     try:
-        return _converted(value, kind)
-    except (TypeError, OverflowError):
+        return adapter.validate_python(tuple(value) if isinstance(value, list) else value)
+    except ValidationError:
         shown = json.dumps(value, default=str, ensure_ascii=False)
         raise UsageError(f"{key} = {shown} must be {describe(kind)}.") from None
-
-
-def _converted(value: Any, kind: Any) -> Any:
-    options = get_args(kind)
-    if get_origin(kind) is Literal and value in options:
-        return value
-    if get_origin(kind) is tuple and isinstance(value, list | tuple):
-        if options[-1] is Ellipsis or len(options) == len(value):
-            return tuple(_converted(item, options[0]) for item in value)
-    elif kind is float:
-        if type(value) in (int, float) and math.isfinite(value):
-            return float(value)
-    elif type(value) is kind:
-        return value
-    raise TypeError
 
 
 def describe(kind: Any) -> str:

@@ -44,6 +44,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
         ("[run]\nsteps = 1\nepochs = 1", "both set"),
         ("[run]\nsamples_per_prompt = 1", "every advantage would be 0"),
         ("[trainer]\nlearning_rate = nan", "must be a number"),
+        ("[trainer]\nlearning_rate = true", "must be a number"),
+        (f"[trainer]\nlearning_rate = 1{'0' * 400}", "must be a number"),
+        ("[trainer]\nbetas = [0.9, inf]", "must be a list of 2, each a number"),
+        ("[sync]\nstaging = 1", "must be true or false"),
         ("[trainer]\nbetas = [0.9]", "must be a list of 2, each a number"),
         ('[tasks]\nsources = "core"', "must be a list, each a quoted string"),
         ('[tasks]\ntemplate = "no slot"', "has no {problem}"),
@@ -62,6 +66,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
 def test_a_mistake_is_named_with_its_file(tmp_path, content, message):
     with pytest.raises(UsageError, match=f"mine.toml[:,] .*{re.escape(message)}"):
         load(tmp_path, content)
+
+
+def test_a_whole_number_serves_as_a_number(tmp_path):
+    assert repr(load(tmp_path, "[sync]\ndeadline = 3").sync.deadline) == "3.0"
 
 
 def test_a_shipped_config_is_found_by_name_from_any_folder(tmp_path, monkeypatch):

@@ -37,6 +37,15 @@ def test_none_returns_a_list_to_its_default():
     assert (tasks.levels, tasks.sources) == ((), ("level0",))
 
 
+def test_none_unsets_only_a_key_that_may_be_unset():
+    config = parse("--sync.rendezvous-dir", "None", "--run.output-dir", "None")
+    assert (config.sync.rendezvous_dir, config.run.output_dir) == (None, "None")
+
+
+def test_a_path_that_is_not_utf8_stays_as_it_was_typed():
+    assert parse("--tasks.sources", "caf\udce9").tasks.sources == ("caf\udce9",)
+
+
 def test_keys_that_must_agree_can_be_changed_together():
     config = parse("--run.bitwise", "--trainer.tp", "3", "--generator.tp", "3")
     assert config.run.bitwise and config.trainer.tp == 3
@@ -48,6 +57,10 @@ def test_keys_that_must_agree_can_be_changed_together():
         (["--run.stepz", "3"], 'unknown key "run.stepz". Did you mean "run.steps"?'),
         (["--run.steps", "many"], "--run.steps takes a whole number, not many."),
         (["--run.steps"], "not nothing"),
+        (["--run.steps", "2.5"], "takes a whole number"),
+        (["--run.output-dir", "a", "b"], "takes one string, not a b."),
+        (["--trainer.betas", "0.9"], "takes a list of 2, each a number, not 0.9."),
+        (["--sync.staging", "maybe"], "takes true or false"),
         (["--run.steps", "-1"], "must be 1 or more"),
         (["--trainer.learning-rate", "inf"], "must be a number"),
         (["stray"], 'unexpected argument "stray"'),
