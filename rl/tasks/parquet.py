@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from rl.errors import ProblemError
+from rl.data_rows import read_rows
+from rl.errors import ProblemError, UsageError
 from rl.problem import Problem
 from rl.tasks.problem_source import require_problem_format
 from rl.tasks.public_suites import KERNELBENCH, leveled_fields
@@ -13,20 +14,17 @@ _COLUMNS = {"code": str, "level": int, "name": str, "problem_id": int}
 
 
 def load_parquet(path: Path) -> list[Problem]:
-    import pyarrow
-    import pyarrow.parquet
-
     try:
-        table = pyarrow.parquet.ParquetFile(path).read()
-    except (OSError, pyarrow.ArrowException) as error:
-        raise ProblemError(f"{path} cannot be read as Parquet: {error}") from error
-    if missing := [column for column in _COLUMNS if column not in table.column_names]:
-        raise ProblemError(
-            f'{path} has no column "{missing[0]}". It needs {", ".join(_COLUMNS)}, '
-            f"and has {', '.join(table.column_names)}."
-        )
-    rows = table.select(list(_COLUMNS)).to_pylist()
-    return [_problem(row, f"{path}, row {number}") for number, row in enumerate(rows, start=1)]
+        rows = list(read_rows(path))
+    except UsageError as error:
+        raise ProblemError(str(error)) from None
+    for _, first in rows[:1]:
+        if missing := [column for column in _COLUMNS if column not in first]:
+            raise ProblemError(
+                f'{path} has no column "{missing[0]}". It needs {", ".join(_COLUMNS)}, '
+                f"and has {', '.join(first)}."
+            )
+    return [_problem(row, place) for place, row in rows]
 
 
 def load_hub_dataset(repository: str) -> list[Problem]:
