@@ -56,7 +56,10 @@ def measure(name: str, setup: ModelSetup) -> None:
         start = time.perf_counter()
         role.imitate(batch, 1e-6) if trains else role.logprobs(batch)
     rate = GROUPS * (PROMPT + SAMPLES * REPLY) / (time.perf_counter() - start)
-    need = (trainer_need if trains else reference_need)(config, model, setup.context_length)
+    if trains:
+        need = trainer_need(config.trainer, model, setup.context_length)
+    else:
+        need = reference_need(config.reference, model, setup.context_length)
     print(
         f"{name:<24} certain {need.least / GIB:5.1f}  estimate without CUDA "
         f"{(need.peak - need.likely['CUDA']) / GIB:5.1f}  allocated "

@@ -1,4 +1,4 @@
-"""The shapes of the three models that docs/scaling.md plans for."""
+"""The shapes of Qwen2.5-1.5B, Qwen3-8B and Qwen3-32B, to estimate memory for."""
 
 import json
 from pathlib import Path

@@ -82,12 +82,16 @@ class Budget:
         config, model, context = self._config, self._setup.architecture, self._setup.context_length
         shared = self._placement.shares_gpu(role)
         if role == "generator":
-            syncs = "trainer" in self._placement.ranks
-            return memory.generator_need(config, model, size, shares_gpu=shared, syncs=syncs)
+            stages = "trainer" in self._placement.ranks and config.sync.staging
+            return memory.generator_need(
+                config.generator, model, size, shares_gpu=shared, stages=stages
+            )
         if role == "scorer":
-            return memory.scorer_need(config, shares_gpu=shared)
-        need = memory.trainer_need if role == "trainer" else memory.reference_need
-        return need(config, model, context)
+            kernels = config.tasks.factory is None
+            return memory.scorer_need(config.scorer, shares_gpu=shared) if kernels else Need()
+        if role == "trainer":
+            return memory.trainer_need(config.trainer, model, context)
+        return memory.reference_need(config.reference, model, context)
 
     def _enforce_one_sequence(self, size: float) -> None:
         """vLLM does not start with a cache that is shorter than the longest sequence."""

@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rl.config.root import Config
-from rl.config.training import Layout
+from rl.config.generation import GeneratorConfig
+from rl.config.scoring import ScorerConfig
+from rl.config.training import Layout, TrainerConfig
 from rl.models.architecture import EMBEDDING, OUTPUT, Architecture
 
 GIB = 2**30
@@ -47,8 +48,7 @@ def cache_per_token(model: Architecture, tp: int = 1) -> int:
     return 2 * model.layers * max(model.kv_heads // tp, 1) * model.head_size * _BF16
 
 
-def trainer_need(config: Config, model: Architecture, context: int) -> Need:
-    settings = config.trainer
+def trainer_need(settings: TrainerConfig, model: Architecture, context: int) -> Need:
     own = parameters(model) / (settings.tp * settings.dp_shard)
     learnt = own
     certain = {"weights": own * _FP32}
@@ -82,8 +82,7 @@ def trainer_need(config: Config, model: Architecture, context: int) -> Need:
     return Need(certain, likely | _PROCESS)
 
 
-def reference_need(config: Config, model: Architecture, context: int) -> Need:
-    settings = config.reference
+def reference_need(settings: Layout, model: Architecture, context: int) -> Need:
     tokens = max(settings.microbatch_tokens, context)
     in_block = tokens * block_activations(model, settings.tp)
     in_logits = _logits(model, tokens) * (_BF16 + 2 * _FP32)
@@ -94,10 +93,9 @@ def reference_need(config: Config, model: Architecture, context: int) -> Need:
 
 
 def generator_need(
-    config: Config, model: Architecture, card: float, *, shares_gpu: bool, syncs: bool
+    settings: GeneratorConfig, model: Architecture, card: float, *, shares_gpu: bool, stages: bool
 ) -> Need:
     """`card` is the GPU's memory, of which vLLM's cache takes a share unless it is given a size."""
-    settings = config.generator
     weights = parameters(model) / settings.tp * _BF16
     in_step = PREFILL_TOKENS * (3 * model.ffn_width / settings.tp + 4 * model.width) * _BF16
     passing = in_step + settings.max_sequences * model.vocabulary * 4 * _FP32
@@ -110,16 +108,14 @@ def generator_need(
         rest = max(card * DEDICATED_FRACTION - weights - passing, 0)
         certain["KV cache"] = max(rest - passing - 4 * GIB, 0)
         likely["KV cache"] = rest - certain["KV cache"]
-    if syncs and config.sync.staging:
+    if stages:
         certain["staged weights"] = weights
     return Need(certain, likely)
 
 
-def scorer_need(config: Config, *, shares_gpu: bool) -> Need:
+def scorer_need(settings: ScorerConfig, *, shares_gpu: bool) -> Need:
     """Nothing is certain: it depends on the problems, and on the kernels that the model writes."""
-    if config.tasks.factory is not None:
-        return Need()
-    processes = 1 + (config.scorer.spares or (2 if shares_gpu else 8))
+    processes = 1 + (settings.spares or (2 if shares_gpu else 8))
     return Need(likely={"processes": processes * _SCORER_PROCESS, "tensors": _PROBLEM_TENSORS})
 
 

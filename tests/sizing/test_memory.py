@@ -53,7 +53,7 @@ def test_what_is_called_certain_is_what_a_real_trainer_holds(tiny_model, single_
         # Frozen weights are fp32 on this CPU, and bf16 on a GPU.
         found["weights"] += held(trainer.model.parameters.values()) / 2
         found["merged copy"] = held(shard.tensor for shard in trainer.weights().shards)
-    assert memory.trainer_need(config, setup.architecture, 256).certain == found
+    assert memory.trainer_need(config.trainer, setup.architecture, 256).certain == found
 
 
 def test_the_constants_are_those_of_the_engine_and_the_trainer():
