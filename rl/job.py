@@ -9,13 +9,13 @@ from rl.actors.team import ACTORS, start_team
 from rl.cluster.transport import start_monarch
 from rl.config.root import Config
 from rl.config.schema import to_tables
-from rl.errors import RunError, UsageError
+from rl.errors import RunError
 from rl.interrupts import run_interruptibly
 from rl.loop import train
 from rl.preflight import Plan, prepare
 from rl.reporting.loggers import Loggers
 from rl.reporting.progress import Progress
-from rl.reporting.report import write_report
+from rl.reporting.report.ending import OwnReport
 from rl.reporting.run_folder import RunFolder
 from rl.supervised.folder import lessons_behind
 from rl.tasks.loading import describe_tasks
@@ -24,9 +24,9 @@ from rl.tasks.loading import describe_tasks
 def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> None:
     folder, progress = RunFolder(config), Progress()
     folder.check()
+    report = OwnReport(folder.path, progress, lessons_behind(config.model.name))
     if folder.finished:
-        if not (folder.path / "report.html").exists():  # It was killed at the last moment.
-            _report(config, folder, progress)
+        report.write_if_missing()
         progress.say(f"This run has finished already. Its model is in {folder.model}.")
         return
     with progress.live():
@@ -34,27 +34,18 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
         plan = prepare(config)
     progress.say(plan.placement.describe())
     progress.say(f"Training on {describe_tasks(config.tasks, plan.prompts)}.")
-    with folder.claim(plan.gpu_names):
+    with folder.claim(plan.gpu_names), report.written_at_the_end():
         progress.keep_warnings(folder.logs / "warnings.log")
         try:
+            task = next(iter(plan.prompts))
+            report.keep_prompt(task, plan.chat.decode(plan.prompts[task]))
             run_interruptibly(_run(plan, folder, progress, actors))
         except OSError as error:
             raise RunError(
                 f"{error.filename or folder.path}: {error.strerror or error}. Once that is put "
                 "right, the same command resumes from the last checkpoint."
             ) from None
-        _report(config, folder, progress)
     progress.say(f"Done. The trained model is in {folder.model}.")
-
-
-def _report(config: Config, folder: RunFolder, progress: Progress) -> None:
-    page, taught = folder.path / "report.html", lessons_behind(config.model.name)
-    try:
-        write_report([folder.path], page, taught)
-    except UsageError as error:
-        progress.warn(f"there is no report: {error}")
-    else:
-        progress.say(f"The report is in {page}.")
 
 
 async def _run(

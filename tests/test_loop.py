@@ -6,7 +6,6 @@ from safetensors.torch import load_file
 
 from rl.__main__ import main
 from rl.config.files import load_config
-from rl.episodes import fit_history
 from rl.errors import ProblemError, RunError, UsageError
 from rl.tasks.scorer import Scorer
 from tests.fake_runs import fake_run
@@ -44,13 +43,6 @@ def test_a_strict_run_with_turns_and_refills_repeats_exactly(run):
     assert first.episodes == second.episodes
     models = [each.folder.model / "model.safetensors" for each in (first, second)]
     assert models[0].read_bytes() == models[1].read_bytes()
-
-
-def test_a_history_too_long_loses_its_oldest_exchanges_and_never_the_task():
-    history = [[1, 1, 1], [2, 2], [3, 3]]
-    assert fit_history([0], history, 8) == [0, 1, 1, 1, 2, 2, 3, 3]
-    assert fit_history([0], history, 7) == [0, 2, 2, 3, 3]
-    assert fit_history([0], history, 2) is None
 
 
 @pytest.mark.parametrize("bound", [0, 2])

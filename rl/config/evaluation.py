@@ -31,6 +31,8 @@ class EvalConfig:
     """The most replies in an episode. The best one counts."""
     kernels: str | None = None
     """A folder of ready kernels, named after their problems, for `rl eval` to judge instead."""
+    both_checks: bool = False
+    """`rl eval` judges the same replies by the strict rules and by KernelBench's, side by side."""
 
     def __post_init__(self) -> None:
         at_least("eval.every", self.every, 0)

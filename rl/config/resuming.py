@@ -33,6 +33,7 @@ _INCIDENTAL = (
     "scorer.reference_timeout",
     "scorer.workers",
     "scorer.spares",
+    "scorer.allow_unconfined",
     "cluster.*",
     "slurm.*",
     "kubernetes.*",
@@ -44,6 +45,7 @@ _INCIDENTAL = (
     "optimize.*",
     "eval.every",
     "eval.kernels",
+    "eval.both_checks",
 )
 
 

@@ -30,13 +30,19 @@ class Evaluator:
         )
         self._player = EpisodePlayer(plan, sampling, team.generator, team.scorer)
         self._levels = {id.removeprefix(HELD_OUT): plan.levels[id] for id in task_ids}
+        # KernelBench divides by the whole level, so a problem that cannot run counts as failed.
+        self._unfit: list[str] = []
+        if config.scorer.checks == "kernelbench":
+            sides = {id.startswith(HELD_OUT) for id in task_ids}
+            asked = {id for id in plan.levels if id.startswith(HELD_OUT) in sides}
+            self._unfit = sorted(asked - set(task_ids))
+            self._levels |= {id.removeprefix(HELD_OUT): plan.levels[id] for id in self._unfit}
         self._task_ids, self._turns, self._samples = task_ids, settings.turns, settings.samples
 
     async def evaluate(self, step: int = 0, run: Path | None = None) -> dict[str, Any]:
         """With the same seeds each time, so that a change is the model's. The episodes are kept in
         the folder of the `run`, if there is one."""
-        played = await self._player.play([("eval", id) for id in self._task_ids])
-        groups = [self._completed(group) for group in played]
+        groups = await self.play()
         plain = [replace(group, task=group.task.removeprefix(HELD_OUT)) for group in groups]
         if run is not None:
             episodes = (each for group in groups for each in group.episodes)
@@ -46,6 +52,12 @@ class Evaluator:
             write_whole(path, "".join(lines))
         of_turns = {"turns": self._turns, "repair_rates": repair_rates(plain)}
         return summarise(plain, self._levels) | of_turns
+
+    async def play(self) -> list[Group]:
+        """A whole group for each task."""
+        played = await self._player.play([("eval", id) for id in self._task_ids])
+        unfit = (Group(id, [], ["the problem cannot run"]) for id in self._unfit)
+        return [self._completed(group) for group in (*played, *unfit)]
 
     def _completed(self, group: Group) -> Group:
         scored, fault = {each.sample: each for each in group.episodes}, next(iter(group.faults), "")

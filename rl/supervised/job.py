@@ -11,6 +11,7 @@ from rl.errors import UsageError
 from rl.preflight import check_machine, choose_placement, describe_model, ready_weights
 from rl.reporting.loggers import Loggers, check_loggers
 from rl.reporting.progress import Progress
+from rl.reporting.report.ending import OwnReport
 from rl.supervised.examples import hold_out, tokenise
 from rl.supervised.folder import WarmStartFolder
 from rl.supervised.loop import imitate
@@ -48,8 +49,9 @@ async def warm_start(config: Config, progress: Progress) -> Path:
     learnt, held = hold_out(lessons, pairs, settings.validation_share, config.run.seed)
     progress.doing("starting the Trainer")
     switches = config.logging.tensorboard, config.logging.wandb_project
-    with closing(Loggers(*switches, folder, to_tables(config), progress.warn)) as loggers:
-        async with start_team(config, setup, placement, folder / "logs") as team:
-            await imitate(config, learnt, held, team.trainer, folder, progress, loggers.log)
-    stored.finish()
+    with OwnReport(folder, progress).written_at_the_end():
+        with closing(Loggers(*switches, folder, to_tables(config), progress.warn)) as loggers:
+            async with start_team(config, setup, placement, folder / "logs") as team:
+                await imitate(config, learnt, held, team.trainer, folder, progress, loggers.log)
+        stored.finish()
     return stored.model

@@ -180,5 +180,4 @@ def test_a_missing_level_is_blamed_on_the_key_that_asks_for_it(
 
 def test_a_run_says_how_many_tasks_it_trains_on(train, monkeypatch):
     monkeypatch.setattr(rl.job, "run_interruptibly", lambda job: job.close())
-    monkeypatch.setattr(rl.job, "_report", lambda *arguments: None)
     assert "Training on 1 task." in train("--tasks.ids", "three", status=0)
