@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from rl.data_rows import read_rows
-from rl.errors import ProblemError, ScorerFault, UsageError
+from rl.errors import ProblemError, ScorerFault
+from rl.reporting.episodes import read_episodes
 from rl.tasks.loading import HELD_OUT
-from rl.types import Completion, Episode, Group, Reply, Turn, Verdict
+from rl.types import Group, Reply, Turn, Verdict
 
 
 def episodes_file(run: Path, step: int) -> Path:
@@ -18,21 +18,9 @@ def episodes_file(run: Path, step: int) -> Path:
 def read_groups(file: Path) -> list[Group]:
     """Without tokens, which are not kept."""
     groups: dict[str, Group] = {}
-    for place, row in read_rows(file):
-        try:
-            task = row["task"].removeprefix(HELD_OUT)
-            turns = [
-                Turn(
-                    [],
-                    Completion(task, [], [], turn["finish_reason"], turn["policy_version"]),
-                    Reply(turn["completion"], turn["finish_reason"] == "length", turn["seed"]),
-                    Verdict(**turn["verdict"]),
-                )
-                for turn in row["turns"]
-            ]
-            episode = Episode(task, row["sample"], turns)
-        except (AttributeError, KeyError, TypeError) as error:
-            raise UsageError(f"{place}: not an episode ({error!r}).") from None
+    for _, record in read_episodes(file):
+        task = record.task.removeprefix(HELD_OUT)
+        episode = replace(record.restored(), task=task)
         groups.setdefault(task, Group(task, [])).episodes.append(episode)
     return list(groups.values())
 

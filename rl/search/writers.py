@@ -37,16 +37,16 @@ class LocalWriter:
         self, prompt: Sequence[Message], attempt: tuple[str, str] | None, seed: int
     ) -> Reply:
         chat, settings = self._plan.chat, self._plan.config.generator
-        tokens = chat.encode(prompt)
-        history = chat.exchange(chat.encode_reply(attempt[0]), attempt[1]) if attempt else []
-        if len(tokens + history) + settings.max_new_tokens <= self._plan.setup.context_length:
-            tokens += history
+        asked = chat.encode(prompt)
+        revision = chat.follow(asked, *attempt) if attempt else asked
+        if len(revision) + settings.max_new_tokens <= self._plan.setup.context_length:
+            asked = revision
         self._requests += 1
         request = Request(
-            str(self._requests), tokens, seed, settings.max_new_tokens, settings.temperature
+            str(self._requests), list(asked), seed, settings.max_new_tokens, settings.temperature
         )
         done = await self._generator.submit([request])[0]
-        return Reply(chat.decode(done.tokens), done.finish_reason == "length", seed)
+        return Reply(chat.read_reply(asked, done.tokens), done.finish_reason == "length", seed)
 
 
 class ServerWriter:
