@@ -7,6 +7,26 @@ from torch import Tensor
 
 Cause = Literal["stale weights", "temperature", "RoPE", "tied embeddings", "precision", "decoding"]
 
+_REPORT = "report it as a bug, with this output and the model's config.json"
+_VERSIONS = "Install the versions of vLLM, torch and transformers that kernelsmith pins"
+REMEDIES: dict[Cause | None, str] = {
+    "stale weights": "Set generator.cuda_graphs = false, as a graph may hold old weights. If that "
+    f"does not help, choose another sync.transport. Either way, {_REPORT}",
+    "temperature": "Set generator.temperature = 1, at which neither side scales its logits. "
+    f"{_VERSIONS}, as others may return logprobs from before the scaling",
+    "RoPE": "In a copy of the model, keep only one spelling of RoPE in config.json: "
+    f"rope_parameters, or rope_theta with rope_scaling. {_VERSIONS}",
+    "tied embeddings": "In a copy of the model, set tie_word_embeddings in config.json to false "
+    "if its weights hold an lm_head.weight of their own, and to true if they do not",
+    "precision": "Unset what changes number formats, such as VLLM_* variables and "
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE, and try trainer.compile = false. On a GPU, "
+    "run.bitwise = true makes both sides round alike",
+    "decoding": "Set generator.cuda_graphs = false. If that does not help, the KV cache is at "
+    f"fault. {_VERSIONS}",
+    None: f"{_VERSIONS}. Then try trainer.compile = false, generator.cuda_graphs = false and a "
+    f"tp of 1, one at a time. If the mismatch stays, do not train with this setup, and {_REPORT}",
+}
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -35,10 +55,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     if evidence.differs.any():
         return _blame_layer(evidence, int(evidence.differs.nonzero()[0]))
     if evidence.prefill_agrees:
-        reason = (
-            "the engine agrees when it reads the same tokens as a prompt, so look at its KV cache "
-            "and CUDA graphs. Try generator.cuda_graphs = false"
-        )
+        reason = "the engine agrees when it reads the same tokens as a prompt"
         return Diagnosis(None, "decoding", reason)
     return Diagnosis(None, None, "the logprobs differ, though each layer agrees by itself")
 

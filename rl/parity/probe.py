@@ -48,9 +48,11 @@ class ParityProbe:
         try:
             self._report.mismatch = await self._first_mismatch()
         except SyncError as error:
-            self._report.mismatch = Mismatch(
-                "tied embeddings" if "tied" in str(error) else None, str(error)
-            )
+            if "tied" in str(error):
+                self._report.mismatch = Mismatch("tied embeddings", str(error))
+            else:
+                remedy = "Choose another sync.transport, or after a timeout raise sync.deadline"
+                self._report.mismatch = Mismatch(None, str(error), remedy=remedy)
         return self._report
 
     async def _first_mismatch(self) -> Mismatch | None:
@@ -131,7 +133,10 @@ class ParityProbe:
             if moved > goal:
                 return None
         return Mismatch(
-            None, "updates hardly change the Trainer's logprobs, so no sync can be proved"
+            None,
+            "updates hardly change the Trainer's logprobs, so no sync can be proved",
+            remedy="Check again with generator.temperature = 1, and with trainer.max_grad_norm "
+            "and trainer.lora_alpha at their defaults",
         )
 
     async def _move_layers(self, batch: Batch) -> None:

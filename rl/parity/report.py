@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, field
 
-from rl.parity.diagnosis import Cause
+from rl.parity.diagnosis import REMEDIES, Cause
 
 
-@dataclass(frozen=True)
+@dataclass
 class Mismatch:
     cause: Cause | None
     reason: str
@@ -17,6 +17,11 @@ class Mismatch:
     token: str | None = None
     where: str | None = None
     """The role or replica that differs from the Trainer."""
+    remedy: str = ""
+    """By default, that of the cause."""
+
+    def __post_init__(self) -> None:
+        self.remedy = self.remedy or REMEDIES[self.cause]
 
 
 @dataclass(frozen=True)
@@ -75,4 +80,5 @@ class ParityReport:
             )
         unexplained = "Cause unknown" if found.where else "Failed"
         lead = f"Likely cause: {found.cause}" if found.cause else unexplained
-        return "\n".join([*lines, f"{lead}: {found.reason.rstrip('.')}."])
+        lines += [f"{lead}: {found.reason.rstrip('.')}.", f"What to try: {found.remedy}."]
+        return "\n".join(lines)

@@ -11,6 +11,7 @@ from rl.config.schema import from_tables
 from rl.models.setup import ModelSetup
 from rl.parity.actors import PROBED_ACTORS, ProbedGenerator
 from rl.parity.bounds import bounds_of
+from rl.parity.diagnosis import REMEDIES
 from rl.parity.probe import ParityProbe
 from rl.preflight import prepare
 from tests.actors.fake_mesh import fake_team
@@ -62,6 +63,7 @@ def assert_names(report, cause, layer):
     found = report.mismatch
     assert found and (found.cause, found.layer) == (cause, layer), report.describe()
     assert (f"Likely cause: {cause}" if cause else "Cause unknown") in report.describe()
+    assert report.describe().endswith(f"What to try: {REMEDIES[cause]}.")
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def solutions_in(path: Path) -> Iterator[Source]:
     """The code in the assistant's messages of a chat-format JSONL file."""
     found = False
     for number, chat in read_records(path, ChatRecord):
-        replies = [message.content for message in chat.messages if message.role == "assistant"]
+        replies = [message.text for message in chat.messages if message.role == "assistant"]
         if not replies:
             raise UsageError(f'{path}, line {number}: no message has the role "assistant".')
         for reply in replies:

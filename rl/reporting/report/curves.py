@@ -1,10 +1,12 @@
 """Which charts the page has, and what each is drawn from."""
 
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from statistics import fmean, geometric_mean
 from typing import get_args
 
 from rl.reporting.report.charts import PERCENT, Chart, Series, line_chart, share_chart
+from rl.reporting.report.digest import PART
 from rl.reporting.report.run import Run
 from rl.types import Status
 
@@ -25,8 +27,12 @@ def training_charts(runs: Sequence[Run]) -> list[Chart]:
     # Without a ReferenceModel the KL is logged as 0, and was not measured.
     anchored = any(value for run in runs for _, value in run.curve("loss/kl"))
     charts = [
+        *(_loss_chart(run) for run in runs if run.warm_start),
         chart("Mean reward", "reward/mean"),
         chart("Correct rate", "kernels/correct_rate", PERCENT),
+        *(_parts_chart(run) for run in runs),
+        chart("Replies cut off at the token limit", "replies/cut_off_share", PERCENT),
+        chart("Learning rate", "learning_rate"),
         chart("Speedup, geometric mean", "kernels/speedup_geomean", "{:.3g}×", 1.0, _mean_ratio),
         chart("KL to the reference", "loss/kl") if anchored else None,
         chart("Highest open level", "curriculum/level"),
@@ -98,6 +104,24 @@ def _estimates(runs: Sequence[Run], level: str, measure: str) -> Chart | None:
         series.append(Series(run.name, colour, points, intervals))
     shares = all(0 <= (value or 0) <= 1 for each in series for _, value in each.points)
     return line_chart(measure, series, PERCENT if shares else "{:.3g}")
+
+
+def _parts_chart(run: Run) -> Chart | None:
+    keys = dict.fromkeys(key for each in run.metrics.values() for key in each)
+    parts = [key for key in keys if key.startswith(PART)]
+    series = [
+        Series(key.removeprefix(PART), colour, run.curve(key))
+        for key, colour in zip(parts, cycle(COLOURS))
+    ]
+    return line_chart(f"Parts of the reward: {run.name}", series)
+
+
+def _loss_chart(run: Run) -> Chart | None:
+    series = [
+        Series("training", COLOURS[0], run.curve("loss/total")),
+        Series("validation", COLOURS[1], [(each.step, each.loss) for each in run.validation]),
+    ]
+    return line_chart(f"Loss: {run.name}", series)
 
 
 def _turn_chart(run: Run) -> Chart | None:

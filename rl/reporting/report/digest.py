@@ -1,12 +1,15 @@
-"""What is kept of episodes.jsonl after one pass. It grows with problems and steps only."""
+"""What is kept of episodes.jsonl after one pass. It grows with problems and groups only."""
 
+import math
 import random
+import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from rl.reporting.episodes import EpisodeRecord, TurnRecord
 
 SAMPLES_PER_VERDICT = 4
+PART = "reward/part/"
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,17 @@ class Attempt:
         return self.correct, verdict.speedup or 0.0, verdict.reward or 0.0
 
 
-@dataclass
+@dataclass(slots=True)
 class Meeting:
     """One problem's judged episodes in one step, by their last judged turn, as in the metrics."""
 
     step: int
-    rewards: list[float] = field(default_factory=list)
-    correct: list[bool] = field(default_factory=list)
+    task: str
+    episodes: int = 0
+    sums: dict[str, float] = field(default_factory=dict)
+
+    def mean(self, key: str) -> float:
+        return self.sums.get(key, 0.0) / self.episodes
 
 
 @dataclass
@@ -46,16 +53,6 @@ class ProblemDigest:
     episodes: int = 0
     solved: int = 0
     meetings: list[Meeting] = field(default_factory=list)
-    """The first, and the latest if there is another."""
-
-    def meet(self, episode: EpisodeRecord) -> None:
-        judged = [turn.verdict for turn in episode.turns if turn.verdict.status != "not_judged"]
-        if not judged or judged[-1].reward is None:
-            return
-        if not self.meetings or self.meetings[-1].step != episode.step:
-            self.meetings[1:] = [Meeting(episode.step)]
-        self.meetings[-1].rewards.append(judged[-1].reward)
-        self.meetings[-1].correct.append(judged[-1].status == "correct")
 
 
 class EpisodeDigest:
@@ -68,6 +65,10 @@ class EpisodeDigest:
         self.replies: Counter[str] = Counter()
         self.samples: dict[str, list[Attempt]] = defaultdict(list)
         self.most_turns = 0
+        self.meetings: list[Meeting] = []
+        self.lowest_reward, self.highest_reward = math.inf, -math.inf
+        self.latest: dict[str, Attempt] = {}
+        """The last reply of each status, the last that was "cut_off", and the last of "any"."""
         self._random = random.Random(0)
 
     def add(self, episode: EpisodeRecord) -> None:
@@ -75,7 +76,7 @@ class EpisodeDigest:
         problem = self.problems.setdefault(episode.task, ProblemDigest(attempts[0]))
         problem.best = max(problem.best, *attempts, key=lambda attempt: attempt.rank)
         problem.episodes += 1
-        problem.meet(episode)
+        self._meet(problem, attempts)
         if correct := [attempt.index for attempt in attempts if attempt.correct]:
             problem.solved += 1
             self.first_correct[episode.step][correct[0]] += 1
@@ -83,6 +84,32 @@ class EpisodeDigest:
         self.most_turns = max(self.most_turns, len(attempts))
         for attempt in attempts:
             self._sample(attempt)
+            self.latest[attempt.turn.verdict.status] = self.latest["any"] = attempt
+            if attempt.turn.reply.cut_off:
+                self.latest["cut_off"] = attempt
+
+    def _meet(self, problem: ProblemDigest, attempts: list[Attempt]) -> None:
+        judged = [each for each in attempts if each.turn.verdict.status != "not_judged"]
+        if not judged or (reward := judged[-1].turn.verdict.reward) is None:
+            return
+        last, episode = judged[-1], judged[-1].episode
+        if not problem.meetings or problem.meetings[-1].step != episode.step:
+            problem.meetings.append(Meeting(episode.step, episode.task))
+            self.meetings.append(problem.meetings[-1])
+        meeting = problem.meetings[-1]
+        meeting.episodes += 1
+        values = {
+            "reward": reward,
+            "correct": last.correct,
+            "cut_off_and_failed": last.turn.reply.cut_off and not last.correct,
+            "characters": len(last.turn.completion),
+            **{sys.intern(PART + name): each for name, each in last.turn.verdict.parts.items()},
+        }
+        for key, value in values.items():
+            if value:
+                meeting.sums[key] = meeting.sums.get(key, 0.0) + value
+        self.lowest_reward = min(self.lowest_reward, reward)
+        self.highest_reward = max(self.highest_reward, reward)
 
     def _sample(self, attempt: Attempt) -> None:
         """Reservoir sampling: each reply of a status is as likely to be shown as any other."""

@@ -12,11 +12,11 @@ _LEXERS = {language: get_lexer_by_name(language) for language in ("python", "dif
 _FORMATTER = HtmlFormatter(nowrap=True)
 
 
-def clipped(text: str) -> str:
+def clipped(text: str, file: str = "episodes.jsonl") -> str:
     if len(text) <= MOST_CHARACTERS:
         return text
     rest = len(text) - MOST_CHARACTERS
-    return f"{text[:MOST_CHARACTERS]}\n[{rest:,} more characters are in episodes.jsonl]"
+    return f"{text[:MOST_CHARACTERS]}\n[{rest:,} more characters are in {file}]"
 
 
 def highlighted(code: str, language: str = "python") -> Markup:

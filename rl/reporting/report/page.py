@@ -11,14 +11,14 @@ from markupsafe import Markup
 from rl.errors import UsageError
 from rl.paths import writing_to
 from rl.reporting.durable import write_whole
-from rl.reporting.report import curves, listings, shapes, summary
+from rl.reporting.report import curves, diagnosis, listings, shapes, summary
 from rl.reporting.report.copies import KnownCode, NearCopy, prompt_examples, solutions_in
 from rl.reporting.report.run import Run, read_run
 from rl.terminal import printable
 
 
 def write_report(runs: Sequence[Path], target: Path, known: Sequence[Path] = ()) -> list[str]:
-    """Returns the page's notes on what is missing from the runs.
+    """Returns the page's notes on what is missing from the runs, and the faults that it names.
 
     `known` are chat-format JSONL files of solutions that the model was taught.
     """
@@ -28,11 +28,16 @@ def write_report(runs: Sequence[Path], target: Path, known: Sequence[Path] = ())
         raise UsageError(f"{target}: the report must be a file whose name ends in .html.")
     known_code = KnownCode(chain(prompt_examples(), *map(solutions_in, known)))
     read = [read_run(folder, name) for folder, name in zip(runs, _names(runs), strict=True)]
-    page = _render(read, known_code, [path.name for path in known])
+    diagnoses = [diagnosis.diagnose(run) for run in read]
+    page = _render(read, diagnoses, known_code, [path.name for path in known])
     with writing_to(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         write_whole(target, page)
-    return [f"{run.name}: {note}" for run in read for note in run.notes]
+    return [
+        f"{run.name}: {remark}"
+        for run, found in zip(read, diagnoses, strict=True)
+        for remark in [*run.notes, *(f"{each.title}." for each in found.findings)]
+    ]
 
 
 def _names(folders: Sequence[Path]) -> list[str]:
@@ -45,12 +50,18 @@ def _names(folders: Sequence[Path]) -> list[str]:
     raise UsageError(f"{max(paths, key=paths.count)} is given twice.")
 
 
-def _render(runs: Sequence[Run], known_code: KnownCode, known_files: Sequence[str]) -> str:
+def _render(
+    runs: Sequence[Run],
+    diagnoses: Sequence[diagnosis.Diagnosis],
+    known_code: KnownCode,
+    known_files: Sequence[str],
+) -> str:
     tasks = sorted({task for run in runs for task in run.episodes.problems})
     settings = summary.settings(runs)
     template = _environment().get_template("page.html")
     return template.render(
         runs=runs,
+        diagnoses=diagnoses,
         colours=curves.COLOURS,
         headline=summary.headline(runs),
         settings=settings,

@@ -42,6 +42,16 @@ class LevelRecord(BaseModel):
 class EvalRecord(BaseModel):
     step: Step
     levels: dict[str, LevelRecord]
+    problems: dict[str, dict[str, Number | None]] = {}
+    """Each problem's rates."""
+    trained_on: Step | None = None
+    """How many of them were also trained on. Unknown in the folders of earlier releases."""
+
+
+class ValidationRecord(BaseModel):
+    step: Step
+    epoch: Step
+    loss: Number | None
 
 
 class PromptRecord(BaseModel):
@@ -60,7 +70,13 @@ class FailureRecord(BaseModel):
 
 class MessageRecord(BaseModel):
     role: str
-    content: str
+    content: str | list[dict[str, Any]] | None = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "".join(str(part.get("text", "")) for part in self.content)
+        return self.content or ""
 
 
 class ChatRecord(BaseModel):

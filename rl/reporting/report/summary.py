@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from rl.reporting.report.digest import Meeting
+from rl.reporting.report import changes
 from rl.reporting.report.run import Run
 
 Table = dict[str, list[str]]
@@ -42,13 +42,15 @@ def _figures(run: Run) -> dict[str, str]:
     figures = {
         "Model": run.settings.get("model.name"),
         "Hardware": (", ".join(map(str, gpus)) or "CPU") if isinstance(gpus, list) else None,
-        "Steps": f"{len(run.metrics):,}, taking {seconds:,.0f} s",
-        "Episodes": f"{sum(each.episodes for each in problems):,}",
+        "Steps": f"{len(run.metrics):,}" + (f", taking {seconds:,.0f} s" if seconds else ""),
+        "Episodes": problems and f"{sum(each.episodes for each in problems):,}",
         "Kernels": "verified in the interpreter, not timed" if _interpreted(run) else None,
-        "Mean reward": _change(run, "reward/mean", ".3f"),
-        "Correct rate": _change(run, "kernels/correct_rate", ".0%"),
-        "Reward on the same problems": _same_problems(run, lambda met: met.rewards, ".3f"),
-        "Correct on the same problems": _same_problems(run, lambda met: met.correct, ".0%"),
+        "Training loss": _ends(run, "loss/total", ".3f") if run.warm_start else None,
+        "Validation loss": _validated(run),
+        "Mean reward": _change(run, "reward/mean", "reward", ".3f"),
+        "Correct rate": _change(run, "kernels/correct_rate", "correct", ".0%"),
+        "Reward on the same problems": _same_problems(run, "reward", ".3f"),
+        "Correct on the same problems": _same_problems(run, "correct", ".0%"),
         "Problems solved at least once": problems
         and f"{sum(each.best.correct for each in problems):,} of {len(problems):,}",
         "Best kernel above 1×": speedups
@@ -61,49 +63,68 @@ def _interpreted(run: Run) -> bool:
     return bool(run.provenance.get("hardware.gpus")) and run.settings.get("scorer.device") == "cpu"
 
 
-def _change(run: Run, key: str, form: str) -> str | None:
-    """Over the first and the last tenth of the run, since a single step is noisy. With a
-    curriculum, of the part that had its last levels: earlier steps met easier problems."""
-    levels = [(step, level) for step, level in run.curve("curriculum/level") if level is not None]
-    opened = next((step for step, level in levels if level == levels[-1][1]), 0)
-    # Problems are drawn ahead, so those of a new level come a few steps later.
-    ahead = run.settings.get("rollouts.max_staleness", 0)
-    first = min(opened + 1 + ahead, levels[-1][0]) if opened and isinstance(ahead, int) else 0
-    known = [(step, value) for step, value in run.curve(key) if value is not None and step >= first]
-    if not known:
-        return None
-    count = -(-len(known) // 10)
-
-    def mean(part: Sequence[tuple[int, float]]) -> str:
-        steps = f"steps {part[0][0]}–{part[-1][0]}" if count > 1 else f"step {part[0][0]}"
-        return f"{fmean(value for _, value in part):{form}} ({steps})"
-
-    return " → ".join(dict.fromkeys([mean(known[:count]), mean(known[-count:])]))
+def _tenths(run: Run, metric: str) -> tuple[list[int], list[int]]:
+    """The first and the last tenth of the steps, since a single step is noisy."""
+    first = run.first_comparable_step
+    steps = [step for step, value in run.curve(metric) if value is not None and step >= first]
+    count = -(-len(steps) // 10)
+    return steps[:count], steps[-count:]
 
 
-def _same_problems(run: Run, values: Callable[[Meeting], Sequence[float]], form: str) -> str | None:
+def _ends(run: Run, metric: str, form: str) -> str:
+    def mean(steps: Sequence[int]) -> str:
+        span = f"steps {steps[0]}–{steps[-1]}" if steps[1:] else f"step {steps[0]}"
+        return f"{fmean(run.metrics[step][metric] for step in steps):{form}} ({span})"
+
+    return " → ".join(dict.fromkeys(mean(steps) for steps in _tenths(run, metric) if steps))
+
+
+def _change(run: Run, metric: str, key: str, form: str) -> str:
+    change = changes.between_steps(run, key, *_tenths(run, metric))
+    return _ends(run, metric, form) + (f"; {change.describe(form)}" if change else "")
+
+
+def _same_problems(run: Run, key: str, form: str) -> str | None:
     """Steps differ in their problems, which can move a curve as much as learning does."""
     pairs = [
-        [fmean(values(meeting)) for meeting in problem.meetings]
+        (problem.meetings[0].mean(key), problem.meetings[-1].mean(key))
         for problem in run.episodes.problems.values()
-        if len(problem.meetings) == 2
+        if problem.meetings[1:]
     ]
     if not pairs:
         return "no problem was met in two steps" if run.episodes.problems else None
     first, last = map(fmean, zip(*pairs, strict=True))
-    changes = [round(later - earlier, 9) for earlier, later in pairs]
-    rose, fell = sum(each > 0 for each in changes), sum(each < 0 for each in changes)
-    return f"{first:{form}} → {last:{form}} (of {len(pairs):,}, {rose:,} rose and {fell:,} fell)"
+    moves = [round(later - earlier, 9) for earlier, later in pairs]
+    rose, fell = sum(each > 0 for each in moves), sum(each < 0 for each in moves)
+    return (
+        f"{first:{form}} → {last:{form}} (of {len(pairs):,}, {rose:,} rose and {fell:,} fell); "
+        + changes.paired(moves, changes.span_of(run, key)).describe(form)
+    )
+
+
+def _validated(run: Run) -> str:
+    losses = [(each.loss, each.epoch) for each in run.validation if each.loss is not None]
+    shown = dict.fromkeys([losses[0], min(losses), losses[-1]] if losses else [])
+    return " → ".join(
+        f"{loss:.3f} (epoch {epoch}{', the best' * ((loss, epoch) == min(losses))})"
+        for loss, epoch in shown
+    )
 
 
 def _evaluated(run: Run) -> dict[str, str]:
-    found: dict[str, list[str]] = {}
     turns = run.settings.get("eval.turns", 1)
     best_of = f", best of {turns} turns" if turns != 1 else ""
-    for step, levels in sorted(run.evaluations.items()):
-        estimates = levels["all"].estimates() if "all" in levels else {}
-        for name in filter(estimates.get, ("pass@1", "fast_1")):
-            value, low, high = estimates[name]
-            text = f"{value:.1%} ({low:.1%}–{high:.1%}, step {step})"
-            found.setdefault(f"Evaluation, {name}{best_of}", []).append(text)
-    return {name: " → ".join(texts[:1] + texts[1:][-1:]) for name, texts in found.items()}
+    figures = {}
+    for name in ("pass@1", "fast_1"):
+        texts = [
+            "{:.1%} ({:.1%}–{:.1%}, step {})".format(*estimate, each.step)
+            for each in run.evaluation_ends
+            if "all" in each.levels and (estimate := each.levels["all"].estimates().get(name))
+        ]
+        if texts:
+            change = changes.evaluated(run, name)
+            text = " → ".join(texts) + (f"; {change.describe('.1%')}" if change else "")
+            if change and change.value and run.had_no_gradient:
+                text += ". No step had a gradient, so this is not learning"
+            figures[f"Evaluation on {run.evaluated_on}, {name}{best_of}"] = text
+    return figures
