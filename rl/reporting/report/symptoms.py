@@ -58,11 +58,14 @@ class Symptoms:
         if self._rose:
             yield f"On its training problems, the reward rose {_course(self._rose, 'reward')}."
         else:
-            yield "The reward has not clearly risen. A short run often cannot show it."
+            yield f"The reward has not clearly risen in {self._trends.whole}."
+            yield "More steps, or more run.prompts_per_step, would show a smaller change."
         if not self._trends.whole.mean("correct"):
             yield "No reply counts as correct, which is fine only if the task calls none so."
         if self._correct >= _MOSTLY_FLAT and self._late_flat >= _MOSTLY_FLAT:
             yield "The problems are solved now, so further steps need harder ones."
+        elif self._late_flat >= _MOSTLY_FLAT:
+            yield f"In {self._late}, {self._late_flat:.0%} of the groups had equal rewards."
         if (share := self._late.mean("cut_off_and_failed")) >= 0.1:
             yield f"In {self._late}, {share:.0%} of the replies were cut off and failed."
 
@@ -114,16 +117,18 @@ class Symptoms:
         )
 
     def _fell(self) -> Finding | None:
-        fall = self._trends.fall("reward")
-        if not fall:
-            return None
-        drop = fall[0].mean("reward") - fall[1].mean("reward")
-        if drop < 0.15 * changes.span_of(self._run, "reward"):
+        fall, kl = self._trends.fall("reward"), max(self._run.values("loss/kl")[:3], default=0)
+        drop = fall[0].mean("reward") - fall[1].mean("reward") if fall else 0
+        if fall and drop >= 0.15 * changes.span_of(self._run, "reward"):
+            evidence = f"The reward fell {_course(fall, 'reward')}"
+        elif kl > 1 and not self._rose:  # Too soon for the reward to show it.
+            evidence = f"Two updates took the KL to the starting model to {kl:.3g}, for no gain"
+        else:
             return None
         rate = self._run.number("trainer.learning_rate")
         return Finding(
             "Training made the model worse: the learning rate is probably too high",
-            f"The reward fell {_course(fall, 'reward')}, at trainer.learning_rate = {rate:g}.",
+            f"{evidence}, at trainer.learning_rate = {rate:g}.",
             [
                 "Divide trainer.learning_rate by 3 to 10, or add trainer.warmup_steps.",
                 "Hold the model nearer to its start, with a higher loss.kl_weight.",
@@ -173,8 +178,8 @@ class Symptoms:
         if ahead > 1 and warm_up > len(run.metrics):
             return None
         travel = sum(rates) * max(run.number("trainer.updates_per_batch"), 1)
-        evidence = f"The rate was at most {peak:g}, so no weight can have moved by much more "
-        evidence += f"than {travel:.2g} in {len(rates)} steps. "
+        evidence = f"The rate was at most {peak:g}, which moves a weight by about "
+        evidence += f" {travel:.2g} in {len(rates)} steps, or less. "
         lora = bool(run.number("trainer.lora_rank"))
         slow = peak < (1e-4 if lora else 1e-5)
         still = slow and travel * ahead < _STILL_TRAVEL * (10 if lora else 1)
@@ -203,15 +208,21 @@ class Symptoms:
         if share < 0.5 or self._trends.rise("correct") or (self._rose and not kernels):
             return None
         limit = self._run.number("generator.max_new_tokens")
+        evidence = f"In {self._late}, {share:.0%} of the replies ran into generator.max_new_tokens"
+        evidence += f"{f' = {limit:g}' if limit else ''} and failed. "
+        evidence += f"{self._correct:.0%} were correct."
+        remedies = [
+            "Raise generator.max_new_tokens.",
+            "If the replies ramble or repeat themselves instead, set rollouts.overlong = "
+            '"penalise", or for a model that thinks first, model.thinking = false.',
+        ]
+        if (first := next(iter(self._run.values("replies/cut_off_share")), 1)) < share / 4:
+            evidence += f" Training brought that about: in the first step it was {first:.0%}."
+            remedies.insert(0, "If they have turned to nonsense, lower trainer.learning_rate.")
         return Finding(
             "Replies are cut off before they end",
-            f"In {self._late}, {share:.0%} of the replies ran into generator.max_new_tokens"
-            f"{f' = {limit:g}' if limit else ''} and failed. {self._correct:.0%} were correct.",
-            [
-                "Raise generator.max_new_tokens.",
-                "If the replies ramble or repeat themselves instead, set rollouts.overlong = "
-                '"penalise", or for a model that thinks first, model.thinking = false.',
-            ],
+            evidence,
+            remedies,
             self._latest["cut_off"],
         )
 
@@ -239,11 +250,14 @@ class Symptoms:
 
     def _equal_rewards(self) -> Finding | None:
         """A run that has learnt all that it could ends with equal rewards too."""
-        if self._flat < _MOSTLY_FLAT or self._rose:
+        stretch, flat = self._trends.whole, self._flat
+        if flat < _MOSTLY_FLAT and len(self._late.meetings) >= 20 and self._correct < 0.5:
+            stretch, flat = self._late, self._late_flat
+        if flat < _MOSTLY_FLAT or self._rose:
             return None
-        correct = self._trends.whole.mean("correct")
-        evidence = f"{self._flat:.0%} of the groups had equal rewards, which teach nothing, and "
-        evidence += f"{correct:.0%} of the replies were correct."
+        correct = stretch.mean("correct")
+        evidence = f"In {stretch}, {flat:.0%} of the groups had equal rewards, which teach "
+        evidence += f"nothing, and {correct:.0%} of the replies were correct."
         if correct >= _MOSTLY_FLAT:
             return Finding(
                 "All rewards in a group are equal, because the problems are too easy",

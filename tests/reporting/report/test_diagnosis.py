@@ -79,6 +79,8 @@ FAULTS = {
     '"length" is rising while correctness stays at 0': (silent, {"config": OWN_REWARD}),
     '"compiles" is rising': (lambda done, draw: kernel(draw(min(1, 2 * done)), False), {}),
     "made the model worse": (lambda done, draw: turn(draw(0.9 if 0.2 < done < 0.6 else 0.05)), {}),
+    "probably too high": (steady, {"loss/kl": 7.0}),
+    "Nearly all rewards": (lambda done, draw: turn(done < 0.4 and draw(0.1)), {"steps": 30}),
     "not finite": (steady, {"skipped_updates": 1}),
     "got no verdict": (
         lambda done, draw: turn(False, status="not_judged") if draw(0.5) else steady(done, draw),
