@@ -1,8 +1,12 @@
 """What crosses between actors. Importing this loads neither torch nor Monarch."""
 
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
+
+from rl.errors import RunError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -45,6 +49,10 @@ class Reply:
     """For whatever randomness the scoring needs."""
 
 
+class VerdictError(RunError, ValueError):
+    """A Verdict was made of values that nothing could train on or report."""
+
+
 @dataclass(frozen=True)
 class Verdict:
     """The result of scoring one reply. It has the same shape for any task."""
@@ -60,6 +68,38 @@ class Verdict:
     """The complete file that was judged, where there is one."""
     details: dict[str, Any] = field(default_factory=dict)
     """Anything else worth keeping, as JSON values."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.status, str) or self.status not in get_args(Status):
+            raise _malformed("status", self.status, f"one of: {', '.join(get_args(Status))}")
+        for name, kind, meant in (
+            ("feedback", str, "text"),
+            ("scorer_version", str, "text"),
+            ("code", str | None, "text or None"),
+            ("parts", Mapping, "a dict of names and numbers"),
+            ("details", Mapping, "a dict"),
+        ):
+            if not isinstance(getattr(self, name), kind):
+                raise _malformed(name, getattr(self, name), meant)
+        # Plain floats, as a tensor or a NumPy number would not be stored as a number.
+        numbers = {
+            "reward": _finite("reward", self.reward),
+            "parts": {str(k): _finite(f'part "{k}"', value) for k, value in self.parts.items()},
+            "speedup": None if self.speedup is None else _finite("speedup", self.speedup, least=0),
+        }
+        for name, value in numbers.items():
+            object.__setattr__(self, name, value)
+
+
+def _finite(name: str, value: Any, least: float = -math.inf) -> float:
+    with suppress(TypeError, ValueError, OverflowError, RuntimeError):
+        if math.isfinite(value) and value >= least:
+            return float(value)
+    raise _malformed(name, value, "a finite number" + f" of at least {least}" * (least > -math.inf))
+
+
+def _malformed(name: str, value: object, meant: str) -> VerdictError:
+    return VerdictError(f"a Verdict's {name} is {value!r:.60}. It must be {meant}.")
 
 
 @dataclass(frozen=True)
