@@ -20,10 +20,11 @@ from rl.reporting.durable import unused_path, write_whole
 from rl.reporting.progress import Progress
 from rl.reporting.run_folder import RunFolder
 from rl.scoring.isolation.linux import die_with_parent
+from rl.supervised.chats import Lesson
 from rl.supervised.examples import tokenise
 from rl.supervised.folder import WarmStartFolder
 from rl.supervised.job import check_data, warm_start
-from rl.supervised.sources import Lesson, read_lessons
+from rl.supervised.sources import read_lessons
 from rl.tasks.loading import for_evaluation, for_warm_start, load_tasks
 
 

@@ -11,7 +11,7 @@ from rl.cluster.settings import check_cluster_settings
 from rl.config.root import Config
 from rl.errors import UsageError
 from rl.models.architecture import read_architecture
-from rl.models.chat import ChatFormat
+from rl.models.chat import ChatFormat, Prompt
 from rl.models.hub import fetch_description, fetch_weights
 from rl.models.setup import ModelSetup
 from rl.models.storage import check_weights
@@ -35,7 +35,7 @@ class Plan:
     placement: Placement
     setup: ModelSetup
     chat: ChatFormat
-    prompts: dict[str, list[int]]
+    prompts: dict[str, Prompt]
     """By task id."""
     levels: dict[str, int]
 

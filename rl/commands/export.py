@@ -48,7 +48,8 @@ def main(arguments: Sequence[str]) -> int:
         fetch_weights(config.model.name, model.folder)
     dtype = torch.float32 if state["setting"]["device"] == "cpu" else torch.bfloat16
     try:
-        save_model(model.folder, target, weights_in(checkpoint, model, config.trainer), dtype)
+        weights = weights_in(checkpoint, model, config.trainer)
+        save_model(model.folder, target, weights, dtype, thinking=config.model.thinking)
     except OSError as error:
         raise RunError(f"{target} cannot be written: {error.strerror}.") from None
     print(printable(f"wrote the model of step {state['step']} to {target}"))

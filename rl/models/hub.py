@@ -1,10 +1,10 @@
 """Finds a model's files, in a folder or on the hub."""
 
 import hashlib
-import json
 from pathlib import Path
 from typing import Any
 
+from rl import text_files
 from rl.errors import UsageError
 from rl.paths import user_path
 
@@ -22,6 +22,8 @@ COMPANION_FILES = (
     "merges.txt",
     "tokenizer.model",
 )
+# transformers picks it for a chat with tools.
+_TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 # Run folders store a fingerprint, so these cannot change.
 _SAMPLES, _SAMPLE_BYTES = 128, 4096
 
@@ -51,7 +53,7 @@ def fetch_description(name: str) -> Path:
             f'model.name = "{name}" is neither a folder nor a model on the hub. '
             "Check its spelling; a private or gated model needs `hf auth login`."
         )
-    for file in COMPANION_FILES:
+    for file in (*COMPANION_FILES, _TOOL_TEMPLATE):
         _download(name, file, beside=config.parent)
     return config.parent
 
@@ -92,10 +94,7 @@ def fingerprint(name: str) -> str | None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{path} cannot be read: {error}.") from None
+    content = text_files.read_json(path)
     if not isinstance(content, dict):
         raise UsageError(f"{path} must hold a JSON object.")
     return content

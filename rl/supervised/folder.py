@@ -12,7 +12,8 @@ from rl.config.root import Config
 from rl.errors import UsageError
 from rl.paths import make_folder, require_no_file_in_the_way, user_path
 from rl.reporting.durable import append_lines, write_whole
-from rl.supervised.sources import Lesson, read_lessons
+from rl.supervised.chats import Lesson
+from rl.supervised.sources import read_lessons
 from rl.tasks.loading import for_warm_start
 
 FORMAT_VERSION = 1

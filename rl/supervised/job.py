@@ -12,10 +12,11 @@ from rl.preflight import check_machine, choose_placement, describe_model, ready_
 from rl.reporting.loggers import Loggers, check_loggers
 from rl.reporting.progress import Progress
 from rl.reporting.report.ending import OwnReport
+from rl.supervised.chats import Lesson
 from rl.supervised.examples import hold_out, tokenise
 from rl.supervised.folder import WarmStartFolder
 from rl.supervised.loop import imitate
-from rl.supervised.sources import Lesson, read_lessons
+from rl.supervised.sources import read_lessons
 from rl.supervised.worked import solved_tasks, worked_lessons
 
 
