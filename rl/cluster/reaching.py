@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -37,17 +36,18 @@ class Reach:
             raise RunError(f"{self._given_up[name]} The same command resumes the run.")
 
     async def _obstacle(self, worker: Worker) -> str | None:
-        start = last_miss = time.monotonic()
+        now = asyncio.get_running_loop().time
+        start = last_miss = now()
         while True:
             if error := await in_background(lambda: knock(worker.address)):
-                last_miss = time.monotonic()
+                last_miss = now()
             elif await self._starts_a_process(worker):
                 return None
             if isinstance(error, ConnectionRefusedError):
                 return "has no worker any more"
             if error and last_miss - start > self._patience:
                 return f"has been out of reach for cluster.patience = {self._patience:g} seconds"
-            if time.monotonic() - last_miss > SILENT_SECONDS:
+            if now() - last_miss > SILENT_SECONDS:
                 # Monarch cannot join a new worker at the address of an old one.
                 return "has a worker that does not answer this run, as after a reboot"
             await asyncio.sleep(KNOCK_SECONDS)

@@ -1,4 +1,4 @@
-"""Where the controller's Monarch listens: on a Unix socket, unless a launcher is set."""
+"""Where the controller's Monarch listens, and how long it waits."""
 
 import functools
 import ipaddress
@@ -12,22 +12,33 @@ from rl.cluster.settings import check_launcher_installed
 from rl.config.root import Config
 from rl.errors import UsageError
 
+# Monarch's clocks run on while the controller is paused or a link is down. Our own deadlines decide
+# when a call has failed, and the system or a tether ends the processes of a dead controller.
+_NEVER = "30d"
+# After an outage TCP may wait two minutes before it tries again.
+_LONG = "3m"
 _TIMEOUTS = {
-    # A host that has once been left without a message never answers this controller again. So
-    # Monarch must keep them all through an outage; our own deadlines decide when a call has failed.
-    "message_delivery_timeout": "24h",
-    "channel_reconnect_timeout": "24h",
-    # After an outage TCP may wait two minutes before it tries again.
-    "mesh_proc_spawn_max_idle": "3m",
-    "actor_spawn_max_idle": "3m",
+    # A host that has once been left without a message never answers this controller again.
+    "message_delivery_timeout": _NEVER,
+    "channel_reconnect_timeout": _NEVER,
+    "mesh_orphan_timeout": _NEVER,
+    "supervision_watchdog_timeout": _NEVER,
+    "host_spawn_ready_timeout": _LONG,
+    "mesh_attach_config_timeout": _LONG,
+    "mesh_proc_spawn_max_idle": _LONG,
+    "actor_spawn_max_idle": _LONG,
 }
 
 
 def start_monarch(config: Config) -> None:
     """Before any other use of Monarch, which keeps its first transport for good."""
-    if config.cluster.launcher != "local":
+    local = config.cluster.launcher == "local"
+    if not local:
         check_launcher_installed(config)
         _listen_on(controller_address(config))
+    # Only silence tells that another host is lost. On this one we watch the processes ourselves.
+    silence = _NEVER if local else _LONG
+    configure(**_TIMEOUTS, get_actor_state_max_idle=silence, get_proc_state_max_idle=silence)
     this_host()  # Bound now, as Monarch's job launchers go on to change the default.
 
 
@@ -39,7 +50,6 @@ def _listen_on(address: str) -> None:
     except OSError as error:
         raise UsageError(f"cannot listen on {address}: {error}. Set cluster.address.") from None
     enable_transport(f"tcp://{address}:0")
-    configure(**_TIMEOUTS)
 
 
 def controller_address(config: Config) -> str:

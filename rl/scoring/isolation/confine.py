@@ -30,7 +30,7 @@ def require_sandbox(allow_unconfined: bool) -> None:
         raise UsageError(
             f"{lack} Judge on Linux 5.13 or later with Landlock enabled, in a container only if "
             "it passes Landlock's calls on. On a throwaway machine, set "
-            "scorer.allow_unconfined = true."
+            "scorer.allow_unconfined = true (--allow-unconfined where there is no config)."
         )
     logging.getLogger(__name__).warning("%s", lack)
 
