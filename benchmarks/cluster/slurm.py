@@ -71,7 +71,7 @@ class Cluster:
 
     def settings(self, name: str, **sections: dict[str, Any]) -> dict[str, Any]:
         common = {
-            "cluster": {"launcher": "slurm"},
+            "cluster": {"launcher": "slurm", "trusted_network": True},
             "slurm": {"partition": "work", "time_limit": "20", "options": ["comment=a trial"]},
             "hosts": {"trainer": ["learn"], "generator": ["sample"], "scorer": ["judge"]},
             "sync": {"rendezvous_dir": str(self.folder)},

@@ -25,7 +25,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kernelsmith}
 subjects:
   - {kind: ServiceAccount, name: kernelsmith}
 ---
-# Monarch's ports have no password, so only kernelsmith's own pods may reach them.
+# NCCL's and gloo's ports admit anyone, so only kernelsmith's own pods may reach them.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -16,6 +16,7 @@ from rl.actors.rank import RankContext, plan_ranks
 from rl.actors.remote_mesh import RemoteMesh
 from rl.actors.scorer_pool import ScorerPool
 from rl.cluster.hosts import Hosts, open_hosts
+from rl.cluster.settings import check_network_trusted
 from rl.cluster.tether import Tether
 from rl.cluster.transport import start_monarch
 from rl.config.root import Config
@@ -96,6 +97,7 @@ async def open_launcher(
 ) -> AsyncIterator[Launcher]:
     """No process that the launcher spawned outlives the block. `setup` is the model that other
     hosts are checked for."""
+    check_network_trusted(config, placement)
     start_monarch(config)
     shared = config.sync.rendezvous_dir if placement.remote else None
     async with contextlib.AsyncExitStack() as stack:

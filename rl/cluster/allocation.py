@@ -2,15 +2,18 @@
 
 import asyncio
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from monarch.actor import HostMesh, attach_to_workers
 
+from rl.cluster.transport import cluster_key
 from rl.config.root import Config
 from rl.errors import UsageError
 
@@ -44,12 +47,16 @@ class NoWorker(RuntimeError):
         self.host = host
 
 
+class Stranger(RuntimeError):
+    """What listens at a worker's port has another key, or none."""
+
+
 class RunningWorkers:
     """Hosts on which the user has started `kernelsmith worker`. They outlive the run."""
 
     def __init__(self, config: Config, hosts: Mapping[str, int]) -> None:
         self._port, self._hosts = config.cluster.port, hosts
-        self._patience = config.cluster.patience
+        self._config, self._patience = config, config.cluster.patience
 
     def acquire(self) -> Mapping[str, Worker]:
         try:
@@ -57,15 +64,36 @@ class RunningWorkers:
         except NoWorker as error:
             command = f"kernelsmith worker --host {error.host} --port {self._port}"
             raise UsageError(f"{error}. Start one there with `{command}`.") from None
-        return {name: self._attach(name) for name in self._hosts}
+        try:
+            return {name: attach(self._config, name, self._port) for name in self._hosts}
+        except Stranger as error:
+            raise UsageError(
+                f"{error}. Copy {self._config.cluster.key_file} (cluster.key_file) to that host, "
+                "and start its worker again, of this version and with the copy as --key-file."
+            ) from None
 
     def release(self) -> None:
         pass
 
-    def _attach(self, name: str) -> Worker:
-        url = f"tcp://{name}:{self._port}"
-        mesh = attach_to_workers(ca="trust_all_connections", workers=[url], name="host")
-        return Worker(mesh, (name, self._port))
+
+def attach(config: Config, host: str, port: int) -> Worker:
+    try:
+        address = socket.gethostbyname(host)
+        cluster_key(config).greet(address, port)
+    except OSError as error:
+        cause = getattr(error, "verify_message", error)
+        raise Stranger(
+            f"the worker at {host}, port {port} does not show this run's key ({cause})"
+        ) from None
+    # `ca` has no other value yet. The tls transport checks both ends by itself.
+    url = f"tls://{address}:{port}"
+    mesh = attach_to_workers(ca="trust_all_connections", workers=[url], name="host")
+    return Worker(mesh, (host, port))
+
+
+def worker_command(port: int, key_file: Path) -> list[str]:
+    """All but --host, which the scheduler fills in."""
+    return [sys.executable, "-m", "rl", "worker", "--port", str(port), "--key-file", str(key_file)]
 
 
 def wait_for_workers(hosts: Iterable[str], port: int, patience: float) -> None:

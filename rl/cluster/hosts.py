@@ -21,7 +21,7 @@ from rl.cluster.machine import Machine, outward_endpoint
 from rl.cluster.reaching import Reach
 from rl.cluster.survey import Expectations, Survey, SurveyActor
 from rl.cluster.tether import Tether, bootstrap_command
-from rl.cluster.transport import controller_address
+from rl.cluster.transport import cluster_key, controller_address
 from rl.config.root import Config
 from rl.errors import RunError, UsageError
 from rl.models.setup import ModelSetup
@@ -46,7 +46,7 @@ async def open_hosts(
     address = controller_address(config)
     ignore_faults()
     wanted = {host: placement.gpus_on(host) for host in placement.hosts() if host != HERE}
-    allocation = _allocation(config, wanted, logs or scratch)
+    allocation = _allocation(config, wanted, logs or scratch, scratch)
     try:
         workers = await in_background(allocation.acquire)
         with (
@@ -75,16 +75,18 @@ async def open_hosts(
         allocation.release()
 
 
-def _allocation(config: Config, hosts: Mapping[str, int], logs: Path) -> Allocation:
+def _allocation(config: Config, hosts: Mapping[str, int], logs: Path, scratch: Path) -> Allocation:
+    if config.cluster.launcher == "workers":
+        return RunningWorkers(config, hosts)
+    key_file = scratch / "cluster.key"
+    cluster_key(config).save(key_file)
     if config.cluster.launcher == "slurm":
         from rl.cluster.slurm import SlurmNodes
 
-        return SlurmNodes(config, hosts, logs)
-    if config.cluster.launcher == "kubernetes":
-        from rl.cluster.kubernetes import KubernetesPods
+        return SlurmNodes(config, hosts, logs, key_file)
+    from rl.cluster.kubernetes import KubernetesPods
 
-        return KubernetesPods(config, hosts, logs)
-    return RunningWorkers(config, hosts)
+    return KubernetesPods(config, hosts, logs, key_file)
 
 
 async def _survey(name: str, worker: Worker, expected: Expectations, config: Config) -> Survey:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from kubernetes import client
+from monarch.config import configured
 from monarch.job.kubernetes import KubernetesJob
 from urllib3.exceptions import HTTPError
 
-from rl.cluster.allocation import Worker, wait_for_workers
+from rl.cluster.allocation import Worker, attach, wait_for_workers, worker_command
 from rl.config.root import Config
 from rl.errors import RunError, UsageError
 
@@ -23,9 +24,12 @@ _REQUEST_SECONDS = 60
 
 
 class KubernetesPods(KubernetesJob):
-    def __init__(self, config: Config, hosts: Mapping[str, int], logs: Path) -> None:
+    def __init__(
+        self, config: Config, hosts: Mapping[str, int], logs: Path, key_file: Path
+    ) -> None:
         """`hosts` has the GPUs that each needs. Those that need equally many form a MonarchMesh."""
-        super().__init__(config.kubernetes.namespace, round(config.cluster.queue_timeout))
+        with configured():  # Or Monarch's job makes plain TCP the default transport.
+            super().__init__(config.kubernetes.namespace, round(config.cluster.queue_timeout))
         # The label stays the same when a run resumes, and the names do not: the pods of its last
         # start may still be ready while they go.
         run, start = hashlib.sha256(bytes(logs)).hexdigest()[:16], secrets.token_hex(3)
@@ -38,10 +42,10 @@ class KubernetesPods(KubernetesJob):
                 mesh,
                 len(names),
                 port=config.cluster.port,
-                pod_template=pod_template(config, hosts[names[0]]),
+                pod_template=pod_template(config, hosts[names[0]], key_file),
                 labels={RUN_LABEL: run},
             )
-        self._cluster = config.cluster
+        self._config, self._cluster = config, config.cluster
         self._creating, self._created = threading.Lock(), False
 
     def acquire(self) -> Mapping[str, Worker]:
@@ -63,14 +67,13 @@ class KubernetesPods(KubernetesJob):
             assert pods is not None
             addresses = [pod.ip for mesh in pods.values() for pod in mesh]
             wait_for_workers(addresses, self._cluster.port, self._cluster.patience)
-            state = self.state(cached_path=None)
+            return {
+                name: attach(self._config, pod.ip, pod.port)
+                for mesh, names in self._members.items()
+                for name, pod in zip(names, pods[mesh], strict=True)
+            }
         except (RuntimeError, HTTPError) as error:
             raise RunError(f"the pods of {', '.join(self._members)}: {_reason(error)}") from None
-        return {
-            name: Worker(getattr(state, mesh).slice(hosts=index), (pod.ip, pod.port))
-            for mesh, names in self._members.items()
-            for index, (name, pod) in enumerate(zip(names, pods[mesh], strict=True))
-        }
 
     def release(self) -> None:
         with self._creating:
@@ -91,14 +94,14 @@ class KubernetesPods(KubernetesJob):
         )
 
 
-def pod_template(config: Config, gpus: int) -> dict[str, Any]:
+def pod_template(config: Config, gpus: int, key_file: Path) -> dict[str, Any]:
     settings, port = config.kubernetes, config.cluster.port
     resources = _pairs(settings.resources) | ({"nvidia.com/gpu": str(gpus)} if gpus else {})
     worker = {
         "name": "worker",
         "image": settings.image,
-        "command": [sys.executable, "-m", "rl", "worker"],
-        "args": ["--host", "$(POD_IP)", "--port", str(port)],
+        "command": worker_command(port, key_file),
+        "args": ["--host", "$(POD_IP)"],
         "env": [
             {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
             {"name": "MONARCH_PORT", "value": str(port)},  # Where KubernetesJob looks for it.

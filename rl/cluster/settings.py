@@ -37,6 +37,18 @@ def check_cluster_settings(config: Config, placement: Placement) -> None:
                 raise UsageError(f"{chosen} needs kubernetes.{key}.")
 
 
+def check_network_trusted(config: Config, placement: Placement) -> None:
+    """Monarch's ports admit only who has the cluster's key. Those of gloo and NCCL admit anyone."""
+    spread = [role for role in ("trainer", "reference") if len(placement.remote.get(role, ())) > 1]
+    if (spread or placement.sync_crosses_hosts) and not config.cluster.trusted_network:
+        who = f"the {spread[0]}'s ranks" if spread else "the trainer and the generator"
+        raise UsageError(
+            f"{who} are on different hosts, and would talk by gloo or NCCL, which check nobody's "
+            "identity and encrypt nothing. Put them on one host, or set cluster.trusted_network = "
+            "true if you trust all who can reach these hosts."
+        )
+
+
 def check_launcher_installed(config: Config) -> None:
     if config.cluster.launcher == "slurm" and shutil.which("sbatch") is None:
         raise UsageError('cluster.launcher = "slurm" needs sbatch. Start the run on a login node.')

@@ -3,15 +3,15 @@
 import itertools
 import shlex
 import subprocess
-import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from monarch.config import configured
 from monarch.job import SlurmJob
 
-from rl.cluster.allocation import Worker, wait_for_workers
+from rl.cluster.allocation import Worker, attach, wait_for_workers, worker_command
 from rl.config.root import Config
 from rl.errors import RunError, UsageError
 
@@ -22,25 +22,31 @@ _jobs = itertools.count()
 
 
 class SlurmNodes(SlurmJob):
-    def __init__(self, config: Config, hosts: Mapping[str, int], logs: Path) -> None:
+    def __init__(
+        self, config: Config, hosts: Mapping[str, int], logs: Path, key_file: Path
+    ) -> None:
         """`hosts` has the GPUs that each needs."""
         settings, gpus = config.slurm, max(hosts.values())
         # A job that is run again would come back on nodes that this controller does not know.
         options = ["no-requeue", *[f"gpus-per-node={gpus}"] * bool(gpus), *settings.options]
-        super().__init__(
-            meshes={"hosts": len(hosts)},
-            python_exe=shlex.quote(sys.executable),
-            slurm_args=[f"--{_quoted(option)}" for option in options],
-            monarch_port=config.cluster.port + next(_jobs),
-            job_name="kernelsmith",
-            time_limit=settings.time_limit,
-            partition=settings.partition,
-            account=settings.account,
-            exclusive=settings.exclusive,
-            log_dir=str(logs),
-            job_start_timeout=round(config.cluster.queue_timeout),
-        )
-        self._names, self._patience = list(hosts), config.cluster.patience
+        port = config.cluster.port + next(_jobs)
+        # Monarch's own worker has no TLS. Ours takes Python's place, and ignores that one's code.
+        worker = f'exec {shlex.join(worker_command(port, key_file))} --host "$SLURMD_NODENAME"'
+        with configured():  # Or Monarch's job makes plain TCP the default transport.
+            super().__init__(
+                meshes={"hosts": len(hosts)},
+                python_exe=shlex.join(["sh", "-c", worker, "worker"]),
+                slurm_args=[f"--{_quoted(option)}" for option in options],
+                monarch_port=port,
+                job_name="kernelsmith",
+                time_limit=settings.time_limit,
+                partition=settings.partition,
+                account=settings.account,
+                exclusive=settings.exclusive,
+                log_dir=str(logs),
+                job_start_timeout=round(config.cluster.queue_timeout),
+            )
+        self._config, self._names = config, list(hosts)
         self._canceller: subprocess.Popen[bytes] | None = None
         self._submitting = threading.Lock()
 
@@ -58,24 +64,17 @@ class SlurmNodes(SlurmJob):
                 cancel, stdin=subprocess.PIPE, start_new_session=True
             )
         try:
-            mesh = self.state(cached_path=None).hosts
+            self._prepare_client_gateway()  # It waits in the queue.
+            wait_for_workers(self._all_hostnames, self._port, self._config.cluster.patience)
+            nodes = zip(self._names, self._all_hostnames, strict=True)
+            return {name: attach(self._config, node, self._port) for name, node in nodes}
         except RuntimeError as error:
             raise RunError(f"{error}. The job's output is in {self._log_dir}.") from None
-        nodes = enumerate(zip(self._names, self._all_hostnames, strict=True))
-        return {name: Worker(mesh.slice(hosts=i), (node, self._port)) for i, (name, node) in nodes}
 
     def release(self) -> None:
         with self._submitting:
             if self._canceller:
                 self._canceller.communicate(timeout=_COMMAND_SECONDS)
-
-    def _wait_for_job_start(
-        self, job_id: str, expected_nodes: int, timeout: int | None = None
-    ) -> list[str]:
-        """Monarch attaches as soon as this returns."""
-        nodes = super()._wait_for_job_start(job_id, expected_nodes, timeout)
-        wait_for_workers(nodes, self._port, self._patience)
-        return nodes
 
     def _get_job_info_json(self, job_id: str) -> dict[str, Any] | None:
         """Monarch reads a layout of `squeue --json` that older SLURMs lack. These all have."""

@@ -3,6 +3,7 @@
 import functools
 import ipaddress
 import socket
+from typing import TYPE_CHECKING
 
 from monarch.actor import enable_transport, this_host
 from monarch.config import configure
@@ -11,6 +12,10 @@ from rl.cluster.machine import address_towards
 from rl.cluster.settings import check_launcher_installed
 from rl.config.root import Config
 from rl.errors import UsageError
+from rl.paths import user_path
+
+if TYPE_CHECKING:
+    from rl.cluster.keys import ClusterKey
 
 # Monarch's clocks run on while the controller is paused or a link is down. Our own deadlines decide
 # when a call has failed, and the system or a tether ends the processes of a dead controller.
@@ -35,21 +40,35 @@ def start_monarch(config: Config) -> None:
     local = config.cluster.launcher == "local"
     if not local:
         check_launcher_installed(config)
-        _listen_on(controller_address(config))
+        _listen_on(controller_address(config), cluster_key(config))
     # Only silence tells that another host is lost. On this one we watch the processes ourselves.
     silence = _NEVER if local else _LONG
     configure(**_TIMEOUTS, get_actor_state_max_idle=silence, get_proc_state_max_idle=silence)
-    this_host()  # Bound now, as Monarch's job launchers go on to change the default.
+    this_host()
+
+
+def cluster_key(config: Config) -> "ClusterKey":
+    """Workers that outlive the run have the user's key. Those that it starts get one of its own."""
+    settings = config.cluster
+    return _key_in(settings.key_file if settings.launcher == "workers" else None)
 
 
 @functools.cache
-def _listen_on(address: str) -> None:
+def _key_in(file: str | None) -> "ClusterKey":
+    from rl.cluster.keys import ClusterKey  # A run on one machine has no need of its imports.
+
+    return ClusterKey() if file is None else ClusterKey.from_file(user_path(file))
+
+
+@functools.cache
+def _listen_on(address: str, key: "ClusterKey") -> None:
     try:
         with socket.socket() as trial:
             trial.bind((address, 0))
     except OSError as error:
         raise UsageError(f"cannot listen on {address}: {error}. Set cluster.address.") from None
-    enable_transport(f"tcp://{address}:0")
+    key.hand_to_monarch(address)
+    enable_transport(f"tls://{address}:0")
 
 
 def controller_address(config: Config) -> str:

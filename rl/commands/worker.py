@@ -9,20 +9,28 @@ from collections.abc import Sequence
 
 import psutil
 
-from rl.config.cluster import DEFAULT_PORT
+from rl.config.cluster import DEFAULT_KEY_FILE, DEFAULT_PORT
 from rl.errors import UsageError
+from rl.paths import user_path
 
 
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="kernelsmith worker",
-        description='Start the processes of runs with cluster.launcher = "workers". There is no '
-        "password: whoever can reach the port can run any code as you.",
+        description='Start the processes of runs with cluster.launcher = "workers". It admits '
+        "only runs that have its key.",
     )
     parser.add_argument(
         "--host", default="127.0.0.1", help="its name in [hosts] (default: %(default)s)"
     )
     parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
+    parser.add_argument(
+        "--key-file",
+        type=user_path,
+        default=DEFAULT_KEY_FILE,
+        metavar="FILE",
+        help="the runs' cluster.key_file, made if there is none (default: %(default)s)",
+    )
     parser.add_argument(
         "--grace",
         type=float,
@@ -50,10 +58,15 @@ def main(arguments: Sequence[str]) -> int:
 
     from monarch.actor import run_worker_loop_forever
 
+    from rl.cluster.keys import ClusterKey
+
+    ClusterKey.from_file(options.key_file).hand_to_monarch(address)
+
     # Monarch has the system kill a worker's processes with it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    print(f"worker at {address}, port {options.port}", flush=True)
-    run_worker_loop_forever(address=f"tcp://{address}:{options.port}", ca="trust_all_connections")
+    print(f"worker at {address}, port {options.port}, with the key {options.key_file}", flush=True)
+    # `ca` has no other value yet. The tls transport checks both ends by itself.
+    run_worker_loop_forever(address=f"tls://{address}:{options.port}", ca="trust_all_connections")
     return 0
 
 

@@ -9,6 +9,7 @@ from rl.config.limits import above, between
 from rl.errors import UsageError
 
 DEFAULT_PORT = 26600
+DEFAULT_KEY_FILE = "~/.config/kernelsmith/cluster.key"
 _MOST_HOSTS = 10_000
 _HOST = re.compile(r"([A-Za-z0-9][\w.-]*)(?:\[(\d{1,9})-(\d{1,9})\]([\w.-]*))?", re.ASCII)
 
@@ -51,6 +52,10 @@ class ClusterConfig:
     """Any but "local" opens ports to the network. "workers" joins `kernelsmith worker` hosts."""
     port: int = DEFAULT_PORT
     """Where each host's worker listens."""
+    key_file: str = DEFAULT_KEY_FILE
+    """The key that `kernelsmith worker` hosts have too. It is made if there is none."""
+    trusted_network: bool = False
+    """Allow gloo and NCCL between hosts. They check nobody's identity and encrypt nothing."""
     address: str | None = None
     """This machine's address, as the hosts reach it. Unset: it is worked out."""
     interface: str | None = None

@@ -43,6 +43,7 @@ class Network(ExitStack):
         self.addresses = {name: f"10.77.0.{number}" for number, name in enumerate(names, 1)}
         self.folder, self.private = folder, folder / "private"
         """Every host has a folder of its own at `private`."""
+        self.key_file = folder / "cluster.key"
         self._names_file = folder / "hosts"
         self._inits = {}
 

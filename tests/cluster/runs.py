@@ -19,8 +19,9 @@ class JobOn(Job):
 
     def __init__(self, network, settings, *flags, module="rl.main", **options):
         self.folder = Path(settings["run"]["output_dir"])
+        cluster = {"key_file": str(network.key_file)} | settings.get("cluster", {})
         config = network.folder / f"{uuid.uuid4().hex}.toml"
-        config.write_text(tomli_w.dumps(settings))
+        config.write_text(tomli_w.dumps(settings | {"cluster": cluster}))
         self._output = config.with_suffix(".log")
         with self._output.open("w") as output:
             self.process = network.start(
@@ -35,11 +36,11 @@ class JobOn(Job):
 def start_worker(network, host):
     """In another folder than the job."""
     command = ("env", "--chdir=/", sys.executable, "-m", "rl", "worker", "--host", host)
-    network.start(host, *command, stdout=subprocess.DEVNULL)
+    network.start(host, *command, "--key-file", network.key_file, stdout=subprocess.DEVNULL)
 
 
 def on_workers(settings, rendezvous, **hosts):
-    cluster = {"launcher": "workers"} | settings.get("cluster", {})
+    cluster = {"launcher": "workers", "trusted_network": True} | settings.get("cluster", {})
     sync = {"rendezvous_dir": str(rendezvous)} | settings.get("sync", {})
     return settings | {"hosts": hosts, "cluster": cluster, "sync": sync}
 

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
-from monarch.config import configured
 
 from rl.cluster import allocation
 from rl.cluster.kubernetes import KubernetesPods
@@ -35,12 +34,7 @@ def listener():
 def acquire(request, listener, tmp_path, monkeypatch):
     """The scheduler says at once that the host is ready."""
     port = listener.getsockname()[1]
-    for module in (
-        "rl.cluster.allocation",
-        "monarch._src.job.slurm",
-        "monarch._src.job.kubernetes",
-    ):
-        monkeypatch.setattr(f"{module}.attach_to_workers", mock.Mock(side_effect=Attached))
+    monkeypatch.setattr(allocation, "cluster_key", mock.Mock(side_effect=Attached))
     for program, answer in SLURM.items():
         (tmp_path / program).write_text(f"#!/bin/sh\necho {answer}\n")
         (tmp_path / program).chmod(0o755)
@@ -57,14 +51,13 @@ def acquire(request, listener, tmp_path, monkeypatch):
             hosts = allocation.RunningWorkers(config, {HOST: 0})
         else:
             kind = SlurmNodes if request.param == "slurm" else KubernetesPods
-            hosts = kind(config, {"a": 0}, tmp_path)
+            hosts = kind(config, {"a": 0}, tmp_path, tmp_path / "key")
         try:
             hosts.acquire()
         finally:
             hosts.release()
 
-    with configured():  # Monarch's jobs set the default transport of this whole process.
-        yield run
+    return run
 
 
 def test_a_port_that_has_just_opened_is_left_to_settle(acquire, listener):

@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+from pathlib import Path
 
 import pytest
 from kubernetes import client
@@ -24,13 +25,18 @@ def test_pods_are_made_joined_and_deleted(tmp_path, monkeypatch):
         "trainer": {"dp_shard": 2},
         "hosts": {"trainer": ["train[0-1]"]},
         "sync": {"rendezvous_dir": str(tmp_path)},
-        "cluster": {"launcher": "kubernetes", "address": "127.0.0.1", "port": port},
+        "cluster": {
+            "launcher": "kubernetes",
+            "address": "127.0.0.1",
+            "port": port,
+        },
         "kubernetes": PODS,
     }
     with api_server() as server:
         monkeypatch.setenv("MOCK_API_SERVER", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        job = Job(settings, module="tests.cluster.mocked_kubernetes_job").wait()
+        module = "tests.cluster.mocked_kubernetes_job"
+        job = Job(settings, "--cluster.trusted-network", module=module).wait()
         assert [pod.process.poll() is not None for pod in server.pods] == [True, True]
     assert [rank for _, rank, _ in ranks_of(job)["trainer"]] == ["0", "1"]
     hosts = json.loads((job.folder / "logs/hosts.json").read_text())["hosts"]
@@ -42,7 +48,7 @@ def test_pods_are_made_joined_and_deleted(tmp_path, monkeypatch):
 @pytest.mark.parametrize("gpus", [0, 8])
 def test_the_official_models_keep_every_field_of_a_pod(gpus):
     wishes = {"resources": ["cpu=32"], "node_selector": ["example.com/pool=fast"]}
-    template = pod_template(config_of(kubernetes=PODS | wishes), gpus)
+    template = pod_template(config_of(kubernetes=PODS | wishes), gpus, Path("key"))
     parsed = client.V1PodTemplateSpec.from_dict(template)
     assert json.loads(parsed.to_json()) == template
     limits = parsed.spec.containers[0].resources.limits

@@ -9,10 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rl.actors.launcher import open_launcher
 from rl.actors.placement import HERE, place
 from rl.actors.rank import plan_ranks
 from rl.actors.scorer_pool import ScorerPool
 from rl.cluster.machine import Endpoint, Machine
+from rl.cluster.settings import check_network_trusted
 from rl.cluster.transport import start_monarch
 from rl.errors import UsageError
 from rl.preflight import choose_placement
@@ -138,6 +140,27 @@ def test_settings_that_cannot_work_are_refused(changes, message):
     choose_placement(config_of(**VALID))
     with pytest.raises(UsageError, match=re.escape(message)):
         choose_placement(config_of(**VALID | changes))
+
+
+@pytest.mark.parametrize(
+    ("hosts", "who"),
+    [
+        ({"generator": ["b"]}, "the trainer and the generator"),
+        ({"trainer": ["a", "b"]}, "the trainer's ranks"),
+        ({"reference": ["a", "b"]}, "the reference's ranks"),
+    ],
+)
+def test_gloo_and_nccl_leave_a_host_only_on_a_trusted_network(hosts, who):
+    def placed(hosts, **cluster):
+        sections = {role: {"dp_shard": 2} for role in ("trainer", "reference")}
+        sections |= {"hosts": EVERYWHERE | hosts, "cluster": VALID["cluster"] | cluster}
+        config = config_of(**VALID | sections)
+        return config, place(config, "cuda")
+
+    check_network_trusted(*placed({"scorer": ["b"], "reference": ["c"]}))
+    check_network_trusted(*placed(hosts, trusted_network=True))
+    with pytest.raises(UsageError, match=rf"^{who} are on .* cluster\.trusted_network"):
+        asyncio.run(open_launcher(*placed(hosts), None, {}).__aenter__())
 
 
 def test_a_machine_without_slurm_is_told_that_before_anything_about_addresses(monkeypatch):
