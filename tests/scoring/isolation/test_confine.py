@@ -202,7 +202,7 @@ def test_another_process_can_be_neither_read_nor_killed(run):
 def test_a_host_without_a_sandbox_is_refused(monkeypatch, module, probe, name):
     monkeypatch.setattr(module, probe, lambda: 0)
     with pytest.raises(UsageError, match=rf"no {name}, so .* scorer\.allow_unconfined"):
-        confine.require_sandbox(allow_unconfined=False)
+        Judge(ScorerConfig(), RewardConfig())
 
 
 def test_a_host_that_allows_less_is_told_what_is_missing(monkeypatch, caplog):
