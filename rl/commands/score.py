@@ -12,6 +12,7 @@ from rl.config.scoring import REWARD_PRESETS, RewardConfig, ScorerConfig
 from rl.errors import KernelsmithError, UsageError
 from rl.paths import user_path
 from rl.scoring.score import score
+from rl.search.guarding import without_guard
 from rl.tasks.catalog import find_problem
 from rl.terminal import printable
 from rl.text_files import STANDARD_INPUT, read_python
@@ -96,5 +97,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _read(name: str) -> str:
+    path = STANDARD_INPUT if name == "-" else user_path(name)
     # A comment in another encoding is no reason to refuse the file.
-    return read_python(STANDARD_INPUT if name == "-" else user_path(name), lenient=True)
+    text = read_python(path, lenient=True)
+    return without_guard(text, path, lambda note: print(printable(note), file=sys.stderr))

@@ -6,6 +6,7 @@ import os
 import signal
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rl.commands.judge_flags import add_judge_flags, chosen_gpus, scorer_settings
@@ -56,7 +57,7 @@ def main(arguments: Sequence[str]) -> int:
         terms(settings, config.reward, timed=bool(gpus)),
         {digest(problem): problem for problem in known},
     )
-    with closing(Judge(settings, config.reward, gpus)) as judge:
+    with closing(Judge(settings, replace(config.reward, function=None), gpus)) as judge:
         asyncio.run(_serve(environment, judge, token, options))
     return 0
 

@@ -1,6 +1,7 @@
 """pass@k and fast_p, by level, with their confidence intervals."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -68,6 +69,7 @@ def summarise(
     baselines, verdicts = baselines or timed_baselines(groups), _verdicts(groups)
     compiles = any("compiled" in each.details for each in verdicts)
     problems = {group.task: problem_rates(group.episodes, baselines, compiles) for group in groups}
+    shares = {group.task: _kernel_shares(group) for group in groups}
     names = {"all": list(problems)}
     for level in sorted({levels[task] for task in problems}):
         names[str(level)] = [task for task in problems if levels[task] == level]
@@ -76,6 +78,11 @@ def summarise(
             name: _level([problems[task] for task in tasks]) for name, tasks in names.items()
         },
         "problems": problems,
+        "kernel_share": {
+            name: statistics.fmean(found)
+            for name, tasks in names.items()
+            if (found := [share for task in tasks for share in shares[task]])
+        },
         "not_judged": sum(each.status == "not_judged" for each in verdicts),
     }
 
@@ -90,6 +97,12 @@ def unscored(task: str, sample: int, fault: str) -> Episode:
 
 def _verdicts(groups: Sequence[Group]) -> list[Verdict]:
     return [turn.verdict for group in groups for each in group.episodes for turn in each.turns]
+
+
+def _kernel_shares(group: Group) -> list[float]:
+    """For each correct reply that a GPU has timed, the share of that time in its own kernels."""
+    correct = (each.details for each in _verdicts([group]) if each.status == "correct")
+    return [share for details in correct if (share := details.get("kernel_share")) is not None]
 
 
 def _level(problems: Sequence[dict[str, float]]) -> dict[str, Any]:

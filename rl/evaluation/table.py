@@ -12,18 +12,37 @@ def headline(summary: dict[str, Any]) -> str:
 
 
 def table(summary: dict[str, Any]) -> str:
+    """With a column for the other checks, if the replies were judged by both."""
+    other = summary.get("other_checks")
+    sides = [summary, other] if other else [summary]
     lines = []
-    for level, rates in summary["levels"].items():
+    for level in dict.fromkeys(level for side in sides for level in side["levels"]):
         name = "All levels" if level == "all" else f"Level {level}"
-        lines.append(f"{name}, {rates['problems']} problems{_turns(summary)} (95% intervals)")
-        lines += [f"  {key:<26}{_rate(rate)}" for key, rate in rates.items() if key != "problems"]
+        count = "" if other else f", {summary['levels'][level]['problems']} problems"
+        lines.append(f"{name}{count}{_turns(summary)} (95% intervals)")
+        columns = [_column(side, level, headed=bool(other)) for side in sides]
+        for key in dict.fromkeys(key for column in columns for key in column):
+            cells = "".join(f"{column.get(key, '-'):<26}" for column in columns)
+            lines.append(f"  {key:<26}{cells}".rstrip())
     if repairs := summary.get("repair_rates"):
         lines.append(f"After a failed first turn. {_repairs(repairs)}")
-    if "fast_1" not in summary["levels"]["all"]:
+    if not any("fast_1" in side["levels"]["all"] for side in sides):
         lines.append("No correct kernel was timed, so there is no fast_p.")
-    if summary["not_judged"]:
-        lines.append(f"{_not_judged(summary)}.")
+    for side in sides:
+        if side["not_judged"]:
+            checks = f"By the {side['checks']} checks, " if other else ""
+            lines.append(f"{checks}{_not_judged(side)}.")
     return "\n".join(lines)
+
+
+def _column(summary: dict[str, Any], level: str, headed: bool) -> dict[str, str]:
+    rates = dict(summary["levels"].get(level, {}))
+    problems = str(rates.pop("problems", 0))
+    cells = {"checks": summary["checks"], "problems": problems} if headed else {}
+    cells |= {key: _rate(rate) for key, rate in rates.items()}
+    if (share := summary.get("kernel_share", {}).get(level)) is not None:
+        cells["GPU time in own kernels"] = f"{share:.1%}"
+    return cells
 
 
 def gain_table(comparison: dict[str, Any]) -> str:

@@ -11,9 +11,11 @@ from rl.config.root import Config
 from rl.errors import ScorerFault, UsageError
 from rl.paths import user_path, writing_to
 from rl.preflight import check_machine, check_tasks, choose_placement, prepare
+from rl.problem import Problem
 from rl.reporting.best_kernels import module_name
 from rl.reporting.progress import Progress
 from rl.screening import fit_tasks
+from rl.search.guarding import with_guard
 from rl.search.rounds import Search
 from rl.search.writers import LocalWriter, ServerWriter, Writer
 from rl.tasks.catalog import find_problem
@@ -65,11 +67,11 @@ async def optimize(config: Config, name: str, logs: Path, progress: Progress) ->
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(search.run(), settings.seconds)
         finally:
-            found = conclude(search, output, progress)
+            found = conclude(search, problem, output, progress)
     return found
 
 
-def conclude(search: Search, output: Path, progress: Progress) -> bool:
+def conclude(search: Search, problem: Problem, output: Path, progress: Progress) -> bool:
     counts = ", ".join(f"{count} {status}" for status, count in search.statuses.most_common())
     progress.say(f"Judged {search.statuses.total()} replies{f': {counts}' if counts else ''}.")
     verdict = search.best[1] if search.best else None
@@ -82,8 +84,8 @@ def conclude(search: Search, output: Path, progress: Progress) -> bool:
         outcome = f"It is {verdict.speedup:.2f} times as fast as PyTorch."
     else:
         outcome = f"Nothing beat PyTorch: this one has {verdict.speedup:.2f} times its speed."
-    figures = [*verdict.feedback.splitlines(), outcome]
-    text = "".join(f"# {line}\n" for line in figures) + verdict.code
+    figures = [*verdict.feedback.splitlines(), outcome, _where_it_runs(verdict)]
+    text = "".join(f"# {line}\n" for line in figures) + with_guard(problem, verdict)
     try:
         with (
             writing_to(output),
@@ -95,3 +97,9 @@ def conclude(search: Search, output: Path, progress: Progress) -> bool:
         raise
     progress.say("\n".join([f"The best correct kernel is in {output}.", *figures]))
     return True
+
+
+def _where_it_runs(verdict: Verdict) -> str:
+    if verdict.details.get("device", "cpu") == "cpu":
+        return "It was verified on no GPU, so on one PyTorch stands in for it. Search there too."
+    return "It runs under torch.no_grad(), on this GPU and these inputs. Else PyTorch stands in."

@@ -1,5 +1,7 @@
 import itertools
+import re
 import statistics
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -61,3 +63,24 @@ def test_a_reply_that_avoids_a_verdict_counts_as_failed_and_is_named():
 def test_a_gpu_that_found_nothing_correct_gives_a_fast_p_of_zero(device, expected):
     group = group_of(Verdict("incorrect", 0.1, details={"device": device}))
     assert summarise([group], {"relu": 1})["problems"]["relu"].get("fast_1") == expected
+
+
+def test_both_checks_stand_side_by_side_with_the_time_in_own_kernels():
+    def right(share):
+        verdict = timed(2.5, 1.0)
+        return replace(verdict, details=verdict.details | {"kernel_share": share})
+
+    refused = Verdict("rejected", 0.0, details={"compiled": True, "kernel_share": 0.0})
+    lax = [group_of(right(0.9), right(0.1), task="a"), group_of(right(0.2), refused, task="b")]
+    strict = summarise([group_of(right(0.9), refused, task="a")], {"a": 1})
+    other = summarise(lax, {"a": 1, "b": 2}) | {"checks": "kernelbench"}
+    assert other["kernel_share"] == pytest.approx({"all": 0.4, "1": 0.5, "2": 0.2})
+    text = table(strict | {"checks": "strict", "other_checks": other})
+    rows = [re.split(r" {2,}", re.sub(r" \[.*?\]", "", line).strip()) for line in text.splitlines()]
+    assert rows[1:3] == [["checks", "strict", "kernelbench"], ["problems", "1", "2"]]
+    assert [row[1:] for row in rows if row[0] == "fast_2"] == [
+        ["50.0%", "75.0%"],
+        ["50.0%", "100.0%"],
+        ["-", "50.0%"],
+    ]
+    assert ["GPU time in own kernels", "90.0%", "40.0%"] in rows

@@ -10,10 +10,13 @@ import pytest
 
 from rl.errors import UsageError
 from rl.reporting.progress import Progress
+from rl.search.guarding import MARK
 from rl.search.job import conclude
+from rl.tasks.catalog import find_problem
 from rl.types import Reply, Verdict
 from tests.runs import ROOT, Job
 
+RELU = find_problem("relu")
 RIGHT = (ROOT / "tests/solutions/relu.py").read_text()
 
 
@@ -64,11 +67,11 @@ def test_feedback_leads_to_a_verified_kernel_in_a_file(server, tmp_path, monkeyp
 )
 def test_the_outcome_is_said_plainly(tmp_path, capsys, verdict, words):
     search = SimpleNamespace(best=(Reply(""), verdict), statuses=Counter([verdict.status]))
-    found = conclude(search, tmp_path / "best.py", Progress())
+    found = conclude(search, RELU, tmp_path / "best.py", Progress())
     assert words in capsys.readouterr().out
     assert found == (tmp_path / "best.py").exists() == (verdict.status == "correct")
     if found:
-        *header, code = (tmp_path / "best.py").read_text().splitlines()
+        *header, code = (tmp_path / "best.py").read_text().partition(MARK)[0].splitlines()
         assert code == "x = 1" and all(line.startswith("#") for line in header)
 
 
@@ -77,6 +80,6 @@ def test_a_kernel_whose_file_was_taken_meanwhile_is_shown_and_the_file_is_kept(t
     (tmp_path / "best.py").write_text("another's")
     search = SimpleNamespace(best=(Reply(""), verdict), statuses=Counter(["correct"]))
     with pytest.raises(UsageError, match=r"best\.py cannot be written: File exists"):
-        conclude(search, tmp_path / "best.py", Progress())
+        conclude(search, RELU, tmp_path / "best.py", Progress())
     assert "\nx = 1" in capsys.readouterr().out
     assert (tmp_path / "best.py").read_text() == "another's"
