@@ -49,7 +49,7 @@ def _score(options: argparse.Namespace) -> int:
         fields = ("status", "speedup", "reward", "feedback", "parts", "details", "scorer_version")
         print(json.dumps({name: getattr(verdict, name) for name in fields}))
     else:
-        text = f"{verdict.feedback}\nReward: {verdict.reward:.3g}"
+        text = printable(f"{verdict.feedback}\nReward: {verdict.reward:.3g}")
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, errors="backslashreplace").decode(encoding))
     return _EXIT_STATUS.get(verdict.status, 1)

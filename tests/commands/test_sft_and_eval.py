@@ -6,7 +6,9 @@ import pytest
 from rl.__main__ import main
 from rl.evaluation.table import table
 from tests.reporting.loggers.test_loggers import tensorboard_events
-from tests.runs import ROOT, Job
+from tests.runs import Job
+from tests.scoring.catalogue.kernels import elementwise
+from tests.scoring.catalogue.problems import RELU
 from tests.toy_task import toy_settings
 
 
@@ -51,25 +53,42 @@ def test_sft_never_writes_into_a_folder_that_holds_something(tmp_path, capsys):
     assert "is not empty" in capsys.readouterr().err
 
 
-def test_a_folder_of_kernels_is_judged_and_a_missing_one_counts_as_failed(tmp_path):
-    (tmp_path / "kernels").mkdir()
-    for name in ("relu", "softmax"):
-        (tmp_path / "kernels" / f"{name}.py").write_text(
-            (ROOT / "tests/solutions/relu.py").read_text()
-        )
+def test_a_folder_of_kernels_is_judged_by_both_checks_and_a_missing_one_has_failed(tmp_path):
+    sources = {
+        "1_relu": RELU.source,
+        "my-abs": RELU.source.replace("torch.relu", "torch.abs"),
+        "missing": RELU.source,
+        "broken": f"import missing_module\n{RELU.source}",
+    }
+    for folder in ("problems", "kernels"):
+        (tmp_path / folder).mkdir()
+    for name, source in sources.items():
+        (tmp_path / "problems" / f"{name}.py").write_text(source)
+        if name != "missing":
+            (tmp_path / "kernels" / f"{name}.py").write_text(elementwise(), encoding="utf-16")
     settings = {
         "run": {"output_dir": str(tmp_path / "run")},
-        "tasks": {"sources": ["core"], "ids": ["relu", "softmax", "sigmoid"]},
-        "eval": {"kernels": str(tmp_path / "kernels")},
+        "tasks": {"sources": [str(tmp_path / "problems")]},
+        "eval": {"kernels": str(tmp_path / "kernels"), "both_checks": True},
     }
     output = Job(settings, "--json", module="rl eval").wait().output
-    problems = json.loads(output.splitlines()[-1])["problems"]
-    assert {id: rates["pass@1"] for id, rates in problems.items()} == {
-        "relu": 1,
-        "softmax": 0,
-        "sigmoid": 0,
+    summary = json.loads(output.splitlines()[-1])
+    found = {
+        side["checks"]: {id: rates["pass@1"] for id, rates in side["problems"].items()}
+        for side in (summary, summary["other_checks"])
     }
-    assert "1 of 3 problems have no file" in output
+    fit = {"1_relu": 1, "my-abs": 0, "missing": 0}
+    # On the problem's own inputs, which are positive, relu is abs.
+    assert found == {"strict": fit, "kernelbench": fit | {"my-abs": 1, "broken": 0}}
+    assert summary["checks"] == "strict" and "1 of 4 problems have no file" in output
+
+
+@pytest.mark.parametrize(
+    "flag", ["--eval.turns=2", "--tasks.factory=a:b", "--hosts.scorer_server=http://127.0.0.1:1"]
+)
+def test_both_checks_are_refused_where_they_cannot_judge_the_same_replies(flag, capsys):
+    assert main(["eval", "--config", "quickstart", "--eval.both_checks", flag]) == 2
+    assert "error: eval.both_checks" in capsys.readouterr().err
 
 
 def test_with_two_turns_eval_says_how_many_failures_were_put_right(tiny_model, tmp_path):

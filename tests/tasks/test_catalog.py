@@ -2,6 +2,7 @@ import codecs
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pyarrow
 import pyarrow.parquet
@@ -9,8 +10,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from rl.config.files import load_config
 from rl.errors import ProblemError
 from rl.tasks.catalog import BUILT_IN_SUITES, find_problem, load_problems
+from rl.tasks.loading import HELD_OUT, load_tasks
 
 SOURCE = """\
 import torch
@@ -140,6 +143,21 @@ def test_one_file_under_two_folders_settings_is_two_problems(tmp_path):
 
 def test_kernelbench_checkout_gives_kernrl_style_ids_in_numeric_order(kernelbench):
     assert ids_of(kernelbench) == ["L1_3_Add_", "L1_23_Softmax", "L1_100_Loss", "L2_1_Conv"]
+
+
+def test_the_shipped_config_holds_out_every_tenth_problem_and_never_sees_an_odd_one(tmp_path):
+    for level in (1, 2, 3):
+        for number in range(1, 101):
+            name, result = f"Op_{101 - number}_x", f"x.op_{level}_{number}()"
+            text = SOURCE.replace("x * 2", result)
+            write(tmp_path, f"KernelBench/level{level}/{number}_{name}.py", text)
+    config = load_config("kernelbench")
+    ids = load_tasks(replace(config, tasks=replace(config.tasks, sources=(str(tmp_path),))))
+    assert sorted(id.partition("_Op")[0] for id in ids) == sorted(
+        f"{'' if number % 10 else HELD_OUT}L{level}_{number}"
+        for level in (1, 2)
+        for number in range(2, 101, 2)
+    )
 
 
 def test_problem_is_the_same_however_its_checkout_is_named(kernelbench):
