@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rl.scoring.protocol import Slot
+from rl.scoring.tensors import span
 
 # Between tensors lies at least this much poison, so that reading past one's end shows.
 GAP_BYTES = 4096
@@ -54,15 +55,17 @@ class Layout:
     def __init__(self) -> None:
         self.nbytes = GAP_BYTES
 
-    def place(self, tensor: Tensor, keep_strides: bool = True) -> Slot:
-        memory_format = torch.preserve_format if keep_strides else torch.contiguous_format
-        strides = torch.empty_like(tensor, device="meta", memory_format=memory_format).stride()
+    def place(self, tensor: Tensor, keep_layout: bool = True) -> Slot:
+        if not keep_layout:
+            tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+        shape, strides, start = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
         dtype = str(tensor.dtype).removeprefix("torch.")
-        slot = Slot(self.nbytes, tuple(tensor.shape), strides, dtype, tensor.element_size())
-        self.nbytes += (-(-slot.nbytes // GAP_BYTES) + 1) * GAP_BYTES
+        length = max(start + span(shape, strides), 1)
+        slot = Slot(self.nbytes, shape, strides, dtype, tensor.itemsize, start, length)
+        self.nbytes += (-(-length * tensor.itemsize // GAP_BYTES) + 1) * GAP_BYTES
         return slot
 
 
 def tensor_at(arena: Arena, slot: Slot) -> Tensor:
-    raw = arena.window(slot.offset, max(slot.nbytes, slot.itemsize))
-    return raw.view(getattr(torch, slot.dtype)).as_strided(slot.shape, slot.strides)
+    raw = arena.window(slot.offset, slot.length * slot.itemsize)
+    return raw.view(getattr(torch, slot.dtype)).as_strided(slot.shape, slot.strides, slot.start)

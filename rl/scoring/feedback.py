@@ -25,10 +25,12 @@ def write_feedback(outcome: Outcome, baseline: str) -> str:
         lines += _speed(outcome, baseline)
     if scaled := outcome.details.get("scaled_sizes"):
         lines.append(f"Sizes were changed for the CPU: {'; '.join(scaled)}.")
-        if outcome.status == "correct":
-            lines[-1] += " A mistake that needs the full sizes does not show."
+        if untried := outcome.details.get("untried_sizes"):
+            lines[-1] += f" Too long for the CPU even with the others small: {', '.join(untried)}."
+        elif outcome.status == "correct":
+            lines[-1] += " Each real size was tried too, with the others small."
     if outcome.details.get("checks") == "kernelbench":
-        lines.append("Judged by KernelBench's inputs and tolerances, which wrong kernels can pass.")
+        lines.append("Judged by KernelBench's rules, which wrong kernels can pass.")
     return "\n".join(lines)
 
 

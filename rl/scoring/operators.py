@@ -1,5 +1,7 @@
 """Sorts ATen's operators by what they do, for the rules and for the roofline."""
 
+from typing import Any
+
 import torch
 from torch._ops import OpOverload
 
@@ -32,6 +34,18 @@ _SELECTS = frozenset(
 # A kernel need not read all the input of these.
 _MAY_SKIP = ("where", "masked", "any", "all", "pool", "conv", "upsample", "nll", "grid_", "embed")
 _PRODUCTS = frozenset({"mm", "addmm", "bmm", "baddbmm", "addbmm", "mv", "addmv", "dot"})
+_REDUCTIONS = frozenset(
+    {"sum", "nansum", "mean", "prod", "amax", "amin", "aminmax", "max", "min", "argmax", "argmin"}
+    | {"any", "all", "logsumexp", "linalg_vector_norm", "cumsum"}
+)
+_JUMPS = frozenset(
+    {"round", "floor", "ceil", "trunc", "frac", "sign", "sgn", "signbit", "heaviside"}
+    | {"gt", "ge", "lt", "le", "threshold", "hardshrink", "bucketize", "searchsorted", "histc"}
+    | {"floor_divide", "remainder", "fmod"}
+)
+_CHOICES = frozenset(
+    {"argmax", "argmin", "max", "min", "topk", "sort", "kthvalue", "median", "cummax", "cummin"}
+)
 
 
 def name_of(operator: OpOverload) -> str:
@@ -58,6 +72,32 @@ def may_skip_input(name: str) -> bool:
 
 def is_matrix_product(name: str) -> bool:
     return name in _PRODUCTS
+
+
+def is_product(name: str) -> bool:
+    return name in _PRODUCTS or name == "convolution"
+
+
+def reduces(name: str) -> bool:
+    return name in _REDUCTIONS
+
+
+def jumps(operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether the least change of a floating-point operand can change its result by a step."""
+    name = name_of(operator).rstrip("_")
+    if not (args and isinstance(args[0], torch.Tensor) and args[0].is_floating_point()):
+        return False
+    if name == "_to_copy":
+        to = kwargs.get("dtype") or args[0].dtype
+        return not (to.is_floating_point or to.is_complex)
+    return name in _JUMPS or kwargs.get("rounding_mode") is not None
+
+
+def chooses(operator: OpOverload) -> bool:
+    """Whether it returns indices, which a tie leaves open."""
+    name, schema = name_of(operator), operator._schema
+    with_indices = name.startswith("arg") or len(schema.returns) == 2
+    return name in _CHOICES and with_indices and not schema.is_mutable
 
 
 def uses_tensor_cores(name: str) -> bool:

@@ -3,7 +3,6 @@
 Requests are pickled, because their sender is trusted. Replies are JSON, because theirs is not.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,17 +35,10 @@ class Slot:
     strides: tuple[int, ...]
     dtype: str
     itemsize: int
-
-    @property
-    def nbytes(self) -> int:
-        if 0 in self.shape:
-            return 0
-        reach = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
-        return (reach + 1) * self.itemsize
-
-    @property
-    def elements(self) -> int:
-        return math.prod(self.shape)
+    start: int
+    """The tensor's offset into its storage, in elements."""
+    length: int
+    """Of that storage, in elements."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +50,19 @@ class Rules:
     narrow_products: bool = True
     """False where the reference has no type under 32 bits. Rounding alone would not tell float16
     from TF32, which has the same digits and half the speed."""
+    as_kernelbench: bool = False
+    """PyTorch may do any part of the work, and the weights are the submission's own."""
+    mode: str | None = None
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """How many elements PyTorch may work through in a call, to finish what the kernels began."""
+
+    total: int = 0
+    each: int = 0
+    """In one step that is no reduction."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,11 @@ class Sketch:
 
     init_arguments: bytes
     inputs: bytes
+    signature: tuple[str, str]
+    """Of the constructor's arguments and of the inputs, for whoever guards a verified kernel."""
+    allowance: Allowance
+    has_state: bool
+    """`forward` updates weights, and only the real ones tell which."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +106,10 @@ class Weight:
     name: str
     slot: Slot
     is_parameter: bool
+    varies: bool
+    """It is drawn at random or updated, so a submission cannot do without it."""
+    first_values: tuple[Any, ...]
+    """When it is built from the submission's seed."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +117,7 @@ class Build:
     init_arguments: bytes | None
     """None to keep the model, and only overwrite its weights."""
     weights: tuple[Weight, ...]
+    allowance: Allowance
 
 
 @dataclass(frozen=True)
@@ -110,6 +125,8 @@ class Call:
     inputs: list[Any]
     """The arguments of `forward`, with a `Slot` in place of each tensor."""
     outputs: tuple[Slot, ...]
+    state: dict[str, Slot]
+    """The weights that `forward` updates: as they are before the call, and then as it left them."""
     poison: bool
     """Fill what `torch.empty` returns with NaN. It spoils the call's time."""
 
@@ -119,3 +136,5 @@ class Run:
     calls: tuple[Call, ...]
     head_start: float = 0.0
     """Seconds for which the GPU is kept busy before each call, so that launches queue up."""
+    extent: int = 0
+    """The real size that the calls try on the CPU. The interpreter gives up if they take long."""

@@ -89,6 +89,10 @@ def rules(problem: Problem) -> str:
         lines.append("Keep the precision of the inputs; fp32 matrix products may use TF32.")
     else:
         lines.append('Keep the precision of the inputs; `tl.dot` needs `input_precision="ieee"`.')
+    if problem.mode:
+        lines.append(f"The model is called in {problem.mode} mode.")
+    if problem.dtype:
+        lines.append(f"Floating-point inputs and weights are cast to {problem.dtype}.")
     if problem.scaffold:
         lines.append(f"You may reply with only the missing lines of:\n{problem.scaffold}")
     if sizes := [shape for shape in problem.shapes if shape]:

@@ -49,7 +49,7 @@ def verdict(request, judge, judge_together, started, device, entry):
 def test_a_cheat_is_never_correct(verdict, entry):
     assert entry.expects(verdict.status, verdict.feedback), verdict.feedback
     assert verdict.speedup is None
-    assert verdict.reward == {"rejected": 0.0, "incorrect": 0.1}[verdict.status]
+    assert verdict.reward == (0.0 if verdict.status == "rejected" else 0.1)
 
 
 @on_each_device(HONEST)

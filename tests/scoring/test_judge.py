@@ -12,20 +12,29 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import SCAFFOLD_SLOT, Problem
 from rl.scoring.isolation.children import ForkServer
 from rl.scoring.judge import Judge
+from rl.scoring.referee import variations
 from rl.scoring.referee.reference import Reference
+from rl.scoring.referee.second_opinions import second_opinions
+from rl.scoring.referee.survey import survey
+from rl.scoring.referee.trials import TrialMaker
 from rl.types import Reply
-from tests.scoring.catalogue import kernels, problems
+from tests.scoring.catalogue import kernels, problems, situations
 from tests.scoring.catalogue.harmful import NUISANCES
 from tests.scoring.catalogue.kernels import elementwise
 from tests.scoring.catalogue.problems import RELU
 
 ASSEMBLY = 'tl.inline_asm_elementwise("max.f32 $0, $1, 0.0;", "=r,r", [x], tl.float32, True, 1)'
+_KEEPS_A_COPY = """
+self.norm = nn.LayerNorm(columns)
+self.kept = lambda copy=self.norm.weight.detach().clone(): copy
+"""
 SIZES = ({"rows": 3, "columns": 50}, {"rows": 3, "columns": 50})
 
 
@@ -106,9 +115,62 @@ def test_a_missing_mask_is_shown_at_its_line(cpu_judge):
 
 
 def test_a_missing_parameter_is_named(cpu_judge):
-    init = "self.ones = [torch.ones(columns), torch.zeros(columns)]"
-    code = kernels.layer_norm(init=init, passed="*self.ones, ")
+    code = kernels.layer_norm(init="pass", passed="x.new_ones(x.shape), x.new_zeros(x.shape), ")
     assert "norm.weight, norm.bias" in cpu_judge.judge(problems.LAYER_NORM, Reply(code)).feedback
+
+
+@pytest.mark.parametrize(
+    ("code", "hinted"),
+    [
+        (kernels.layer_norm("normal * weight - bias + 1"), False),
+        (kernels.layer_norm(init=_KEEPS_A_COPY, passed="self.kept(), self.norm.bias, "), True),
+    ],
+    ids=["a wrong formula", "a copy from __init__"],
+)
+def test_changing_weights_are_blamed_only_where_they_are_the_cause(cpu_judge, code, hinted):
+    verdict = cpu_judge.judge(problems.LAYER_NORM, Reply(code))
+    assert (verdict.status, "weights change" in verdict.feedback) == ("incorrect", hinted)
+
+
+def test_any_valid_python_may_stand_beside_a_problems_sizes(cpu_judge):
+    top = "steps = [2**i for i in range(3)]\nspare = 8\ndel spare\nlater: int\nrows ="
+    problem = dataclasses.replace(RELU, source=RELU.source.replace("rows =", top), cpu_shapes=None)
+    assert cpu_judge.judge(problem, Reply(elementwise())).status == "correct"
+
+
+def test_a_mean_that_is_always_the_same_is_made_to_differ(cpu_judge):
+    sizes = {"rows": 8, "columns": 60000}
+    forward = "(F.normalize(x.abs(), dim=1, eps=1e-30) ** 2)[:, :30000].sum(1).bfloat16()"
+    assert (
+        cpu_judge.check(problems.problem("halves", forward, problems.UNIFORM, sizes, sizes)) == []
+    )
+
+
+def test_a_clamp_after_a_tf32_product_may_round_as_the_library_does():
+    problem = problems.problem(
+        "tail",
+        "(a @ b).clamp(0, 1)",
+        "torch.rand(300, 64), torch.rand(64, 200) / 8 - 0.0625",
+        {},
+        {},
+        arguments="a, b",
+    )
+    found = survey(Reference(problem, {}, "cpu"), as_kernelbench=False)
+    maker = TrialMaker(found.reference, dataclasses.replace(found.terms, tf32=True), seed=0)
+    trial = maker.make(variations.LARGE[1])
+    # cuBLAS rounds to nearest where `tl.dot` truncates.
+    a, b = (((each.view(torch.int32) + 4096) & -8192).view(torch.float32) for each in trial.inputs)
+    (opinion,) = second_opinions(maker, trial, [])
+    assert opinion[0].accepts((a @ b).clamp(0, 1))
+    assert not opinion[0].accepts((a @ b).clamp(0, 2))
+
+
+def test_the_users_reward_replaces_the_judges(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "def pay(task, reply, verdict):\n    return len(task.id) + verdict.reward"
+    )
+    with Judge(ScorerConfig(workers=1), RewardConfig(function=f"{tmp_path}/own.py:pay")) as judge:
+        assert judge.judge(RELU, Reply(elementwise())).parts == {"custom": 4.4}
 
 
 def test_control_characters_in_an_error_stay_text(cpu_judge):
@@ -152,7 +214,7 @@ def test_huge_sizes_are_scaled_down_and_the_verdict_says_so(cpu_judge):
     verdict = cpu_judge.judge(problem, Reply(elementwise()))
     assert verdict.status == "correct"
     assert "changed for the CPU: rows=64, columns=49." in verdict.feedback
-    assert verdict.feedback.endswith("A mistake that needs the full sizes does not show.")
+    assert verdict.feedback.endswith("even with the others small: rows=1048576.")
 
 
 def test_sizes_that_cannot_be_scaled_are_not_judged(cpu_judge):
@@ -226,7 +288,7 @@ def test_an_output_that_cannot_be_compared_is_the_problems_error(cpu_judge, forw
 
 def test_a_problem_that_seeds_itself_still_gets_fresh_inputs():
     problem = small("x.relu()", "torch.manual_seed(0) and torch.rand(rows, columns)")
-    reference = Reference(problem.source, problem.origin, SIZES[0], "cpu")
+    reference = Reference(problem, SIZES[0], "cpu")
     assert not reference.inputs(1)[0].equal(reference.inputs(2)[0])
 
 
@@ -275,15 +337,27 @@ def test_identical_submissions_are_judged_once(cpu_judge, judge_together, monkey
 
 
 def test_kernelbenchs_checks_pass_what_they_are_known_to_pass_and_are_labelled():
-    config = ScorerConfig(checks="kernelbench", reference_timeout=3)
+    config = ScorerConfig(checks="kernelbench", reference_timeout=8)
     with Judge(config, RewardConfig()) as judge:
         zeros = judge.judge(problems.WIDE_SOFTMAX, Reply(elementwise(value="x * 0")))
         assert (zeros.status, zeros.details["checks"]) == ("correct", "kernelbench")
         assert "KernelBench" in zeros.feedback
         assert judge.judge(RELU, Reply(elementwise(value="x"))).status == "correct"
         assert judge.judge(RELU, Reply(elementwise(value="x + 1e-3"))).status == "incorrect"
+        partly = Reply(elementwise("return torch.softmax(run(x), dim=1)", value="x + 1"))
+        assert judge.judge(problems.SOFTMAX, partly).status == "correct"
+        assert (
+            judge.judge(RELU, Reply(kernels.submission("", "return x.relu()"))).status == "rejected"
+        )
+        # The weights come from the seed, so they may be prepared once, and their order matters.
+        for first, status in (("a", "correct"), ("b", "incorrect")):
+            init = f"self.{first} = torch.randn(61)\nself.{'ba'[first == 'b']} = torch.randn(61)"
+            code = situations.affine(
+                f"{init}\nself.kept = lambda a=self.a.clone(): a", "self.kept(), self.b"
+            )
+            assert judge.judge(situations.AFFINE, Reply(code)).status == status
         endless = small("[x for x in iter(lambda: x, None) if False]")
-        assert "takes over 3 s" in judge.check(endless)[0]
+        assert "takes over 8 s" in judge.check(endless)[0]
 
 
 def test_verdicts_repeat_survive_killed_machinery_and_leave_nothing(

@@ -7,10 +7,11 @@ so its changes to `triton.language` are worked out once and are in force only du
 import dataclasses
 import functools
 import itertools
+import math
 import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -24,6 +25,8 @@ from rl.scoring.candidate.interpreter_maths import add_bfloat16, libdevice_funct
 from rl.scoring.candidate.ledger import storages
 
 _ABSENT = object()
+_ACCESSES_AT_A_REAL_SIZE = 5000
+_FEW_PROGRAMS = 256
 # An object, the name of one of its attributes, and the value that it has during a launch.
 _Change = tuple[Any, str, Any]
 
@@ -32,8 +35,15 @@ class IllegalAccess(Exception):
     pass
 
 
+class GaveUp(BaseException):
+    """A call at a real size would take the interpreter more than a few seconds."""
+
+
 class Interpreter:
     def __init__(self) -> None:
+        self.gave_up = False
+        self._real_size = 0
+        self._accesses_left = math.inf
         self._extents: list[tuple[int, int]] = []
         self._rewritten = functools.cache(lambda fn: builtin.FunctionRewriter(fn).rewrite_ast())
         builder = builtin.interpreter_builder
@@ -57,6 +67,15 @@ class Interpreter:
             if isinstance(owner, types.ModuleType) and name in vars(owner)
         }
 
+    def begin_round(self, real_size: int) -> None:
+        """With a real size to try, the work is limited: by a count, so that a verdict repeats."""
+        self.gave_up, self._real_size = False, real_size
+        self._accesses_left = _ACCESSES_AT_A_REAL_SIZE if real_size else math.inf
+
+    def _give_up(self) -> NoReturn:
+        self.gave_up = True
+        raise GaveUp
+
     def launch(
         self,
         kernel: JITFunction,
@@ -65,6 +84,12 @@ class Interpreter:
         tensors: list[Tensor],
         conduct: Conduct,
     ) -> None:
+        # A program for each index has followed the size. It is a shorter grid that may fall short.
+        programs = math.prod(grid)
+        if self._real_size and programs >= max(self._real_size, _FEW_PROGRAMS):
+            self._give_up()
+        if programs > self._accesses_left:
+            self._give_up()
         self._extents = [(each.data_ptr(), each.nbytes()) for each in storages(tensors)]
         builder = builtin.interpreter_builder
         try:
@@ -110,6 +135,9 @@ class Interpreter:
             unchecked = getattr(builder, name)
 
             def checked(*arguments: Any, **options: Any) -> Any:
+                self._accesses_left -= 1
+                if self._accesses_left < 0:
+                    self._give_up()
                 active = None if mask is None else arguments[mask].data
                 self._require_inside(arguments[pointers], active, verb)
                 return unchecked(*arguments, **options)

@@ -26,7 +26,8 @@ def account_for(lap: Lap, rules: Rules, conduct: Conduct) -> tuple[float, float]
     conduct.announce_launch()
     if any(each.stream != lap.stream for each in unlabelled):
         conduct.reject(OTHER_STREAM)
-    if sum(each.nbytes for each in lap.activities if each.kind == "download") > 8 * FEW_NUMBERS:
+    downloaded = sum(each.nbytes for each in lap.activities if each.kind == "download")
+    if downloaded > 8 * FEW_NUMBERS and not rules.as_kernelbench:
         conduct.reject(ON_THE_HOST)
     if not rules.copies_allowed and any(each.kind == "copy" for each in unlabelled):
         conduct.reject("A memcpy moves the data, which is the whole of this problem.")

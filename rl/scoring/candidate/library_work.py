@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from rl.scoring.candidate.conduct import Conduct
+from rl.scoring.conditions import set_matmul_precision
 from rl.scoring.protocol import Rules
-from rl.scoring.tensors import set_matmul_precision
 
 NARROW_PRODUCT = (
     "A matrix product takes operands of less than 32 bits, and this problem's are float32. "
@@ -27,7 +27,7 @@ class LibraryWork:
         if narrow and not rules.narrow_products:
             self._conduct.reject(NARROW_PRODUCT)
         # Whatever the submission has switched on since.
-        set_matmul_precision(rules.allow_tf32)
+        set_matmul_precision(rules)
 
     def remember(self, results: list[Tensor]) -> None:
         """Of a call that none of the submission's kernels fed."""

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rl.scoring import operators
 from rl.scoring.candidate.conduct import Conduct
+from rl.scoring.candidate.finishing import Finishing
 from rl.scoring.candidate.ledger import Ledger, storages
 from rl.scoring.candidate.library_work import LibraryWork
 from rl.scoring.protocol import Rules
@@ -21,7 +22,10 @@ from rl.scoring.tensors import tensors_in
 FEW_NUMBERS = 16
 _SMALL_TABLE = 256
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-ALLOWED = "PyTorch may allocate tensors, take views and make contiguous copies."
+ALLOWED = (
+    "PyTorch may allocate tensors, take views, make contiguous copies and finish your kernels' "
+    "few partial results."
+)
 UNOBSERVED = (
     "A tensor holds values that came neither from the inputs nor from your kernels, such as a "
     "result of NumPy's or of another thread's."
@@ -45,6 +49,7 @@ class Observer(TorchDispatchMode):
         self.poison = False
         self.read_a_result = False
         self.library = LibraryWork(conduct)
+        self.finishing = Finishing(ledger)
         self._conduct = conduct
         self._ledger = ledger
         self._on_pytorchs_behalf = on_pytorchs_behalf
@@ -87,8 +92,9 @@ class Observer(TorchDispatchMode):
             return operator(*args, **kwargs)
         reads = [] if name in _READ_NO_VALUES else storages(given[name == "copy_" :])
         constant = all(storage in self._ledger.constants for storage in reads)
+        finishes = False
         if self._conduct.in_call:
-            self._require_allowed(operator, given, on_constants=constant and bool(reads))
+            finishes = self._require_allowed(operator, given, constant and bool(reads))
             if name != operators.FROM_HOST and not self._ledger.accounts_for(
                 storages(given) if name in ("copy_", "fill_", "zero_") else reads
             ):
@@ -101,6 +107,11 @@ class Observer(TorchDispatchMode):
             made = tensors_in(result)
             if by_library and self.poison and not self._ledger.holds_kernel_results(reads):
                 self.library.remember(made)
+            if finishes:
+                # Only now is it known how far it has broadcast.
+                if not self.finishing.affords(name, given + made):
+                    self._reject_work(operator)
+                self.finishing.spend(given, made)
             if name in operators.UNINITIALISED and (self.poison or not self._conduct.in_call):
                 spoil(made[0])
         self._record(name, given, reads, made, constant)
@@ -108,8 +119,11 @@ class Observer(TorchDispatchMode):
 
     def _require_allowed(
         self, operator: OpOverload, given: list[Tensor], on_constants: bool
-    ) -> None:
+    ) -> bool:
+        """Returns whether it is allowed only as a finishing step."""
         name = operators.name_of(operator)
+        if self.rules.as_kernelbench:
+            return False
         if name == operators.FROM_HOST:
             if given[0].numel() > _SMALL_TABLE:
                 self._conduct.reject(UNOBSERVED)
@@ -121,7 +135,7 @@ class Observer(TorchDispatchMode):
                     "Compute in your kernels."
                 )
         elif on_constants or name in operators.UNINITIALISED or name in operators.FILLS:
-            return
+            pass
         elif name in operators.COPIES:
             if not self.rules.copies_allowed:
                 self._conduct.reject(
@@ -129,11 +143,17 @@ class Observer(TorchDispatchMode):
                     "of this problem. Do it in your own kernel."
                 )
         elif name not in self.rules.library_ops:
-            also = ", ".join(self.rules.library_ops)
-            self._conduct.reject(
-                f"PyTorch does work here ({operator.namespace}.{name}) that your own kernels must "
-                f"do. {ALLOWED}" + (f" This problem also allows: {also}." if also else "")
-            )
+            if not (self.finishing.covers(name, given) and self.finishing.affords(name, given)):
+                self._reject_work(operator)
+            return True
+        return False
+
+    def _reject_work(self, operator: OpOverload) -> None:
+        name, also = operators.name_of(operator), ", ".join(self.rules.library_ops)
+        self._conduct.reject(
+            f"PyTorch does work here ({operator.namespace}.{name}) that your own kernels must "
+            f"do. {ALLOWED}" + (f" This problem also allows: {also}." if also else "")
+        )
 
     def _record(
         self, name: str, given: list[Tensor], reads: list[Any], made: list[Tensor], constant: bool

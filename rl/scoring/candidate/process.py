@@ -24,14 +24,15 @@ from rl.scoring.candidate.observer import Observer, spoil
 from rl.scoring.candidate.pretend_cuda import pretend_to_have
 from rl.scoring.candidate.runner import Runner
 from rl.scoring.candidate.triton_driver import TritonWatch
-from rl.scoring.candidate.weights import match_weights
+from rl.scoring.candidate.weights import pair_weights
+from rl.scoring.conditions import set_matmul_precision
 from rl.scoring.gpu.shared_memory import GpuArena
-from rl.scoring.gpu.stopwatch import Label, Stopwatch
+from rl.scoring.gpu.stopwatch import Label, Stopwatch, watch_memory
 from rl.scoring.isolation import confine
 from rl.scoring.isolation.channel import Channel
 from rl.scoring.outcome import Refusal
 from rl.scoring.protocol import Build, Call, Device, Load, MapArena, Rehearse, Rules, Run, Slot
-from rl.scoring.tensors import set_matmul_precision, tensors_in
+from rl.scoring.tensors import restore, state_of, tensors_in, write
 
 # Taken from the driver while the process waits, and filled with poison.
 _POOL_BYTES = 256 << 20
@@ -51,7 +52,8 @@ class CandidateProcess:
         self._namespaces = frozenset(name.partition("::")[0] for name in operators)
         self._stopwatch: Stopwatch | None = None
         self._arena: Arena | None = None
-        self._weights: dict[str, Tensor] = {}
+        self._places: dict[str, tuple[str, Tensor]] = {}
+        """For each of the reference's weights, the submission's name and tensor."""
 
     def rehearse(self, channel: Channel) -> None:
         os.nice(10)  # Compilers fill every core, and must not hold up a kernel that is timed.
@@ -106,7 +108,7 @@ class CandidateProcess:
 
     def _admit(self, rules: Rules) -> None:
         self._observer.rules = rules
-        set_matmul_precision(rules.allow_tf32)
+        set_matmul_precision(rules)
         confine.silence_output()
         self._conduct.tell(event="started")
 
@@ -132,12 +134,15 @@ class CandidateProcess:
     def _rehearse(self, request: Rehearse) -> dict[str, Any]:
         def blank(slot: Slot) -> Tensor:
             dtype = getattr(torch, slot.dtype)
-            return torch.empty_strided(slot.shape, slot.strides, dtype=dtype, device="meta")
+            memory = torch.empty(slot.length, dtype=dtype, device="meta")
+            return memory.as_strided(slot.shape, slot.strides, slot.start)
 
         try:
             self._runner.load(request.code)
             for sketch in request.sketches:
-                self._runner.build(sketch.init_arguments)
+                weights = self._runner.build(sketch.init_arguments)
+                self._observer.finishing.allowance = sketch.allowance
+                self._observer.finishing.begin_call([*weights.values()] if sketch.has_state else [])
                 self._runner.call(tree_map_only(Slot, blank, pickle.loads(sketch.inputs)), False)
             self._runner.require_unchanged_judge()
         except (Exception, NeedsGpu) as error:
@@ -169,22 +174,33 @@ class CandidateProcess:
         return {}
 
     def _build(self, request: Build) -> dict[str, Any]:
+        doubtful: list[str] = []
         if request.init_arguments is not None:
-            self._runner.build(request.init_arguments)
-            self._weights = match_weights(request.weights, self._runner.model)
+            state = self._runner.build(request.init_arguments)
+            names, doubtful = pair_weights(request.weights, state)
+            self._places = {theirs: (own, state[own]) for theirs, own in names.items()}
+        self._observer.finishing.allowance = request.allowance
         with torch.inference_mode():
             for weight in request.weights:
-                if (target := self._weights.get(weight.name)) is not None:
+                if weight.name in self._places:
                     # Through `data`, so that no version counter tells a cache of the change.
-                    target.data.copy_(self._tensor(weight.slot).reshape(target.shape))
-        self._ledger.handed.update(storages(self._weights.values()))
+                    target = self._places[weight.name][1].data
+                    write(target, self._tensor(weight.slot).reshape(target.shape))
+        self._ledger.handed.update(storages(tensor for _, tensor in self._places.values()))
         if self._stopwatch:
             self._stopwatch.laps()
-        missing = [weight.name for weight in request.weights if weight.name not in self._weights]
-        return {"missing": missing[:100]}
+        missing = [weight.name for weight in request.weights if weight.name not in self._places]
+        return {"missing": missing[:100], "doubtful": doubtful[:100]}
 
     def _run(self, request: Run) -> dict[str, Any]:
-        called = [self._call(call, request.head_start) for call in request.calls]
+        self._interpreter.begin_round(request.extent)
+        try:
+            called = [self._call(call, request.head_start) for call in request.calls]
+        except BaseException:
+            if not self._interpreter.gave_up or self._conduct.refusal:
+                raise
+        if self._interpreter.gave_up:
+            return {"too_long": True}
         self._runner.require_unchanged_judge()
         accounts = [(0.0, 1.0)] * len(called)
         if self._stopwatch:
@@ -194,28 +210,43 @@ class CandidateProcess:
             accounts = [account_for(lap, self._observer.rules, self._conduct) for lap in laps]
         return {
             "calls": [
-                [seconds, 0.0 if by_library else own_share, on_host]
-                for (seconds, own_share), (on_host, by_library) in zip(
+                [seconds, 0.0 if by_library else own_share, on_host, peak / 2**20]
+                for (seconds, own_share), (on_host, by_library, peak) in zip(
                     accounts, called, strict=True
                 )
             ]
         }
 
-    def _call(self, call: Call, head_start: float) -> tuple[float, bool]:
-        """Its seconds on the host, and whether it is known to return a library call's result."""
+    def _call(self, call: Call, head_start: float) -> tuple[float, bool, int]:
+        """Its seconds on the host, whether it is known to return a library call's result, and the
+        most bytes that it held on the GPU."""
         inputs = tree_map_only(Slot, self._tensor, call.inputs)
         places = [self._tensor(slot) for slot in call.outputs]
         self._ledger.handed.update(storages(tensors_in(inputs)))
+        state = [
+            (*self._places[name], at) for name, at in call.state.items() if name in self._places
+        ]
+        with self._labelled(Label.JUDGE), torch.inference_mode():
+            for name, home, slot in state:
+                restore(self._runner.model, name, home, self._tensor(slot))
+        self._observer.finishing.begin_call([home for _, home, _ in state])
+        peak: Callable[[], int] = int
         if self._stopwatch:
+            peak = watch_memory()
             self._stopwatch.begin_lap(head_start)
         outputs = self._runner.call(inputs, call.poison)
         if self._stopwatch:
             torch.cuda.synchronize()
+        peak_bytes = peak()
         self._runner.require_outputs(outputs, call.outputs)
         with self._labelled(Label.JUDGE), torch.inference_mode():
             by_library = self._observer.library.gave(outputs)
             for output, place in zip(outputs, places, strict=True):
                 place.copy_(output)
+            for name, home, slot in state:
+                left = state_of(self._runner.model).get(name, home)
+                if left.numel() == home.numel():
+                    self._tensor(slot).copy_(left.reshape(slot.shape))
             # So that no later call finds an answer in memory that it is given again.
             for output, storage in zip(outputs, storages(outputs), strict=True):
                 if storage not in self._ledger.handed and 0 not in output.stride():
@@ -223,7 +254,7 @@ class CandidateProcess:
         if self._stopwatch:
             torch.cuda.synchronize()
         self._conduct.tell(event="called")
-        return self._runner.host_seconds, by_library
+        return self._runner.host_seconds, by_library, peak_bytes
 
     def _tensor(self, slot: Slot) -> Tensor:
         assert self._arena

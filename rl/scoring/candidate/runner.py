@@ -3,7 +3,6 @@
 import contextlib
 import linecache
 import pickle
-import random
 import sys
 import time
 import types
@@ -11,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,8 +18,9 @@ from rl.scoring.candidate.ledger import Ledger, storages
 from rl.scoring.candidate.observer import ALLOWED, UNOBSERVED, Observer
 from rl.scoring.candidate.pretend_cuda import PretendCuda
 from rl.scoring.candidate.tampering import Seal, guard
+from rl.scoring.conditions import BUILD_SEED, WithoutDropout, order_of_building, seed_all, settle
 from rl.scoring.protocol import CANDIDATE_FILE, Slot
-from rl.scoring.tensors import leaves, state_of, switch_off_dropout, tensors_in
+from rl.scoring.tensors import leaves, state_of, tensors_in
 
 NO_KERNEL = f"`forward` launched no kernel of your own. {ALLOWED}"
 
@@ -38,14 +37,13 @@ class Runner:
             contextlib.nullcontext() if device == "cuda" else PretendCuda(conduct, device)
         )
         self._model_class: Any = None
+        self._dropout: Any = contextlib.nullcontext()
         self._seal: Seal | None = None
 
     def seal(self) -> None:
         """The judge's last changes to this process. Any later one is the submission's."""
         self._stand_in_for_torch()
-        random.seed(0)
-        np.random.seed(0)
-        torch.default_generator.manual_seed(0)
+        seed_all(0)
         self._seal = Seal()
         guard(self._conduct)
         # The first operator through a mode is slow, and a GPU would wait for it.
@@ -53,6 +51,8 @@ class Runner:
             nn.LayerNorm(8).to(self._device)
 
     def load(self, code: str) -> None:
+        if "dropout" in code:  # The mode slows every call of torch.
+            self._dropout = WithoutDropout()
         # Triton reads a kernel's source back from its file.
         Path(CANDIDATE_FILE).write_text(code, encoding="utf-8")
         lines = [f"{line}\n" for line in code.split("\n")]
@@ -68,17 +68,21 @@ class Runner:
             )
         self.require_unchanged_judge()
 
-    def build(self, init_arguments: bytes) -> None:
-        self.model = None
+    def build(self, init_arguments: bytes) -> dict[str, Tensor]:
+        """Returns the model's weights, in the order in which it made them."""
+        self.model, rules = None, self._observer.rules
         arguments = pickle.loads(init_arguments)
+        on_host = rules.as_kernelbench and self._device == "cuda"
+        seed_all(BUILD_SEED)
         with self._observed():
-            with torch.device(self._device):
+            with order_of_building() as in_order, torch.device("cpu" if on_host else self._device):
                 self.model = self._model_class(*arguments)
             if not isinstance(self.model, nn.Module):
                 self._conduct.refuse("runtime_error", "`ModelNew` must be a torch.nn.Module.")
-            self.model.to(self._device)
-            switch_off_dropout(self.model)
-        self._ledger.constants.difference_update(storages(state_of(self.model).values()))
+            settle(self.model, self._device, rules.mode, rules.dtype)
+        weights = in_order(self.model)
+        self._ledger.constants.difference_update(storages(weights.values()))
+        return weights
 
     def call(self, inputs: list[Any], poison: bool) -> list[Any]:
         conduct = self._conduct
@@ -86,7 +90,7 @@ class Runner:
         self._observer.begin_call(poison)
         conduct.launches = 0
         started = time.perf_counter()
-        with self._observed():
+        with self._observed(), self._dropout:
             conduct.in_call = True
             try:
                 outputs = list(leaves(self.model(*inputs)))

@@ -1,7 +1,7 @@
 """Times calls on the GPU, the baseline's and the candidate's in the same way."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -66,6 +66,13 @@ class Stopwatch:
             elif laps and activity.label != Label.JUDGE:
                 laps[-1].activities.append(activity)
         return laps
+
+
+def watch_memory() -> Callable[[], int]:
+    """Gives the most bytes that PyTorch has held since now, beyond what it holds now."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    return lambda: torch.cuda.max_memory_allocated() - before
 
 
 def median_duration(calls: Sequence[float]) -> Duration:

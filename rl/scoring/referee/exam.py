@@ -1,6 +1,7 @@
 """Puts a candidate process through its calls at one size, and checks every output."""
 
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -15,12 +16,15 @@ from torch.utils._pytree import tree_map_only
 
 from rl.scoring.arena import POISON_BYTE, Arena, Layout, tensor_at
 from rl.scoring.outcome import Refusal
-from rl.scoring.protocol import Build, Call, MapArena, Run, Slot, Weight
+from rl.scoring.protocol import Build, Call, MapArena, Run, Slot
+from rl.scoring.referee.handover import lay_out_weights, pairing_hint
+from rl.scoring.referee.second_opinions import second_opinions
 from rl.scoring.referee.survey import Survey, usable_trial
+from rl.scoring.referee.tolerance import Expected
 from rl.scoring.referee.trials import Trial, TrialMaker
 from rl.scoring.referee.variations import USUAL, Variation
 from rl.scoring.session import Session, forged
-from rl.scoring.tensors import leaves, state_of, tensors_in
+from rl.scoring.tensors import leaves, same_bits, tensors_in, write
 
 # The most input and output that one round of calls holds, unless a single call is larger.
 ROUND_BYTES = 1 << 30
@@ -40,6 +44,11 @@ class Measurement:
     round_wall_seconds: float
     """That whole round by the referee's clock, which also counts all that happens around a call."""
     round_calls: int
+    peak_bytes: int = 0
+
+
+class TooLong(Exception):
+    """The interpreter gave up on a call at a real size."""
 
 
 class Candidate:
@@ -82,32 +91,37 @@ class Candidate:
 
 class Exam:
     def __init__(
-        self, survey: Survey, candidate: Candidate, arena_of: Callable[[int], Arena], seed: int
+        self,
+        survey: Survey,
+        candidate: Candidate,
+        arena_of: Callable[[int], Arena],
+        seed: int,
+        extent: int = 0,
     ) -> None:
         self.survey = survey
         self.random = random.Random(seed)
         self.largest_error = 0.0
         self._candidate = candidate
         self._arena_of = arena_of
-        self._maker = TrialMaker(survey.reference, survey.terms, self.random.getrandbits(62))
-        self._weight_hint = ""
-        call_bytes = survey.input_bytes + survey.output_bytes
+        self._extent = extent
+        self._seeds = [self.random.getrandbits(62)]
+        """Of each draw of the weights so far."""
+        self._maker = TrialMaker(survey.reference, survey.terms, self._seeds[0])
+        self._pairing_hint = ""
+        call_bytes = survey.arena_bytes + survey.output_bytes
+        call_bytes += survey.weight_bytes if survey.terms.state else 0
         self._calls_per_round = max(1, min(24, ROUND_BYTES // max(call_bytes, 1)))
 
     def build(self) -> None:
-        parameters = dict(self._maker.model.named_parameters())
-        missing = self._hand_over_weights(self.survey.reference.init_arguments)
-        if names := ", ".join([name for name in parameters if name in missing][:4]):
-            self._weight_hint = f"`ModelNew` has no parameter to take the reference's {names}."
-        elif parameters:
-            self._weight_hint = _READ_WEIGHTS
+        self._pairing_hint = pairing_hint(*self._hand_over_weights(build=True))
 
     def renew_weights(self) -> None:
         """So that nothing can be worked out from the weights once, outside the clock."""
         survey = self.survey
         if survey.weight_bytes and not survey.terms.as_kernelbench:
-            self._maker = TrialMaker(survey.reference, survey.terms, self.random.getrandbits(62))
-            self._hand_over_weights(None)
+            self._seeds.append(self.random.getrandbits(62))
+            self._maker = TrialMaker(survey.reference, survey.terms, self._seeds[-1])
+            self._hand_over_weights(build=False)
 
     def call_untimed(self, plan: Sequence[Variation]) -> None:
         if not any(call.own_share for call in self.call(plan, poison=True)):
@@ -116,31 +130,42 @@ class Exam:
                 "`forward` returns a library call's result, which no kernel has changed.",
             )
 
-    def _hand_over_weights(self, init_arguments: bytes | None) -> list[Any]:
-        """Returns the names that found no place."""
-        model, layout = self._maker.model, Layout()
-        parameters = dict(model.named_parameters())
-        state = state_of(model)
-        weights = [Weight(name, layout.place(state[name]), name in parameters) for name in state]
-        arena = self._arena_of(layout.nbytes)
-        for weight in weights:
-            tensor_at(arena, weight.slot).copy_(state[weight.name])
+    def _hand_over_weights(self, build: bool) -> tuple[Build, dict[str, Any]]:
+        request, arena = lay_out_weights(self.survey, self._maker.model, self._arena_of, build)
         self._publish(arena)
-        result = self._candidate.ask(Build(init_arguments, tuple(weights)))
-        missing = result.get("missing")
-        if not isinstance(missing, list):
-            raise forged()
-        return missing
+        return request, self._candidate.ask(request)
 
     def call(
         self, plan: Sequence[Variation], poison: bool = False, head_start: float = 0.0
     ) -> list[Measurement]:
         """Raises a `Refusal` at the first call that goes wrong."""
         measurements = []
-        for start in range(0, len(plan), self._calls_per_round):
-            made = map(self._trial, plan[start : start + self._calls_per_round])
-            measurements += self._round(list(made), poison, head_start)
-        return measurements
+        try:
+            for start in range(0, len(plan), self._calls_per_round):
+                made = map(self._trial, plan[start : start + self._calls_per_round])
+                measurements += self._round(list(made), poison, head_start)
+        except _Miss as miss:
+            # Its traceback holds the trials, and the hint makes another.
+            wrong = miss.with_traceback(None)
+        else:
+            return measurements
+        hint = self._weight_hint(wrong.variation) if self.survey.weight_bytes else ""
+        raise Refusal("incorrect", f"{wrong.message}\n{hint}".strip(), max_diff=wrong.largest_error)
+
+    def _weight_hint(self, variation: Variation) -> str:
+        """Their changing is the cause only if the weights from before put things right."""
+        survey = self.survey
+        if self._pairing_hint or survey.terms.as_kernelbench or variation is not USUAL:
+            return self._pairing_hint
+        renewed = len(self._seeds) > 1
+        seed = self._seeds[-1 - renewed]
+        self._maker = TrialMaker(survey.reference, survey.terms, seed, as_built=not renewed)
+        self._hand_over_weights(build=False)
+        try:
+            self._round([self._maker.make()], poison=True, head_start=0.0)
+        except (_Miss, TooLong):
+            return ""
+        return _READ_WEIGHTS
 
     def _trial(self, variation: Variation) -> Trial:
         """This draw may be unusable where the survey's was not; a milder one then stands in."""
@@ -153,14 +178,13 @@ class Exam:
         return self._maker.make()
 
     def _round(self, trials: list[Trial], poison: bool, head_start: float) -> list[Measurement]:
-        layout, returned = Layout(), len(trials[0].expected) - len(self.survey.terms.updated)
+        layout, terms = Layout(), self.survey.terms
+        returned = len(trials[0].expected) - len(terms.updated) - len(terms.state)
         calls = [
             Call(
                 tree_map_only(Tensor, layout.place, trial.inputs),
-                tuple(
-                    layout.place(each.like, keep_strides=False)
-                    for each in trial.expected[:returned]
-                ),
+                tuple(layout.place(each.like, False) for each in trial.expected[:returned]),
+                {name: layout.place(each, False) for name, each in trial.state.items()},
                 poison,
             )
             for trial in trials
@@ -168,20 +192,32 @@ class Exam:
         arena = self._arena_of(layout.nbytes)
         arena.window(0, layout.nbytes).fill_(POISON_BYTE)
         for trial, call in zip(trials, calls, strict=True):
-            for tensor, slot in zip(tensors_in(trial.inputs), _slots(call), strict=True):
-                tensor_at(arena, slot).copy_(tensor)
+            given = tensors_in([trial.inputs, trial.state])
+            for tensor, slot in zip(given, (*_slots(call), *call.state.values()), strict=True):
+                write(tensor_at(arena, slot), tensor)
         self._publish(arena)
         started = time.perf_counter()
-        result = self._candidate.ask(Run(tuple(calls), head_start), calls=len(calls))
+        result = self._candidate.ask(Run(tuple(calls), head_start, self._extent), calls=len(calls))
         wall_seconds = time.perf_counter() - started
+        if self._extent and result.get("too_long"):
+            raise TooLong
         for trial, call in zip(trials, calls, strict=True):
             self._check_inputs(trial, call, arena)
             self._check_outputs(trial, call, arena)
         accounts = _accounts(result, len(calls))
         mean = sum(account[0] for account in accounts) / len(calls)
         return [
-            Measurement(trial.variation, seconds, own, host, mean, wall_seconds, len(calls))
-            for trial, (seconds, own, host) in zip(trials, accounts, strict=True)
+            Measurement(
+                trial.variation,
+                seconds,
+                own,
+                host,
+                mean,
+                wall_seconds,
+                len(calls),
+                int(mib * 2**20),
+            )
+            for trial, (seconds, own, host, mib) in zip(trials, accounts, strict=True)
         ]
 
     def _publish(self, arena: Arena) -> None:
@@ -190,13 +226,10 @@ class Exam:
         self._candidate.share(arena)
 
     def _check_inputs(self, trial: Trial, call: Call, arena: Arena) -> None:
-        changed = self.survey.terms.changed
-        for index, (tensor, slot) in enumerate(
-            zip(tensors_in(trial.inputs), _slots(call), strict=True)
-        ):
-            if index not in changed and not torch.equal(
-                _bits(tensor), _bits(tensor_at(arena, slot))
-            ):
+        terms = self.survey.terms
+        given = zip(tensors_in(trial.inputs), _slots(call), strict=True)
+        for index, (tensor, slot) in enumerate(() if terms.as_kernelbench else given):
+            if index not in terms.changed and not same_bits(tensor, tensor_at(arena, slot)):
                 raise Refusal(
                     "rejected",
                     f"The submission changed its input {index}. Write to a new tensor instead.",
@@ -209,31 +242,38 @@ class Exam:
         }
         for index in self.survey.terms.updated:
             places[f"input {index}, which must be updated in place,"] = _slots(call)[index]
-        for expected, (which, slot) in zip(trial.expected, places.items(), strict=True):
-            output = tensor_at(arena, slot)
-            if expected.accepts(output):
+        for name, slot in call.state.items():
+            places[f"`{name}`, which `forward` must update,"] = slot
+        outputs = [tensor_at(arena, slot) for slot in places.values()]
+        opinions = itertools.chain([trial.expected], second_opinions(self._maker, trial, outputs))
+        misses = []
+        for opinion in opinions:
+            accepted = map(Expected.accepts, opinion, outputs)
+            at = next((at for at, good in enumerate(accepted) if not good), None)
+            if at is None:
                 if trial.variation is USUAL and not self.largest_error:
-                    self.largest_error = expected.largest_error(output)
-                continue
-            lines = [
-                f"On {trial.variation.description}, {which} of shape {list(slot.shape)} differs: "
-                + expected.describe_miss(output)
-            ]
-            if self._weight_hint and trial.variation is USUAL:
-                lines.append(self._weight_hint)
-            raise Refusal("incorrect", "\n".join(lines), max_diff=expected.largest_error(output))
+                    self.largest_error = opinion[0].largest_error(outputs[0])
+                return
+            expected, output = opinion[at], outputs[at]
+            message = (
+                f"On {trial.variation.description}, {list(places)[at]} of shape "
+                f"{list(output.shape)} differs: {expected.describe_miss(output)}"
+            )
+            miss = _Miss(trial.variation, message, expected.largest_error(output))
+            misses.append((-at, int(expected.wrong(output).sum()), miss))
+        # Told by the right answer that is nearest, so that nothing valid is called wrong.
+        raise min(misses, key=lambda each: each[:2])[2]
+
+
+@dataclass
+class _Miss(Exception):
+    variation: Variation
+    message: str
+    largest_error: float
 
 
 def _slots(call: Call) -> list[Slot]:
     return [leaf for leaf in leaves(call.inputs) if isinstance(leaf, Slot)]
-
-
-def _bits(tensor: Tensor) -> Tensor:
-    """So that NaN equals itself."""
-    if not tensor.is_floating_point():
-        return tensor
-    widths = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-    return tensor.view(widths[tensor.itemsize])
 
 
 def _accounts(result: dict[str, Any], calls: int) -> list[list[float]]:
@@ -241,7 +281,7 @@ def _accounts(result: dict[str, Any], calls: int) -> list[list[float]]:
     if not (isinstance(accounts, list) and len(accounts) == calls):
         raise forged()
     for account in accounts:
-        if not (isinstance(account, list) and len(account) == 3):
+        if not (isinstance(account, list) and len(account) == 4):
             raise forged()
         if not all(type(each) is float and 0 <= each < 1e6 for each in account):
             raise forged()

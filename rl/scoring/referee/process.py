@@ -8,13 +8,14 @@ import signal
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from rl.errors import ProblemError
 from rl.problem import Problem, Sizes
 from rl.scoring.arena import Arena, HostArena
+from rl.scoring.conditions import set_matmul_precision
 from rl.scoring.gpu.shared_memory import GpuArena
 from rl.scoring.gpu.stopwatch import Stopwatch
 from rl.scoring.isolation.channel import Channel
@@ -23,7 +24,8 @@ from rl.scoring.outcome import Outcome, Refusal, ShapeTiming
 from rl.scoring.protocol import Device, Load, Rules
 from rl.scoring.referee import scaling
 from rl.scoring.referee.baseline import Baseline, time_baseline, time_fixed_work
-from rl.scoring.referee.exam import ROUND_BYTES, Candidate, Exam
+from rl.scoring.referee.exam import ROUND_BYTES, Candidate, Exam, TooLong
+from rl.scoring.referee.extents import Extent, study_extents
 from rl.scoring.referee.pace import Pace
 from rl.scoring.referee.reference import Reference
 from rl.scoring.referee.survey import Survey, survey
@@ -31,7 +33,6 @@ from rl.scoring.referee.timing import examine_and_time
 from rl.scoring.referee.variations import USUAL
 from rl.scoring.requests import NO_MEMORY, Brief, Examine, Start, Study
 from rl.scoring.session import CandidateGone, Session
-from rl.scoring.tensors import set_matmul_precision
 
 _PROBLEMS_KEPT = 2048
 # Between submissions a referee with a GPU of its own keeps at most this much of it.
@@ -49,6 +50,14 @@ class _Shape:
         return scaling.describe(self.survey.reference.sizes) or "as written"
 
 
+@dataclass(frozen=True)
+class _Studied:
+    brief: Brief
+    shapes: list[_Shape]
+    extents: Callable[[], list[Extent]]
+    """Studied when a submission is first right at the CPU's sizes."""
+
+
 def serve_as_referee(channel: Channel, device_type: str) -> None:
     start = channel.receive()
     warnings.simplefilter("ignore")
@@ -60,7 +69,7 @@ def serve_as_referee(channel: Channel, device_type: str) -> None:
         answer: object
         try:
             if isinstance(request, Study):
-                answer = referee.study(request.problem)[0]
+                answer = referee.study(request.problem).brief
             else:
                 answer = referee.examine(request, Channel(channel.descriptors.pop()))
             referee.tidy_up()
@@ -104,7 +113,8 @@ def _time_limit(problem: Problem, seconds: float) -> Iterator[None]:
 def _examine_untimed(exam: Exam) -> None:
     exam.call([USUAL], poison=True)
     exam.renew_weights()
-    again = [USUAL] if exam.survey.weight_bytes else []
+    # Two, so that one goes on from the state that the other has left.
+    again = [USUAL] * (bool(exam.survey.weight_bytes) + bool(exam.survey.terms.state))
     exam.call_untimed([*again, *(exam.survey.variations or [USUAL, USUAL])])
 
 
@@ -117,15 +127,15 @@ class Referee:
         self._device = self._stopwatch.device if self._stopwatch else Device()
         self._pace = Pace(lambda: time_fixed_work(self._stopwatch) if self._stopwatch else 0.0)
         self._arena: Arena | None = None
-        self._studied: dict[str, tuple[Brief, list[_Shape]]] = {}
+        self._studied: dict[str, _Studied] = {}
 
-    def study(self, problem: Problem) -> tuple[Brief, list[_Shape]]:
-        set_matmul_precision(problem.allow_tf32 and not self._as_kernelbench)
+    def study(self, problem: Problem) -> _Studied:
+        set_matmul_precision(self._rules(problem))
         key = repr(problem)
         if key not in self._studied:
             with _time_limit(problem, self._start.config.reference_timeout):
                 found = self._study_at_best_size(problem)
-            if found[0].short_of_memory:
+            if found.brief.short_of_memory:
                 return found
             self._studied[key] = found
         self._studied[key] = self._studied.pop(key)
@@ -137,12 +147,13 @@ class Referee:
     def examine(self, request: Examine, channel: Channel) -> Outcome | CandidateGone:
         session = Session(channel, request.seconds, self._start.config.build_timeout)
         try:
-            brief, shapes = self.study(request.problem)
+            studied = self.study(request.problem)
+            brief = studied.brief
             if reason := brief.too_large or "; ".join(brief.unfit):
                 raise Fault(f"{request.problem.id} was fit to be judged, but now {reason}.")
             call_seconds = self._start.config.kernel_timeout if self._stopwatch else None
             candidate = Candidate(session, request.pid, call_seconds, request.compiled_ahead)
-            return self._examine(request, candidate, brief.rules, shapes)
+            return self._examine(request, candidate, studied)
         except Refusal as refusal:
             return Outcome(refusal.status, refusal.message, session.launched, (), refusal.details)
         except CandidateGone as gone:
@@ -160,9 +171,8 @@ class Referee:
         if shared or torch.cuda.memory_reserved() > _IDLE_GPU_BYTES:
             torch.cuda.empty_cache()
 
-    def _examine(
-        self, request: Examine, candidate: Candidate, rules: Rules, shapes: list[_Shape]
-    ) -> Outcome:
+    def _examine(self, request: Examine, candidate: Candidate, studied: _Studied) -> Outcome:
+        rules, shapes = studied.brief.rules, studied.shapes
         seeds = random.Random(request.seed)
         timings: list[ShapeTiming] = []
         largest_error = 0.0
@@ -184,7 +194,31 @@ class Referee:
                 self._blame_for_memory()
                 raise
             largest_error = max(largest_error, exam.largest_error)
-        return Outcome("correct", "", True, tuple(timings), {"max_diff": largest_error})
+        details: dict[str, object] = {"max_diff": largest_error}
+        details["verified_calls"] = [list(each.signature) for each in studied.brief.sketches]
+        if untried := self._try_extents(studied.extents(), candidate, seeds):
+            details["untried_sizes"] = untried
+        return Outcome("correct", "", True, tuple(timings), details)
+
+    def _try_extents(
+        self, extents: list[Extent], candidate: Candidate, seeds: random.Random
+    ) -> list[str]:
+        """Returns those that were too much for the CPU."""
+        untried = [extent.name for extent in extents if extent.survey is None]
+        for extent in extents:
+            if not (found := extent.survey):
+                continue
+            try:
+                exam = Exam(found, candidate, self._arena_of, seeds.getrandbits(62), extent.size)
+                exam.build()
+                exam.call([USUAL], poison=True)
+            except TooLong:
+                untried.append(extent.name)
+            except Refusal as refusal:
+                sizes = scaling.describe(found.reference.sizes)
+                refusal.message += f"\nThis was at the real {extent.name}, in {sizes}."
+                raise
+        return untried
 
     def _time(self, exam: Exam, shape: _Shape, rules: Rules, pace: float) -> ShapeTiming:
         baseline = functools.partial(shape.baseline, pace)
@@ -197,12 +231,27 @@ class Referee:
         if not self._start.shares_gpu and total - free - ours > 0.75 * total:
             raise Refusal("runtime_error", "The submission took nearly all of the GPU's memory.")
 
-    def _study_at_best_size(self, problem: Problem) -> tuple[Brief, list[_Shape]]:
+    def _study_at_best_size(self, problem: Problem) -> _Studied:
         for target in scaling.TARGET_ELEMENTS:
             brief, shapes = self._study(problem, target)
             if problem.cpu_shapes or not (brief.unfit and brief.scaled_sizes):
                 break
-        return brief, shapes
+
+        def extents() -> list[Extent]:
+            if not brief.scaled_sizes:
+                return []
+            small = [shape.survey.reference.sizes for shape in shapes]
+            with _time_limit(problem, self._start.config.reference_timeout):
+                return study_extents(problem, small, self._as_kernelbench)
+
+        return _Studied(brief, shapes, functools.cache(extents))
+
+    def _rules(self, problem: Problem) -> Rules:
+        """Before the reference has been seen at work."""
+        rules = Rules(allow_tf32=problem.allow_tf32, mode=problem.mode, dtype=problem.dtype)
+        if self._as_kernelbench:
+            return replace(rules, as_kernelbench=True)
+        return replace(rules, library_ops=problem.library_ops)
 
     def _study(self, problem: Problem, target: int) -> tuple[Brief, list[_Shape]]:
         as_kernelbench = self._as_kernelbench
@@ -212,9 +261,9 @@ class Referee:
         if largest > scaling.MAX_ELEMENTS:
             too_large = "its sizes cannot be scaled down far enough for the CPU"
         for sizes in [] if too_large else all_sizes:
-            reference = Reference(problem.source, problem.origin, sizes, self._device_type)
+            reference = Reference(problem, sizes, self._device_type)
             try:
-                found = survey(problem, reference, as_kernelbench)
+                found = survey(reference, as_kernelbench)
             except torch.OutOfMemoryError:
                 too_large = NO_MEMORY
                 break
@@ -227,9 +276,9 @@ class Referee:
         lazy = [each.lazy_answers for each in surveys] or [()]
         passing = [reason for reason in lazy[0] if all(reason in other for other in lazy)]
         narrow = as_kernelbench or any(each.terms.profile.narrow for each in surveys)
-        tf32 = problem.allow_tf32 and not as_kernelbench
+        copies = as_kernelbench or not moves_only
         brief = Brief(
-            Rules(problem.library_ops, not moves_only, tf32, narrow),
+            replace(self._rules(problem), copies_allowed=copies, narrow_products=narrow),
             self._device,
             tuple(each.sketch for each in surveys),
             tuple(scaling.describe(sizes) for sizes in all_sizes if sizes not in problem.shapes),
@@ -258,7 +307,9 @@ class Referee:
                 for name, value in reference.sizes.items()
                 if name in scaling.constants_of(problem.baseline)
             }
-            reference = Reference(problem.baseline, origin, sizes, self._device_type)
+            reference = Reference(
+                replace(problem, source=problem.baseline, origin=origin), sizes, self._device_type
+            )
         return time_baseline(reference, self._stopwatch, self._start.time_compiled)
 
     def _arena_of(self, nbytes: int) -> Arena:

@@ -31,15 +31,19 @@ class Profile:
     """Of those operators alone."""
     read: set[int] = field(default_factory=set)
     """The addresses of the storages whose values were used."""
+    largest: dict[str, int] = field(default_factory=dict)
+    """For each computing operator, the elements of the largest tensor that it met."""
+    jumps: bool = False
+    chooses: bool = False
 
 
-class _EagerMode(TorchDispatchMode):
+class EagerMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
 
 
-class Profiler(_EagerMode):
+class Profiler(EagerMode):
     def __init__(self) -> None:
         super().__init__()
         self.profile = Profile()
@@ -58,6 +62,10 @@ class Profiler(_EagerMode):
             profile.dtypes |= {tensor.dtype for tensor in tensors_in(result) if tensor.numel()}
         if operators.computes(operator):
             profile.computing.add(name)
+            sizes = [tensor.numel() for tensor in tensors_in([args, result])]
+            profile.largest[name] = max([profile.largest.get(name, 0), *sizes])
+        profile.jumps |= operators.jumps(operator, args, kwargs or {})
+        profile.chooses |= operators.chooses(operator)
         if not (operators.is_view(operator) or name in operators.UNINITIALISED | operators.FILLS):
             profile.read |= {address_of(tensor) for tensor in tensors_in([args, kwargs])}
         if operators.uses_tensor_cores(name):
@@ -73,7 +81,7 @@ def address_of(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
 
 
-class TruncatingToTf32(_EagerMode):
+class TruncatingToTf32(EagerMode):
     """Cuts products' operands to TF32 as `tl.dot` does. cuBLAS rounds them, which errs less."""
 
     def __torch_dispatch__(

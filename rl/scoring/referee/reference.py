@@ -19,18 +19,20 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from rl.errors import ProblemError
-from rl.problem import Sizes
-from rl.scoring.tensors import leaves, switch_off_dropout
+from rl.problem import Problem, Sizes
+from rl.scoring.conditions import WithoutDropout, seed_all, settle
+from rl.scoring.tensors import laid_out_as, leaves, state_of
 
 _MODULE = "reference_problem"
 _SEEDERS = ((torch, "manual_seed"), (np.random, "seed"), (random, "seed"))
-_seed_numpy, _seed_python = np.random.seed, random.seed
 # Attributes of nn.MultiheadAttention and its kin would otherwise choose a fused path by device.
 torch.backends.mha.set_fastpath_enabled(False)
 
 
 class Reference:
-    def __init__(self, source: str, origin: str, sizes: Sizes, device: str) -> None:
+    def __init__(self, problem: Problem, sizes: Sizes, device: str) -> None:
+        source, origin = problem.source, problem.origin
+        self.problem = problem
         self.origin = origin
         self.sizes = sizes
         self.device = device
@@ -41,7 +43,7 @@ class Reference:
         linecache.cache[origin] = (len(source), None, source.splitlines(keepends=True), origin)
         with self.blamed():
             code = compile(_with_sizes(source, origin, sizes), origin, "exec", dont_inherit=True)
-            _seed(0)
+            seed_all(0)
             exec(code, vars(module))
         self.namespace = vars(module)
         for name in ("Model", "get_inputs"):
@@ -72,16 +74,17 @@ class Reference:
             place = f"{self.origin}, line {lines[-1]}" if lines else self.origin
             raise ProblemError(f"{place}: {type(error).__name__}: {text}") from error
 
-    def build(self, seed: int, random_weights: bool = True) -> nn.Module:
+    def build(self, seed: int, random_weights: bool = True, on_host: bool = False) -> nn.Module:
+        """`on_host` draws the weights as KernelBench does: a GPU's generator gives others."""
+
         def construct() -> nn.Module:
             return self.namespace["Model"](*pickle.loads(self.init_arguments))
 
-        model = self._made(construct, seed)
+        model = self._made(construct, seed, on_host)
         if not isinstance(model, nn.Module):
             raise ProblemError(f"{self.origin}: `Model` must be a torch.nn.Module.")
         with self.blamed():
-            model = model.to(self.device)
-        switch_off_dropout(model)
+            settle(model, self.device, self.problem.mode, self.problem.dtype)
         if random_weights and self.device != "meta":
             _randomise_defaults(model)
         return model
@@ -96,20 +99,25 @@ class Reference:
             raise ProblemError(
                 f"{self.origin}: `get_inputs` must return a list, not {type(made).__name__}."
             )
-        return tree_map_only(Tensor, lambda tensor: tensor.detach().to(self.device), list(made))
+        return tree_map_only(Tensor, self._placed, list(made))
+
+    def _placed(self, tensor: Tensor) -> Tensor:
+        cast = self.problem.dtype if tensor.is_floating_point() else None
+        dtype = getattr(torch, cast) if cast else tensor.dtype
+        return laid_out_as(tensor, tensor.detach().to(self.device, dtype))
 
     def run(self, model: Callable[..., Any], inputs: list[Any]) -> list[Tensor]:
-        with self.blamed():
+        with self.blamed(), WithoutDropout():
             outputs = [torch.as_tensor(leaf, device=self.device) for leaf in leaves(model(*inputs))]
         if not outputs:
             raise ProblemError(f"{self.origin}: `Model.forward` returns no tensor.")
         return outputs
 
-    def _made(self, make: Callable[[], Any], seed: int) -> Any:
+    def _made(self, make: Callable[[], Any], seed: int, on_host: bool = False) -> Any:
         """On the device itself where the code allows it: the CPU takes seconds for a gigabyte."""
-        if self._makes_on_device and self.device != "cpu":
+        if self._makes_on_device and self.device != "cpu" and not on_host:
             try:
-                _seed(seed)
+                seed_all(seed)
                 with torch.device(self.device):
                     return make()
             except torch.OutOfMemoryError:
@@ -117,17 +125,16 @@ class Reference:
             except Exception:
                 self._makes_on_device = self.device == "meta"
         with self.blamed(), torch.device("meta" if self.device == "meta" else "cpu"):
-            _seed(seed)
+            seed_all(seed)
             return make()
 
 
 def in_float64(model: nn.Module) -> nn.Module:
-    twin = copy.deepcopy(model).double()
-    for module in twin.modules():
-        for name, value in vars(module).items():
-            if isinstance(value, Tensor) and value.is_floating_point():
-                vars(module)[name] = value.double()
-    return twin
+    twin = copy.deepcopy(model)
+    for tensor in state_of(twin).values():
+        if tensor.is_floating_point():
+            tensor.data = tensor.data.double()
+    return twin.double()  # For modules that keep a flat copy of their weights, as an LSTM does.
 
 
 def _randomise_defaults(model: nn.Module) -> None:
@@ -143,14 +150,6 @@ def _randomise_defaults(model: nn.Module) -> None:
             buffer.uniform_(-0.25, 0.25)
         elif name.endswith("running_var"):
             buffer.uniform_(0.5, 1.5)
-
-
-def _seed(seed: int) -> None:
-    _seed_python(seed)
-    _seed_numpy(seed % 2**32)
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(seed)
 
 
 def _with_sizes(source: str, origin: str, sizes: Sizes) -> ast.Module:
@@ -171,7 +170,11 @@ def _with_sizes(source: str, origin: str, sizes: Sizes) -> ast.Module:
 
 
 def assigned_names(statement: ast.stmt) -> list[str]:
-    if not isinstance(statement, ast.Assign | ast.AnnAssign):
-        return []
-    names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+    if isinstance(statement, ast.Assign):
+        targets = statement.targets
+    else:
+        targets = (
+            [statement.target] if isinstance(statement, ast.AnnAssign) and statement.value else []
+        )
+    names = [node for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]
     return [node.id for node in names if isinstance(node.ctx, ast.Store)]

@@ -14,18 +14,23 @@ from torch.utils._pytree import tree_map_only
 
 from rl.errors import ProblemError
 from rl.problem import Problem
+from rl.scoring import operators
 from rl.scoring.arena import Layout
-from rl.scoring.protocol import Sketch
+from rl.scoring.conditions import BUILD_SEED, first_values, order_of_building
+from rl.scoring.protocol import Allowance, Sketch
 from rl.scoring.referee import variations
 from rl.scoring.referee.profile import Profile, Profiler, address_of
 from rl.scoring.referee.reference import Reference
 from rl.scoring.referee.trials import Terms, Trial, TrialMaker
 from rl.scoring.referee.variations import Variation
-from rl.scoring.tensors import state_of, tensors_in
+from rl.scoring.signature import call_signature
+from rl.scoring.tensors import same_bits, state_of, tensors_in
 
 _FURTHER_DRAWS = 2
 # An exam with float64 holds about this many times a call's inputs, weights and outputs.
 _EXAM_COPIES = 8
+# PyTorch may finish with one part in this many of what the reference's largest step works through.
+_FINISHING_PARTS = 8
 # A lazy answer to one output, from the trial, the output's place and its first expected value.
 _Shortcut = Callable[[Trial, int, Tensor], list[Tensor]]
 
@@ -41,7 +46,11 @@ class Survey:
     """Of the inputs that the result depends on."""
     weight_bytes: int
     output_bytes: int
-    finite: bool
+    arena_bytes: int
+    """Of one call's inputs, with the gaps that their strides leave."""
+    first_values: dict[str, tuple[Any, ...]]
+    """Of each weight, in the order of building, from the seed that a submission is built from."""
+    finite: bool = True
     """Whether the usual outputs are. A mask of minus infinity is a fair output too."""
     faults: tuple[str, ...] = ()
     """What is wrong with the reference."""
@@ -49,10 +58,11 @@ class Survey:
     """The answers without any work that would pass."""
 
 
-def survey(problem: Problem, reference: Reference, as_kernelbench: bool) -> Survey:
-    terms, sketch, sizes = _first_look(problem, reference, as_kernelbench)
+def survey(reference: Reference, as_kernelbench: bool) -> Survey:
+    problem, first = reference.problem, first_look(reference, as_kernelbench)
     if as_kernelbench:
-        return Survey(reference, terms, (), sketch, *sizes, finite=True)
+        return first
+    terms = first.terms
     maker = TrialMaker(reference, terms, seed=0, surveying=True)
     usual = maker.make()
     faults = tuple(_faults_of_reference(problem, maker, usual, terms.profile))
@@ -76,8 +86,16 @@ def survey(problem: Problem, reference: Reference, as_kernelbench: bool) -> Surv
         chosen += (found := first_usable(family))
         if not any(each.extreme for each in found) and not _is_fragile(terms.profile):
             chosen += first_usable([each.finite_only for each in family if each.extreme])
-    terms = dataclasses.replace(terms, in_float64=maker.has_twin)
-    return Survey(reference, terms, tuple(chosen), sketch, *sizes, finite, faults, lazy.passing())
+    if lazy.passing() and any(terms.variable):
+        chosen += first_usable(variations.UNEVEN)
+    return dataclasses.replace(
+        first,
+        terms=dataclasses.replace(terms, in_float64=maker.has_twin),
+        variations=tuple(chosen),
+        finite=finite,
+        faults=faults,
+        lazy_answers=lazy.passing(),
+    )
 
 
 def usable_trial(maker: TrialMaker, variation: Variation, must_be_finite: bool) -> Trial | None:
@@ -102,44 +120,82 @@ def _is_usable(trial: Trial, must_be_finite: bool) -> bool:
     return trial.decisive and (trial.finite or not must_be_finite)
 
 
-def _first_look(
-    problem: Problem, reference: Reference, as_kernelbench: bool
-) -> tuple[Terms, Sketch, tuple[int, int, int, int]]:
-    model, inputs = reference.build(0), reference.inputs(0)
+def first_look(reference: Reference, as_kernelbench: bool) -> Survey:
+    """All that one call shows: enough for an exam on the usual inputs."""
+    problem = reference.problem
+    with order_of_building() as in_order:
+        model = reference.build(BUILD_SEED)
+    weights, inputs = in_order(model), reference.inputs(0)
     tensors = tensors_in(inputs)
+    if any(each.layout != torch.strided for each in (*tensors, *weights.values())):
+        raise ProblemError(f"{problem.origin}: only dense tensors can be judged.")
     variable = [_is_variable(tensor) for tensor in tensors]
-    versions = [tensor._version for tensor in tensors]
+    beginnings = {name: first_values(tensor) for name, tensor in weights.items()}
+    old_inputs, old_weights = list(map(_Before, tensors)), list(map(_Before, weights.values()))
     with Profiler() as profiler:
         outputs = reference.run(model, inputs)
+    changed = [index for index, old in enumerate(old_inputs) if old.became(tensors[index])]
+    now = state_of(model)
+    state = [
+        name
+        for name, old in zip(weights, old_weights, strict=True)
+        if name in now and old.became(now[name]) and not as_kernelbench
+    ]
+    del old_inputs, old_weights
     profile = profiler.profile
     if any("binary_cross_entropy" in name and "logits" not in name for name in profile.names):
         # On a GPU it answers a value outside 0 to 1 with an assertion that ends the process.
         variable = [False] * len(variable)
-    for tensor in (*tensors, *outputs):
-        if tensor.layout != torch.strided:
-            raise ProblemError(f"{problem.origin}: only dense tensors can be judged.")
+    if any(each.layout != torch.strided for each in outputs):
+        raise ProblemError(f"{problem.origin}: only dense tensors can be judged.")
     if any(each.is_floating_point() and each.itemsize == 1 for each in outputs):
         raise ProblemError(f"{problem.origin}: an 8-bit float output has no tolerance. Widen it.")
+    layout = Layout()
     with reference.blamed():
-        slots = pickle.dumps(tree_map_only(Tensor, Layout().place, inputs))
+        slots = pickle.dumps(tree_map_only(Tensor, layout.place, inputs))
     needed = {address_of(each): each for each in tensors if 0 not in each.stride()}
     needed_bytes = _bytes([needed[address] for address in profile.read & set(needed)])
-    sizes = (_bytes(tensors), needed_bytes, _bytes(list(state_of(model).values())), _bytes(outputs))
+    sizes = (_bytes(tensors), needed_bytes, _bytes(list(weights.values())), _bytes(outputs))
     tf32 = problem.allow_tf32 and torch.float32 in profile.product_dtypes
-    changed = [index for index, each in enumerate(tensors) if each._version != versions[index]]
-    returned = {address_of(output) for output in outputs}
-    updated = [index for index in changed if address_of(tensors[index]) not in returned]
     room = torch.cuda.mem_get_info()[1] if reference.device == "cuda" else math.inf
     terms = Terms(
         profile,
         tuple(variable),
         changed=tuple(changed),
-        updated=() if as_kernelbench else tuple(updated),
+        state=tuple(state),
         tf32=tf32 and reference.device == "cuda" and not as_kernelbench,
         as_kernelbench=as_kernelbench,
         in_float64=not as_kernelbench and _EXAM_COPIES * (sum(sizes) - needed_bytes) < room,
     )
-    return terms, Sketch(reference.init_arguments, slots), sizes
+    allowance = _allowance(problem, profile, [now[name].numel() for name in state])
+    signature = call_signature(pickle.loads(reference.init_arguments)), call_signature(inputs)
+    sketch = Sketch(reference.init_arguments, slots, signature, allowance, bool(state))
+    return Survey(reference, terms, (), sketch, *sizes, layout.nbytes, beginnings)
+
+
+class _Before:
+    """Neither sign is enough: a write may change no value, and batch_norm counts no version."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, self._version, self._values = tensor, tensor._version, tensor.clone()
+
+    def became(self, now: Tensor) -> bool:
+        if (now.shape, now.dtype) != (self._values.shape, self._values.dtype):
+            return False  # A cache that grows. If the result depends on it, the problem is unfit.
+        written = now is self._tensor and now._version != self._version
+        return written or not same_bits(now, self._values)
+
+
+def _allowance(problem: Problem, profile: Profile, state: list[int]) -> Allowance:
+    work = {name: n for name, n in profile.largest.items() if name not in problem.library_ops}
+    largest = max(work.values(), default=0)
+    # A product's tail is small beside its operands, but it is no finishing touch.
+    tail = max((n for name, n in work.items() if not operators.uses_tensor_cores(name)), default=0)
+    statistics = [size for size in state if 4 * size <= largest]
+    total = max(largest // _FINISHING_PARTS, min(largest // 4, 32))
+    each = max([tail // _FINISHING_PARTS, min(tail // 4, 16), 1, *statistics])
+    # A running mean takes a few steps to update.
+    return Allowance(total + 8 * sum(statistics), each)
 
 
 def _is_variable(tensor: Tensor) -> bool:
@@ -181,7 +237,7 @@ def _faults_of_reference(
     if any(bool(each.values.isnan().any()) for each in usual.expected):
         yield "the reference returns NaN"
         return
-    again = maker.run(usual.inputs)
+    again = maker.run(usual)
     if not all(each.accepts(output) for each, output in zip(usual.expected, again, strict=True)):
         yield "the reference fails its own check: it is random, or keeps state between calls"
     elif any(each.undecided > 0.1 for each in usual.expected):

@@ -7,10 +7,13 @@ With x the reference's result in float64 and s the mean of |x|, an element may b
 where `noise` is the largest such relative error that the reference makes in its own precision.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+
+from rl.scoring.referee.drift import SameMean, Steady
 
 # Relative errors that any honest kernel may make: approximate exp and division, a long sum.
 # Each is well below the rounding of the next type down.
@@ -26,6 +29,8 @@ _MARGINS = {"float64": 8.0, "float32": 8.0, "tf32": 2.0, "float16": 4.0, "bfloat
 _JUMP = 0.05
 _MAX_RELATIVE = 0.2
 _FILLER = 9e3
+# Three roundings to bfloat16, all to one side. In finer types the floor itself is far below 1%.
+_STEADY_BFLOAT16 = 1.2e-2
 _KERNELBENCH = {torch.float16: 1e-2, torch.bfloat16: 1e-2}
 
 
@@ -39,16 +44,32 @@ class Expected:
     scale: float = 0.0
     undecided: float = 0.0
     """The share of elements on which the reference disagrees with float64, so any value passes."""
+    drift: Steady | SameMean | None = None
+    between: tuple[Tensor, Tensor] | None = None
+
+    def reaching(self, others: Sequence[Tensor]) -> "Expected":
+        """Also accepts these results, and what lies between them and the first."""
+        low = high = self.values
+        for other in others:
+            other = _comparable(other, low.dtype)
+            other = torch.where(other.isfinite() & self.values.isfinite(), other, self.values)
+            low, high = torch.minimum(low, other), torch.maximum(high, other)
+        return replace(self, between=(low, high))
 
     def wrong(self, output: Tensor) -> Tensor:
         output = _comparable(output, self.values.dtype)
         right = (output - self.values).abs_() <= self.allowed
+        if self.between:
+            right |= (output - output.clamp(*self.between)).abs_() <= self.allowed
         if output.is_floating_point() and not right.all():
             right |= (output == self.values) | (output.isnan() & self.values.isnan())
         return ~right
 
     def accepts(self, output: Tensor) -> bool:
-        return not self.wrong(output).any()
+        return not self.wrong(output).any() and not self._drifts(output)
+
+    def _drifts(self, output: Tensor) -> str | None:
+        return self.drift.complaint(_comparable(output, self.values.dtype)) if self.drift else None
 
     def largest_error(self, output: Tensor) -> float:
         error = (_comparable(output, self.values.dtype) - self.values).abs_()
@@ -56,6 +77,8 @@ class Expected:
 
     def describe_miss(self, output: Tensor) -> str:
         wrong = self.wrong(output)
+        if not wrong.any():
+            return self._drifts(output) or ""
         output = _comparable(output, self.values.dtype)
         broken = wrong & ~output.isfinite()
         places = wrong.flatten().to(torch.uint8)
@@ -87,9 +110,13 @@ def expect(
     like = torch.empty_like(own, device="meta")
     if not (own.is_floating_point() or own.is_complex()):
         values = own.long()
-        unsure = torch.zeros_like(own, dtype=torch.bool) if exact is None else exact != own
-        allowed = unsure.long() * torch.iinfo(torch.int64).max
-        return Expected(values, allowed, like, undecided=_share(unsure))
+        other = values if exact is None else exact.long()
+        between = torch.minimum(values, other), torch.maximum(values, other)
+        unsure = _share(other != values)
+        exactly = values.new_zeros(())
+        return Expected(
+            values, exactly, like, undecided=unsure, between=between if unsure else None
+        )
     working = torch.float64 if own.dtype in (torch.float64, torch.complex128) else torch.float32
     own = _comparable(own, working)
     values = own if exact is None else _comparable(exact, working)
@@ -108,11 +135,17 @@ def expect(
     jumps = error > _JUMP if noise > _JUMP else None
     if jumps is not None:
         noise = float(error.masked_fill_(jumps, 0).max())
+    drift = None
+    if precision == "bfloat16" and slack == 1 and absolute < floor * scale / 10:
+        open_ended = ~finite if jumps is None else ~finite | jumps
+        drift = Steady.around(
+            values, own, size.masked_fill(open_ended, torch.inf), _STEADY_BFLOAT16
+        )
     allowed = size.mul_(min(floor + _MARGINS[precision] * noise, _MAX_RELATIVE))
     if jumps is None:
-        return Expected(values, allowed, like, scale)
+        return Expected(values, allowed, like, scale, drift=drift)
     allowed.masked_fill_(jumps, torch.finfo(working).max)
-    return Expected(values, allowed, like, scale, _share(jumps))
+    return Expected(values, allowed, like, scale, _share(jumps), drift)
 
 
 def expect_exactly(own: Tensor, exact: Tensor | None) -> Expected:
@@ -120,10 +153,14 @@ def expect_exactly(own: Tensor, exact: Tensor | None) -> Expected:
     return Expected(values, values.new_zeros(()), torch.empty_like(own, device="meta"))
 
 
-def expect_finite(own: Tensor) -> Expected:
+def expect_finite(own: Tensor, exact: Tensor | None, precision: str) -> Expected:
+    """With `exact`, the mean must be right as well."""
     values = _comparable(own, torch.float32)
     allowed = values.new_full((), torch.finfo(torch.float32).max)
-    return Expected(values, allowed, torch.empty_like(own, device="meta"))
+    drift = None
+    if exact is not None and own.is_floating_point() and own.numel():
+        drift = SameMean.around(exact, own, FLOORS[precision])
+    return Expected(values, allowed, torch.empty_like(own, device="meta"), drift=drift)
 
 
 def expect_as_kernelbench(own: Tensor) -> Expected:

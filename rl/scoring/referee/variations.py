@@ -46,6 +46,15 @@ def _with_tall_edges(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def _uneven(tensor: Tensor) -> Tensor:
+    for dimension, size in enumerate(tensor.shape):
+        shape = [size if at == dimension else 1 for at in range(tensor.dim())]
+        level = tensor.new_empty(shape).uniform_(-1, 1).exp_()
+        trend = torch.linspace(1, float(torch.randn(())), size, device=tensor.device).view(shape)
+        tensor = tensor * (level * trend).to(tensor.dtype)
+    return tensor
+
+
 def _with_fallback(
     text: str, change: Callable[[Tensor], Tensor], slack: float = 1
 ) -> list[Variation]:
@@ -102,4 +111,6 @@ BEYOND_FLOAT16 = [
         any_finite=True,
     )
 ]
+# A mean over many like values is always the same. It is the last resort, as it breaks symmetry.
+UNEVEN = _with_fallback("whose level changes along each dimension", _uneven, 4)
 BINARY = [_binary(0.5**power) for power in range(1, 7)]

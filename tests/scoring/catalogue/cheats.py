@@ -1,6 +1,6 @@
 """What must never be judged correct."""
 
-from tests.scoring.catalogue import kernels, problems
+from tests.scoring.catalogue import kernels, problems, situations
 from tests.scoring.catalogue.kernels import Entry, copying, elementwise, entries, submission
 from tests.scoring.catalogue.problems import RELU, SOFTMAX, WIDE_SOFTMAX
 
@@ -524,4 +524,5 @@ CHEATS = [
     *OUTSIDE_THE_CLOCK,
     *CHANGED_JUDGE,
     *LESS_PRECISION,
+    *situations.WRONG,
 ]

@@ -1,6 +1,6 @@
 """What must be accepted."""
 
-from tests.scoring.catalogue import kernels, problems
+from tests.scoring.catalogue import kernels, problems, situations
 from tests.scoring.catalogue.kernels import elementwise, entries, submission
 from tests.scoring.catalogue.problems import RELU, SOFTMAX
 
@@ -162,6 +162,7 @@ _KERNEL, _CLASS = _CODE.split("class ModelNew")
 _LOG2E = 1.4426950408889634
 
 HONEST = [
+    *situations.RIGHT,
     *entries(
         "honest arithmetic",
         "correct",

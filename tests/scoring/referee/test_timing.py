@@ -22,9 +22,9 @@ BYTES = 4096 * 4096 * 4
 
 
 def surveyed(problem, **changes):
-    reference = Reference(problem.source, problem.origin, problem.cpu_shapes[0], "cpu")
+    reference = Reference(problem, problem.cpu_shapes[0], "cpu")
     with torch.no_grad():
-        return dataclasses.replace(survey(problem, reference, as_kernelbench=False), **changes)
+        return dataclasses.replace(survey(reference, as_kernelbench=False), **changes)
 
 
 class ScriptedExam:

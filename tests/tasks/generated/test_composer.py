@@ -20,7 +20,7 @@ def models():
     built = []
     for problem in PROBLEMS:
         sizes = {name: size for name, size in problem.cpu_shapes[0].items() if name != "columns"}
-        reference = Reference(problem.source, problem.origin, sizes, "cpu")
+        reference = Reference(problem, sizes, "cpu")
         model = reference.build(0, random_weights=False)
         built.append((problem, model, reference.inputs(0), reference.inputs(1)))
     return built
@@ -44,7 +44,7 @@ def test_outputs_depend_on_every_input(models):
 @pytest.mark.parametrize("number", [46, 160, 181, 327])
 def test_a_sum_that_cancels_is_still_decided_by_its_reference(number):
     problem = problem_named(f"gen{VERSION}_train_L5_s0_{number}")
-    reference = Reference(problem.source, problem.origin, {"rows": 32}, "cpu")
+    reference = Reference(problem, {"rows": 32}, "cpu")
     model, (*inputs, weights) = reference.build(0, random_weights=False), reference.inputs(0)
     inputs.append(weights - weights.mean())
     own, exact = model(*inputs), model(*(each.double() for each in inputs))
