@@ -9,10 +9,12 @@ import secrets
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.config.tasks import TasksConfig
 from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import Problem
 from rl.scoring.extract import extract_code, syntax_error
@@ -22,14 +24,17 @@ from rl.scoring.isolation.confine import require_sandbox
 from rl.scoring.lane import GpuTurn, Lane, gpu_name, wait_until_ready
 from rl.scoring.once import Once
 from rl.scoring.outcome import Outcome, Refusal
+from rl.scoring.own_reward import repaid
 from rl.scoring.protocol import CACHE_FOLDER, Rehearse
 from rl.scoring.requests import Brief, Examine, Start, Study
 from rl.scoring.reward import counts_as_compiled, preset_for, reward_parts
 from rl.scoring.session import CandidateGone, Session
+from rl.tasks.kernels import KernelTask
+from rl.tasks.plugins import import_function
 from rl.types import Reply, Verdict
 
 # Raised whenever a change can alter a verdict, so that stored ones can be told apart.
-SCORER_VERSION = "3"
+SCORER_VERSION = "4"
 ATTEMPTS = 3
 _CUDA_DRIVER = "libcuda.so.1"
 _Result = TypeVar("_Result")
@@ -51,6 +56,10 @@ class Judge:
     ) -> None:
         self._config = scorer
         self._reward = reward
+        self._function = None
+        if reward.function is not None:
+            parameters = ("task", "reply", "verdict")
+            self._function = import_function("reward.function", reward.function, parameters)
         self._gpus = [_visible(index) for index in dict.fromkeys(gpus)]
         self._gpu_turn = gpu_turn if gpus else None
         self._spares = scorer.spares or (2 if gpu_turn else 8)
@@ -83,7 +92,8 @@ class Judge:
             outcome = Outcome(refusal.status, refusal.message)
         else:
             outcome = self._outcome(problem, brief, code)
-        return self._verdict(outcome, code, preset, brief.device.name)
+        verdict = self._verdict(outcome, code, preset, brief.device.name)
+        return repaid(self._function, KernelTask(problem, TasksConfig()), reply, verdict)
 
     def check(self, problem: Problem) -> list[str]:
         """The reasons that a problem is unfit to train on; none if it is fit."""
@@ -185,6 +195,7 @@ class Judge:
         }
         if outcome.timings:
             details["timings"] = [dataclasses.asdict(timing) for timing in outcome.timings]
+            details["kernel_share"] = fmean(timing.own_share for timing in outcome.timings)
         baseline = self._reward.baseline
         parts = reward_parts(outcome, self._reward, preset)
         return Verdict(

@@ -1,14 +1,13 @@
 """The Scorer's work: a verdict for any task's reply, with the user's own reward if there is one."""
 
-import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any, SupportsFloat
+from typing import Any
 
 from rl.config.root import Config
-from rl.errors import RunError
+from rl.scoring.own_reward import finite, repaid
 from rl.tasks.fitness import check_each
 from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import load_reward_function, load_tasks
@@ -30,7 +29,10 @@ class Scorer:
         elif config.tasks.factory is None:
             from rl.scoring.judge import Judge
 
-            self._judge = Judge(config.scorer, config.reward, gpus, gpu_turn)
+            # The function is applied below, to the run's own task.
+            self._judge = Judge(
+                config.scorer, replace(config.reward, function=None), gpus, gpu_turn
+            )
         self._tasks = load_tasks(config, self._judge.judge if self._judge else None)
         self._reward_function = load_reward_function(config)
         self.workers = (
@@ -52,23 +54,12 @@ class Scorer:
         result = task.score(reply)
         source = f'the task "{task_id}"'
         if isinstance(result, Verdict):
-            verdict = replace(result, reward=_finite(result.reward, source))
+            verdict = replace(result, reward=finite(result.reward, source))
         else:
-            reward = _finite(result, source)
+            reward = finite(result, source)
             verdict = Verdict("correct" if reward >= 1 else "incorrect", reward)
-        if self._reward_function is None or verdict.status == "not_judged":
-            return verdict
-        answer = self._reward_function(task, reply, verdict)
-        named = answer if isinstance(answer, Mapping) else {"custom": answer}
-        parts = {str(name): _finite(value, "reward.function") for name, value in named.items()}
-        return replace(verdict, reward=sum(parts.values()), parts=parts)
+        return repaid(self._reward_function, task, reply, verdict)
 
     def close(self) -> None:
         if self._judge:
             self._judge.close()
-
-
-def _finite(reward: object, source: str) -> float:
-    if not isinstance(reward, SupportsFloat) or not math.isfinite(reward):
-        raise RunError(f"{source} gave the reward {reward!r}, which is not a finite number.")
-    return float(reward)

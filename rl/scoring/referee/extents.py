@@ -15,6 +15,7 @@ from rl.scoring.referee.variations import USUAL
 
 # With the other sizes at their least, honest partial results are a larger part of the whole.
 _WIDER_ALLOWANCE = 4
+_ELEMENTS = 1 << 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +28,9 @@ class Extent:
 
 def study_extents(problem: Problem, small: Sequence[Sizes], as_kernelbench: bool) -> list[Extent]:
     extents = []
-    for name, size, shapes in scaling.real_extents(problem, small):
+    # What KernelBench's absolute tolerance lets pass depends on the sizes, so they shrink no more.
+    target = scaling.MAX_ELEMENTS if as_kernelbench else _ELEMENTS
+    for name, size, shapes in scaling.real_extents(problem, small, target):
         surveys = (_look_at(problem, sizes, as_kernelbench) for sizes in shapes)
         extents.append(Extent(name, size, next(filter(None, surveys), None)))
     return extents

@@ -18,8 +18,6 @@ MAX_ELEMENTS = 1 << 22
 # Below this a size is more often a kernel's width or a count of heads, and is halved last.
 _LARGE = 16
 _MAX_ATTEMPTS = 120
-# Of the largest tensor when one size is the real one.
-_EXTENT_ELEMENTS = 1 << 16
 # A constant, and the place in it if it is a tuple or a list.
 _Place = tuple[str, int | None]
 
@@ -83,7 +81,7 @@ def scale_down(
 
 
 def real_extents(
-    problem: Problem, small: Sequence[Sizes]
+    problem: Problem, small: Sequence[Sizes], target: int
 ) -> Iterator[tuple[str, int, Iterator[Sizes]]]:
     """Each size that the CPU's shapes cut short: its name, its real value, and shapes that have
     it with the others small, of which the reference may refuse some."""
@@ -101,7 +99,10 @@ def real_extents(
         equal = [other for other in real if real[other] == real[place] and other in tried[0]]
         shapes = (
             _with_extent(
-                problem, {**small[0], **_set(base, dict.fromkeys(group, real[place]))}, group
+                problem,
+                {**small[0], **_set(base, dict.fromkeys(group, real[place]))},
+                group,
+                target,
             )
             for group in [[place], equal][: len(equal)]
         )
@@ -109,14 +110,14 @@ def real_extents(
         yield f"{name}={real[place]}", real[place], filter(None, shapes)
 
 
-def _with_extent(problem: Problem, sizes: Sizes, real: list[_Place]) -> Sizes | None:
+def _with_extent(problem: Problem, sizes: Sizes, real: list[_Place], target: int) -> Sizes | None:
     def stays(place: _Place, size: int) -> bool:
         # Whoever chose a multiple of 16 for the CPU may have promised it to the kernel.
         return place in real or (bool(problem.cpu_shapes) and size % 16 == 0 and size <= 128)
 
     largest, profiler = 0, Profiler()
     with contextlib.suppress(ProblemError):  # Its `forward` may need values.
-        sizes, largest = scale_down(problem, sizes, _EXTENT_ELEMENTS, stays)
+        sizes, largest = scale_down(problem, sizes, target, stays)
         reference = Reference(problem, sizes, "meta")
         model, inputs = reference.build(0), reference.inputs(0)
         with profiler:

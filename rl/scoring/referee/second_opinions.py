@@ -1,6 +1,7 @@
 """Other right answers to a trial. They are worked out only once an output has missed the first."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from torch import Tensor
 
@@ -33,4 +34,4 @@ def second_opinions(
         yield [each.reaching(other) for each, other in zip(expected, others, strict=True)]
     if profile.chooses:
         for propose in (edges.as_returned(outputs), *map(edges.from_one_end, (False, True))):
-            yield maker.expect(trial, lambda how=propose: edges.Choosing(products, doubts, how))
+            yield maker.expect(trial, partial(edges.Choosing, products, doubts, propose))

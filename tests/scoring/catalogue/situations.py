@@ -295,7 +295,7 @@ WRONG = [
                 "one index twice",
                 TOP_K,
                 top_k(
-                    "tl.min(tl.where(tl.load(x_ptr + offsets, inside, other=-9e9) == best, lanes, 99))",
+                    "tl.argmax(tl.where(tl.load(x_ptr + offsets, inside) == best, 1, 0), 0)",
                     "lanes == tl.argmax(x, 0)",
                 ),
             ),
