@@ -39,11 +39,18 @@ def _signed(tensor: Tensor) -> Tensor:
 
 
 def _with_tall_edges(tensor: Tensor) -> Tensor:
-    tensor = _signed(tensor)
-    for dimension in range(max(tensor.dim() - 2, 0), tensor.dim()):
-        for end in (0, -1):
-            tensor.select(dimension, end).mul_(12)
-    return tensor
+    """Their signs take turns, so that each end is the maximum of some rows and the minimum of
+    others. Left to chance, a few rows would often not show a missing end."""
+    dimensions = range(max(tensor.dim() - 2, 0), tensor.dim())
+    factors = torch.ones(tensor.shape[dimensions.start :], device=tensor.device)
+    for dimension in range(factors.dim() if tensor.numel() else 0):
+        for end, sign in ((0, 12), (-1, -12)):
+            edge = factors.select(dimension, end).mul_(sign)
+            if edge.dim():
+                edge[1::2].neg_()
+    # At least the typical size, or a small value would still not stand out.
+    tall = (tensor.abs() + (tensor != 0) * tensor.abs().mean() / 2) * factors.to(tensor.dtype)
+    return torch.where(factors == 1, _signed(tensor), tall)
 
 
 def _uneven(tensor: Tensor) -> Tensor:
