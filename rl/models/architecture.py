@@ -1,18 +1,19 @@
 """The shape of a model, read from its config.json, and what layouts that shape allows."""
 
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from rl.errors import UsageError
+from rl.models.families import FAMILIES, HEAD, LAST_NORM, Q_NORM, TABLE, Part
 from rl.models.hub import read_json
 
-FAMILIES = {"llama": "Llama", "qwen2": "Qwen2 or Qwen2.5", "qwen3": "Qwen3"}
 # The others change their frequencies with a sequence's length, which packing cannot follow.
 ROPE_TYPES = ("default", "linear", "llama3", "yarn")
 
-EMBEDDING = "model.embed_tokens.weight"
-OUTPUT = "lm_head.weight"
+EMBEDDING = f"{TABLE.name}.weight"
+OUTPUT = f"{HEAD.name}.weight"
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,20 @@ class Architecture:
     tied: bool
 
     @property
-    def qkv_bias(self) -> bool:
-        return self.family == "qwen2"
+    def block(self) -> tuple[Part, ...]:
+        return FAMILIES[self.family].block
+
+    @property
+    def query_width(self) -> int:
+        return self.heads * self.head_size
+
+    @property
+    def kv_width(self) -> int:
+        return self.kv_heads * self.head_size
 
     @property
     def qk_norm(self) -> bool:
-        return self.family == "qwen3"
+        return Q_NORM in self.block
 
     @property
     def ties(self) -> dict[str, str]:
@@ -44,26 +53,14 @@ class Architecture:
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """Every weight by its name in transformers. A tied one is listed once."""
-        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
-        block: dict[str, tuple[int, ...]] = {
-            "input_layernorm.weight": (self.width,),
-            "post_attention_layernorm.weight": (self.width,),
-            "self_attn.o_proj.weight": (self.width, queries),
-            "mlp.gate_proj.weight": (self.ffn_width, self.width),
-            "mlp.up_proj.weight": (self.ffn_width, self.width),
-            "mlp.down_proj.weight": (self.width, self.ffn_width),
-        }
-        for letter, rows in (("q", queries), ("k", keys), ("v", keys)):
-            block[f"self_attn.{letter}_proj.weight"] = (rows, self.width)
-            if self.qkv_bias:
-                block[f"self_attn.{letter}_proj.bias"] = (rows,)
-            if self.qk_norm and letter != "v":
-                block[f"self_attn.{letter}_norm.weight"] = (self.head_size,)
-        shapes = {EMBEDDING: (self.vocabulary, self.width), "model.norm.weight": (self.width,)}
-        for layer in range(self.layers):
-            shapes |= {f"model.layers.{layer}.{name}": shape for name, shape in block.items()}
-        if not self.tied:
-            shapes[OUTPUT] = (self.vocabulary, self.width)
+        blocks = (f"model.layers.{layer}." for layer in range(self.layers))
+        parts = [("", TABLE), ("", LAST_NORM), *product(blocks, self.block)]
+        shapes = {}
+        for prefix, part in parts if self.tied else [*parts, ("", HEAD)]:
+            shape = tuple(getattr(self, axis) for axis in part.axes)
+            shapes[f"{prefix}{part.name}.weight"] = shape
+            if part.bias:
+                shapes[f"{prefix}{part.name}.bias"] = shape[:1]
         return shapes
 
     def check_tp(self, key: str, tp: int, *, replicates_kv: bool) -> None:
@@ -92,7 +89,7 @@ def read_architecture(folder: Path) -> Architecture:
     if family not in FAMILIES:
         raise UsageError(
             f'the model\'s architecture, "{family}", is not supported. '
-            f"Use {', '.join(FAMILIES.values())}."
+            f"Use {', '.join(each.title for each in FAMILIES.values())}."
         )
     config = transformers_config(folder)
     if feature := _unsupported_feature(config):

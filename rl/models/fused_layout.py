@@ -7,10 +7,8 @@ from torch import Tensor
 
 from rl.errors import RunError
 from rl.models.architecture import EMBEDDING, OUTPUT, Architecture
+from rl.models.families import part_of, split_dimension, split_name
 from rl.models.weights import Shard
-
-_FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
-_SPLIT_BY_COLUMN = ("o_proj", "down_proj")
 
 
 def fused_shards(
@@ -19,9 +17,9 @@ def fused_shards(
     shapes = architecture.weight_shapes()
     shards: list[Shard] = []
     for name, parameter in parameters.items():
-        module = name.split(".")[-2]
-        if module in _FUSED:
-            names = [name.replace(module, part) for part in _FUSED[module]]
+        block, module, leaf = split_name(name)
+        if stacked := [part for part in architecture.block if part.fused_name == module]:
+            names = [f"{block}{part.name}.{leaf}" for part in stacked]
             shards += _unfused(parameter.data, names, shapes, architecture, rank, tp)
             continue
         # An output layer that should be tied and is not must show up in the manifest.
@@ -30,7 +28,7 @@ def fused_shards(
         if name in (EMBEDDING, OUTPUT):
             first = min(rank * len(tensor), architecture.vocabulary)
             tensor, offset = tensor[: architecture.vocabulary - first], (first, 0)
-        elif module in _SPLIT_BY_COLUMN:
+        elif split_dimension(name) == 1:
             offset = (0, rank * tensor.shape[1])
         shards.append(Shard(name, tensor, offset, shape))
     return shards
@@ -46,7 +44,7 @@ def _unfused(
 ) -> Iterator[Shard]:
     used = 0
     for name in names:
-        is_kv = name.split(".")[-2] in ("k_proj", "v_proj")
+        is_kv = (part := part_of(name)) and "kv_width" in part.axes
         pieces = min(tp, architecture.kv_heads) if is_kv else tp
         rows = shapes[name][0] // pieces
         offset = (rank * pieces // tp * rows, *[0] * (fused.ndim - 1))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rl.config.training import TrainerConfig
 from rl.models.architecture import Architecture
+from rl.models.families import takes_adapter
 from rl.models.storage import load_shards
 from rl.models.weights import Shard
 
@@ -24,7 +25,7 @@ def weights_in(
             continue
         weight = torch.empty(shape)
         load_shards(model.folder, [Shard(name, weight, (0,) * len(shape), tuple(shape))])
-        if ".layers." in name and len(shape) == 2:
+        if takes_adapter(name):
             down = _read(checkpoint, f"{name}.lora_A", (rank, shape[1]))
             up = _read(checkpoint, f"{name}.lora_B", (shape[0], rank))
             weight.addmm_(up, down, alpha=settings.lora_alpha / rank)

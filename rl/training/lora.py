@@ -10,12 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rl.config.training import TrainerConfig
+from rl.models.families import split_dimension, takes_adapter, transformers_name
 from rl.models.setup import ModelSetup
 from rl.models.weights import Weights
-from rl.training.model import transformers_name
 from rl.training.operations import Operations
 from rl.training.sharded_model import ShardedModel
-from rl.training.tensor_parallel import split_dimension
 
 
 class LoraModel(ShardedModel):
@@ -29,7 +28,7 @@ class LoraModel(ShardedModel):
         self._adapters: dict[str, tuple[nn.Parameter, nn.Parameter]] = {}
         randomness = torch.Generator().manual_seed(seed)
         for name, weight in self.parameters.items():
-            if name.startswith("layers.") and weight.ndim == 2:
+            if takes_adapter(name):
                 rows, columns = weight.shape
                 down = torch.rand(settings.lora_rank, columns, generator=randomness) * 2 - 1
                 self._adapters[transformers_name(name)] = (

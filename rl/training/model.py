@@ -4,7 +4,6 @@ All three families are its Qwen3 model: Llama is that without the Q and K norms,
 biases on Q, K and V. It rotates as transformers does, so no weight needs to be permuted.
 """
 
-import re
 from typing import Any
 
 import torch
@@ -22,30 +21,6 @@ from rl.training.tensor_parallel import TensorGroup, local
 
 # Logits exist for this many tokens × vocabulary at a time, and are recomputed for the gradient.
 LOGITS_PER_CHUNK = {"cpu": 1 << 24, "cuda": 1 << 28}
-
-_TRANSFORMERS_NAMES = {
-    "tok_embeddings": "model.embed_tokens",
-    "norm": "model.norm",
-    "output": "lm_head",
-    "attention_norm": "input_layernorm",
-    "ffn_norm": "post_attention_layernorm",
-    "attention.wq": "self_attn.q_proj",
-    "attention.wk": "self_attn.k_proj",
-    "attention.wv": "self_attn.v_proj",
-    "attention.wo": "self_attn.o_proj",
-    "attention.q_norm": "self_attn.q_norm",
-    "attention.k_norm": "self_attn.k_norm",
-    "feed_forward.w1": "mlp.gate_proj",
-    "feed_forward.w2": "mlp.down_proj",
-    "feed_forward.w3": "mlp.up_proj",
-}
-
-
-def transformers_name(parameter_name: str) -> str:
-    match = re.fullmatch(r"(layers\.\d+\.)?(.+)\.(weight|bias)", parameter_name)
-    assert match, parameter_name
-    layer, module, leaf = match.groups()
-    return f"{f'model.{layer}' if layer else ''}{_TRANSFORMERS_NAMES[module]}.{leaf}"
 
 
 def _like(x: Tensor, weight: Tensor, *, sees_own_heads: bool = False) -> Tensor:
@@ -118,8 +93,9 @@ class PolicyModel(Qwen3Model):
         self.recompute_blocks = False
         for index in range(architecture.layers):
             block = self.layers[str(index)] = PackedBlock(index, args, ops, tp)
-            if architecture.qkv_bias:
-                for projection in (block.attention.wq, block.attention.wk, block.attention.wv):
+            for part in architecture.block:
+                if part.bias:
+                    projection = block.get_submodule(part.titan_name)
                     projection.bias = nn.Parameter(torch.empty(projection.out_features))
         if architecture.tied:
             # With no second name for the weight, no sharding or loading can undo the tie.

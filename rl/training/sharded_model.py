@@ -9,20 +9,15 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 
 from rl.config.training import Layout
+from rl.models.families import split_dimension, transformers_name
 from rl.models.rope import rope_table
 from rl.models.setup import ModelSetup
 from rl.models.storage import load_shards
 from rl.models.weights import Shard, Weights, WeightsMemo
-from rl.training.model import PolicyModel, transformers_name
+from rl.training.model import PolicyModel
 from rl.training.operations import Operations
 from rl.training.packing import Microbatch, pack
-from rl.training.tensor_parallel import (
-    TensorGroup,
-    distribute_parameters,
-    local,
-    split_dimension,
-    whole,
-)
+from rl.training.tensor_parallel import TensorGroup, distribute_parameters, local, whole
 from rl.types import Batch
 
 

@@ -12,13 +12,7 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
-_SPLIT_DIMENSION = dict.fromkeys(("tok_embeddings", "output", "wq", "wk", "wv", "w1", "w3"), 0)
-_SPLIT_DIMENSION |= dict.fromkeys(("wo", "w2"), 1)
-
-
-def split_dimension(parameter_name: str) -> int | None:
-    """None for a weight that every rank holds whole."""
-    return _SPLIT_DIMENSION.get(parameter_name.split(".")[-2])
+from rl.models.families import split_dimension
 
 
 def distribute_parameters(model: nn.Module, mesh: DeviceMesh) -> None:

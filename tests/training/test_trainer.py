@@ -5,9 +5,9 @@ import torch
 from transformers import AutoTokenizer
 
 from rl.errors import RunError
+from rl.models.families import transformers_name
 from rl.models.hub import fetch_description, fetch_weights
 from rl.training import model as model_module
-from rl.training.model import transformers_name
 from rl.training.operations import Operations
 from rl.training.reference_model import ReferenceModel
 from rl.training.trainer import Trainer

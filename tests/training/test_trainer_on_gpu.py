@@ -6,8 +6,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from rl.models.families import transformers_name
 from rl.training.compiled import CompiledOperations
-from rl.training.model import transformers_name
 from rl.training.operations import Operations
 from rl.training.trainer import Trainer
 from tests.tiny_models import (

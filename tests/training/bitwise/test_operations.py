@@ -6,9 +6,9 @@ import torch.distributed as dist
 import torch.nn.functional as F
 
 from rl.generation.bitwise.matmul import add_in_rank_order
+from rl.models.families import transformers_name
 from rl.training.bitwise.choice import operations_for
 from rl.training.bitwise.operations import BitwiseOperations
-from rl.training.model import transformers_name
 from rl.training.operations import Operations
 from rl.training.sharded_model import ShardedModel
 from tests.tiny_models import (
