@@ -116,11 +116,3 @@ def next_prompt(chat: ChatFormat, task: Prompt, turns: Sequence[Turn], room: int
         if len(prompt) <= room:
             return prompt
     return None
-
-
-def fit_history(prompt: list[int], history: Sequence[list[int]], room: int) -> list[int] | None:
-    """The task's prompt and as many of the latest exchanges as fit; None if not even one does."""
-    for first in range(len(history)):
-        if len(prompt) + sum(map(len, history[first:])) <= room:
-            return prompt + [token for exchange in history[first:] for token in exchange]
-    return None

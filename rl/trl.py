@@ -13,6 +13,7 @@ import torch
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.config.tasks import TasksConfig
 from rl.errors import ProblemError, ScorerFault, UsageError, did_you_mean
+from rl.models.template import Template
 from rl.problem import Problem
 from rl.reasoning import REASONING_FIELDS, has_tags, left_open
 from rl.scoring.judge import Judge
@@ -121,7 +122,8 @@ class KernelReward:
             tokenizer = getattr(trainer, "processing_class", None)
         named = (getattr(tokenizer, f"{name}_token_id", None) for name in ("eos", "pad"))
         stops = {*self._stops, *getattr(trainer, "eos_token_ids", ()), *named} - {None}
-        return _Reader(tokenizer, stops, getattr(trainer, "chat_template_kwargs", None) or {})
+        options = getattr(trainer, "chat_template_kwargs", None) or {}
+        return _Reader(tokenizer, stops, Template(tokenizer, options))
 
     def _problem(self, name: str | None) -> Problem | None:
         """None for a row of another task, in a data set that mixes several."""
@@ -165,7 +167,7 @@ class _Reader:
 
     tokenizer: Any
     stops: set[Any]
-    template_options: Mapping[str, Any]
+    template: Template
 
     def reply(self, prompt: Completion, completion: Completion, ids: Sequence[int]) -> Reply:
         """Of a chat, the model's last message: earlier ones are its calls of tools."""
@@ -187,8 +189,4 @@ class _Reader:
             return left_open(prompt)
         if self.tokenizer is None:
             return ""
-        return left_open(
-            self.tokenizer.apply_chat_template(
-                list(prompt), add_generation_prompt=True, tokenize=False, **self.template_options
-            )
-        )
+        return self.template.left_open(self.template.render(prompt, {}, ask=True))

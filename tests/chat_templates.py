@@ -6,6 +6,7 @@ from tests.tiny_models import CHAT_TEMPLATE, write_tokenizer
 
 PLAIN = CHAT_TEMPLATE
 OPENS_REASONING = PLAIN.replace("<|turn|>a{%", "<|turn|>a<think>\n{%")
+BEGINS_REASONING = OPENS_REASONING.replace("<think>\n", "<think>\nOkay, ")
 # As DeepSeek-R1's: no message keeps its reasoning, not even the last.
 CUTS_ALL_REASONING = OPENS_REASONING.replace("content }}", "content.split('</think>')[-1] }}")
 # As Qwen3's: a field or tags, shown in the last message only; tools; a switch.

@@ -69,7 +69,12 @@ def test_the_switch_that_turns_reasoning_off_is_not_left_in_an_earlier_turn(tmp_
 
 
 @pytest.mark.parametrize(
-    ("template", "text"), [("OPENS_REASONING", "<think>\nA draft"), ("FULL", "A draft")]
+    ("template", "text"),
+    [
+        ("OPENS_REASONING", "<think>\nA draft"),
+        ("BEGINS_REASONING", "<think>\nOkay, A draft"),
+        ("FULL", "A draft"),
+    ],
 )
 def test_a_reply_carries_the_tag_that_its_template_opened(tmp_path, template, text):
     templates.tokenizer_with(tmp_path, getattr(templates, template))

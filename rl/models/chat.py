@@ -10,7 +10,6 @@ from typing import Any
 from rl.errors import UsageError
 from rl.models.hub import read_json
 from rl.models.template import Chat, Template
-from rl.reasoning import left_open
 
 # Longer feedback is cut off here.
 FEEDBACK_TOKENS = 512
@@ -67,7 +66,7 @@ class ChatFormat:
 
     def read_reply(self, prompt: Prompt, tokens: Sequence[int]) -> str:
         """A Reply's text: what the model wrote, after the tag that its prompt left open."""
-        return left_open(prompt.text) + self.decode(tokens)
+        return self.template.left_open(prompt.text) + self.decode(tokens)
 
     def follow(
         self, prompt: Prompt, reply: str, feedback: str, tokens: Sequence[int] = ()
@@ -84,11 +83,6 @@ class ChatFormat:
         own = tokens[:-1] if tokens[-1] in self.stop_tokens else tokens
         rest = self._continuation(so_far, whole.text.removeprefix(so_far))
         return _prompt([*prompt, *own, *rest], whole.chat, whole.text, whole.options)
-
-    def exchange(self, reply: list[int], feedback: str) -> list[int]:
-        before, after = self.template.between_turns or ("", "")
-        said = self._tokens(before + self._as_feedback(feedback)["content"] + after)
-        return (reply[:-1] if reply[-1] in self.stop_tokens else reply) + said
 
     @cached_property
     def longest_feedback(self) -> int:

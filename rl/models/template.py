@@ -1,17 +1,21 @@
 """A tokenizer's chat template: the text that it makes of messages, and how it ends a turn."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from rl.errors import UsageError
-from rl.reasoning import REASONING_FIELDS, leading_reasoning
+from rl.reasoning import CLOSING, OPENING, REASONING_FIELDS, leading_reasoning, left_open
 from rl.types import text_of
 
 Chat = Sequence[Mapping[str, Any]]
-_QUESTION, _REPLY = {"role": "user", "content": "?"}, {"role": "assistant", "content": "@REPLY@"}
+_QUESTION, _REPLY = (
+    {"role": "user", "content": "@QUESTION@"},
+    {"role": "assistant", "content": "@REPLY@"},
+)
 # What a template prints where it takes a list of parts, or no content, for text.
 _LITTER = ("None", "'type': 'text'", '"type": "text"')
 
@@ -55,6 +59,16 @@ class Template:
             ):
                 return {**_REPLY, "content": answer.lstrip("\n"), self.reasoning_field: thoughts}
         return {**_REPLY, "content": text}
+
+    def left_open(self, prompt: str) -> str:
+        """The reasoning that a prompt's text ends in: its tag, and any first words."""
+        return left_open(prompt) or self._first_thoughts * prompt.endswith(self._first_thoughts)
+
+    @cached_property
+    def _first_thoughts(self) -> str:
+        start = self._trial([_QUESTION], ask=True).rpartition(_QUESTION["content"])[2]
+        found = re.search(rf"(?:{OPENING})(?:(?!{CLOSING}).)*\Z", start, re.DOTALL)
+        return found[0] if found else ""
 
     @cached_property
     def reasoning_field(self) -> str | None:

@@ -6,7 +6,8 @@ from rl.errors import UsageError
 from rl.loss.batching import lay_out
 from rl.models.chat import ChatFormat
 from rl.seeds import derive_seed
-from rl.supervised.sources import Lesson
+from rl.supervised.chats import Lesson
+from rl.supervised.teaching import prompt_and_reply
 from rl.types import Batch
 
 Pair = tuple[list[int], list[int]]
@@ -16,10 +17,9 @@ def tokenise(lessons: Sequence[Lesson], chat: ChatFormat, context: int) -> list[
     pairs = []
     for lesson in lessons:
         try:
-            prompt = chat.encode(lesson.prompt)
+            prompt, reply = prompt_and_reply(lesson, chat)
         except UsageError as refusal:
             raise UsageError(f"{lesson.origin}: {refusal}") from None
-        reply = chat.encode_reply(lesson.reply)
         if (length := len(prompt) + len(reply)) > context:
             raise UsageError(f"{lesson.origin}: {length} tokens exceed the context of {context}.")
         pairs.append((prompt, reply))

@@ -7,7 +7,7 @@ from typing import Any
 from rl.errors import UsageError
 from rl.models.chat import ChatFormat, Prompt
 from rl.models.template import Chat, Template
-from rl.reasoning import CLOSERS, CLOSING, OPENING, leading_reasoning, left_open
+from rl.reasoning import CLOSERS, CLOSING, OPENING, leading_reasoning
 from rl.supervised.chats import ROW_LISTS, SAID_FIELDS, Lesson
 from rl.types import text_of
 
@@ -25,7 +25,7 @@ def prompt_and_reply(lesson: Lesson, chat: ChatFormat) -> tuple[list[int], list[
     whole = template.render([*prompt.chat, message], prompt.options, ask=False)
     _require_shown(template, prompt, message, whole)
     said = _with_reasoning(_own_text(template, prompt, whole), lesson.reply)
-    return list(prompt), chat.encode_reply(_after_prefill(prompt.text, said), prompt.text)
+    return list(prompt), chat.encode_reply(_after_prefill(template, prompt.text, said), prompt.text)
 
 
 def _require_shown(template: Template, prompt: Prompt, reply: dict[str, Any], whole: str) -> None:
@@ -110,18 +110,18 @@ def _without_empty_reasoning(text: str) -> str:
     return re.sub(rf"\A\s*(?:(?:{OPENING})\s*)?(?:{CLOSING})\s*", "", text)
 
 
-def _after_prefill(prompt: str, said: str) -> str:
+def _after_prefill(template: Template, prompt: str, said: str) -> str:
     """Prompt and reply together open the reasoning once, and close it once."""
-    if not (prefill := _split_prefill(prompt)[1]):
-        return said
-    if opened := left_open(prefill):
-        tag = opened.strip()
+    if opened := template.left_open(prompt):
+        tag = next(filter(opened.startswith, CLOSERS))
         rest = said.removeprefix(opened)
         if again := re.match(rf"(?:\s*{re.escape(tag)})+\n?", rest):
             rest = rest[again.end() :]
         # An answer in reasoning that is never closed is no answer.
-        space = opened.removeprefix(tag)
+        space = "\n" * opened.startswith(f"{tag}\n")
         return rest if CLOSERS[tag] in rest else f"{space}{CLOSERS[tag]}{space * 2}{rest}"
+    if not (prefill := _split_prefill(prompt)[1]):
+        return said
     rest = _without_empty_reasoning(said.removeprefix(prefill))
     if leading_reasoning(rest):
         raise UsageError(

@@ -9,7 +9,7 @@ from rl.config.root import Config
 from rl.errors import UsageError
 from rl.preflight import check_tasks, choose_placement
 from rl.reporting.progress import Progress
-from rl.supervised.sources import Lesson
+from rl.supervised.chats import Lesson
 from rl.supervised.spoiling import spoil
 from rl.tasks.generated import worked_solution
 from rl.tasks.kernels import KernelTask

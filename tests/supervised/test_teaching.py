@@ -76,6 +76,7 @@ def test_each_reply_is_what_transformers_makes_of_the_whole_message(tmp_path, fo
         ("OPENS_REASONING", said(" <think>Hm.</think>128"), "Hm.</think>128"),
         ("OPENS_REASONING", said("Hm.</think>128"), "Hm.</think>128"),
         ("OPENS_REASONING", said("128"), "\n</think>\n\n128"),
+        ("BEGINS_REASONING", said("<think>Hm.</think>128"), "Hm.</think>128"),
         ("CUTS_ALL_REASONING", said("<think>128</think>\n128"), "128</think>\n128"),
         ("FIELD_ONLY", said("128", thinking="Hm."), "Hm.</think>128"),
         ("FIELD_ONLY", said("<think>Hm.</think>128"), "Hm.</think>128"),
