@@ -94,12 +94,12 @@ def solutions_in(path: Path) -> Iterator[Source]:
         replies = [message.text for message in chat.messages if message.role == "assistant"]
         if not replies:
             raise UsageError(f'{path}, line {number}: no message has the role "assistant".')
+        found = True
         for reply in replies:
             try:
                 code = extract_code(Reply(reply), level0.SCAFFOLD)
             except Refusal:
                 continue  # A reply without code has nothing to be copied.
-            found = True
             yield Source(f"the warm-start solution in {path.name}, line {number}", code)
     if not found:
         raise UsageError(f"{path} holds no solutions.")

@@ -44,3 +44,9 @@ def test_bad_file_of_solutions_is_named(tmp_path, content, message):
     (tmp_path / "sft.jsonl").write_text(content)
     with pytest.raises(UsageError, match=rf"sft\.jsonl.*{message}"):
         list(solutions_in(tmp_path / "sft.jsonl"))
+
+
+def test_chats_without_code_have_nothing_to_copy_and_are_no_error(tmp_path):
+    call = '{"messages": [{"role": "assistant", "content": null, "tool_calls": []}]}'
+    (tmp_path / "sft.jsonl").write_text(call)
+    assert list(solutions_in(tmp_path / "sft.jsonl")) == []

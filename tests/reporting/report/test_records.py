@@ -4,9 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl.errors import UsageError
+from rl.reporting.report.diagnosis import diagnose
 from rl.reporting.report.records import MetricsRecord
 from rl.reporting.report.run import read_run
 from rl.reporting.report.shapes import shape_chart
+from rl.reporting.report.summary import headline
 from rl.reporting.stored_lines import read_records
 from tests.reporting.report.folders import episode, timed, write_run
 
@@ -46,7 +48,7 @@ def test_any_value_in_an_episode_is_shown_or_refused_with_its_line(tmp_path):
         record = json.loads(line)
         holder, key = data.draw(st.sampled_from(list(places(record))))
         holder[key] = value
-        (folder / "episodes.jsonl").write_text(json.dumps(record) + "\n")
+        (folder / "episodes.jsonl").write_text((json.dumps(record) + "\n") * 12)
         try:
             run = read_run(folder, "a")
         except UsageError as error:
@@ -54,6 +56,7 @@ def test_any_value_in_an_episode_is_shown_or_refused_with_its_line(tmp_path):
         else:
             chart = shape_chart([run])
             assert len(run.episodes.problems) == 1
+            assert headline([run])["Episodes"] == ["12"] and diagnose(run).remarks
             assert not chart or all(
                 chart.length(s) <= 50 for s in chart.columns[0].speedups.values()
             )
