@@ -44,6 +44,8 @@ class CheckpointError(RunError):
 class ScorerFault(KernelsmithError):
     """The Scorer itself failed, after its retries. Never a verdict on the candidate."""
 
+    exit_status = 3
+
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that names the nearest known word; or nothing."""

@@ -42,7 +42,8 @@ class Seal:
     """Remembers the functions that judging relies on, to see later whether any was replaced."""
 
     def __init__(self) -> None:
-        ours = [module for name, module in sys.modules.items() if name.startswith("rl.scoring")]
+        package = __name__.partition(".")[0]
+        ours = [module for name, module in sys.modules.items() if name.partition(".")[0] == package]
         owners: list[Any] = [
             *(torch, torch.Tensor, torch.cuda, torch.cuda.Event, torch.testing, torch.linalg),
             *(torch.special, nn, nn.functional, nn.Module, triton.testing, numpy, numpy.testing),
@@ -53,7 +54,9 @@ class Seal:
             owners += [each for each in vars(module).values() if _is_defined_by(each, module)]
         self._owners = []
         for owner in owners:
-            found = {name: value for name, value in vars(owner).items() if callable(value)}
+            # Our constants are limits, and as much a part of the judge as our functions.
+            whole = any(owner is module for module in ours)
+            found = {name: each for name, each in vars(owner).items() if whole or callable(each)}
             self._owners.append((owner, vars(owner), list(found), list(found.values())))
         self._tensor_names = set(vars(torch.Tensor))
 
