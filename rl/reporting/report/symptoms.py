@@ -35,6 +35,9 @@ class Symptoms:
         trends = self._trends = Trends(run.episodes.meetings, run.first_comparable_step)
         self._late, self._correct = trends.late, trends.late.mean("correct")
         self._rose = trends.rise("reward")
+        self._kernels = bool(run.values("kernels/compile_rate"))
+        # Other tasks may give partial credit alone, and learn from replies that count as failed.
+        self._may_be_learning = not self._kernels and trends.rise("reward", errors=2)
         self._flat = self._metric("reward/flat_group_share")
         self._late_flat = self._metric("reward/flat_group_share", self._late.first)
         self._own_reward = run.settings.get("reward.function")
@@ -91,9 +94,7 @@ class Symptoms:
         shorter = trends.fall("characters")
         if shorter and shorter[1].mean("characters") > shorter[0].mean("characters") / 2:
             shorter = None
-        kernels = self._run.values("kernels/compile_rate")
-        # A task may give partial credit alone, and call no reply correct.
-        if not (self._own_reward or kernels or len(parts) > 1 or shorter or lost):
+        if not (self._own_reward or self._kernels or len(parts) > 1 or shorter or lost):
             return None
         rising = {key: rise for key in sorted(parts or ["reward"]) if (rise := trends.rise(key))}
         if not rising:
@@ -107,7 +108,7 @@ class Symptoms:
             course = _course(shorter, "characters", ",.0f")
             evidence += f"A reply's characters fell {course}: the model learns to stop answering."
         remedy = "Pay that part only for a correct reply, so that no wrong one can gain by it."
-        if kernels and key == PART + "compiles":
+        if self._kernels and key == PART + "compiles":
             remedy = 'Pay nothing for merely compiling: reward.preset = "no_compile_credit".'
         return Finding(
             f"{name} is rising while correctness {'falls' if lost else 'stays at 0'}",
@@ -179,7 +180,7 @@ class Symptoms:
             return None
         travel = sum(rates) * max(run.number("trainer.updates_per_batch"), 1)
         evidence = f"The rate was at most {peak:g}, which moves a weight by about "
-        evidence += f" {travel:.2g} in {len(rates)} steps, or less. "
+        evidence += f"{travel:.2g} in {len(rates)} steps, or less. "
         lora = bool(run.number("trainer.lora_rank"))
         slow = peak < (1e-4 if lora else 1e-5)
         still = slow and travel * ahead < _STILL_TRAVEL * (10 if lora else 1)
@@ -204,8 +205,7 @@ class Symptoms:
 
     def _cut_off(self) -> Finding | None:
         share = self._late.mean("cut_off_and_failed")
-        kernels = self._run.values("kernels/compile_rate")
-        if share < 0.5 or self._trends.rise("correct") or (self._rose and not kernels):
+        if share < 0.5 or self._trends.rise("correct") or self._may_be_learning:
             return None
         limit = self._run.number("generator.max_new_tokens")
         evidence = f"In {self._late}, {share:.0%} of the replies ran into generator.max_new_tokens"
@@ -230,7 +230,7 @@ class Symptoms:
         run, whole = self._run, self._trends.whole
         if max(whole.mean("correct"), self._correct) >= _HARDLY_ANY / 2:
             return None
-        if self._rose and not run.values("kernels/compile_rate"):
+        if self._may_be_learning:
             return None
         solved = sum(each.solved for each in run.episodes.problems.values())
         statuses = sum(run.episodes.endings.values(), Counter[str]())

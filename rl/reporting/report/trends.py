@@ -50,16 +50,16 @@ class Trends:
         self._starts = [_joined(earlier[:count]) for count in (third, tenth, few)]
         self._middles = [_joined(earlier[n : n + tenth]) for n in range(tenth, len(earlier), tenth)]
 
-    def rise(self, key: str) -> tuple[Stretch, Stretch] | None:
+    def rise(self, key: str, errors: float = _STANDARD_ERRORS) -> tuple[Stretch, Stretch] | None:
         """From the start to the end."""
-        return self._clearest(key, self._starts, 1)
+        return self._clearest(key, self._starts, 1, errors)
 
     def fall(self, key: str) -> tuple[Stretch, Stretch] | None:
         """From any time to the end, since a run may learn before it breaks down."""
-        return self._clearest(key, self._starts + self._middles, -1)
+        return self._clearest(key, self._starts + self._middles, -1, _STANDARD_ERRORS)
 
     def _clearest(
-        self, key: str, earlier: Sequence[Stretch], sign: int
+        self, key: str, earlier: Sequence[Stretch], sign: int, errors: float
     ) -> tuple[Stretch, Stretch] | None:
         end = self._end
 
@@ -72,7 +72,7 @@ class Trends:
             # A few groups may agree by chance, so they count as no steadier than the last ones.
             borrowed = end.error(key) * math.sqrt(len(end.meetings) / len(start.meetings))
             error = math.hypot(max(start.error(key), borrowed), end.error(key))
-            return distance(start) > _STANDARD_ERRORS * error + 1e-9
+            return distance(start) > errors * error + 1e-9
 
         clear = list(filter(is_clear, earlier))
         return (max(clear, key=distance), end) if clear else None

@@ -94,6 +94,10 @@ HEALTHY = {
     "solved early": (lambda done, draw: turn(draw(min(1, 0.3 + 5 * done))), {"steps": 30}),
     "late start": (lambda done, draw: kernel(True, draw(max(0, done - 0.4))), {}),
     "partial credit alone": (lambda done, draw: turn(False, done / 2 + draw(0.5) / 9), {}),
+    "cut off but gaining": (
+        lambda done, draw: turn(False, done / 2 + draw(0.5) / 4, cut_off=True),
+        {"steps": 10, "prompts": 2},
+    ),
     "cut off but right": (lambda _, draw: turn(draw(0.9), cut_off=True), {}),
     "a low rate that moves": (steady, {"learning_rate": 1e-6, "loss/kl": 0.01}),
     "a long run's start": (
