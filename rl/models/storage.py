@@ -38,8 +38,8 @@ def check_weights(architecture: Architecture) -> None:
     if architecture.tied and OUTPUT in stored and not _head_is_embedding(architecture, stored):
         raise UsageError(
             f"{architecture.folder}: config.json says tie_word_embeddings, but the weights hold "
-            f"an {OUTPUT} that differs from the embedding, which transformers would use and vLLM "
-            'would not. Set "tie_word_embeddings": false there.'
+            f"an {OUTPUT} that differs from the embedding, and tying would lose it. "
+            'Set "tie_word_embeddings": false there.'
         )
 
 
