@@ -28,7 +28,8 @@ class Template:
         """`ask` adds the start of the assistant's next message. Messages go in as they are,
         unless the template can only read their content as plain text."""
         plain = [{**message, "content": text_of(message)} for message in chat]
-        texts, refusal = [], None
+        texts: list[str] = []
+        refusal = None
         for form in (chat, plain, [_with_parsed_arguments(message) for message in plain]):
             if texts and (form is not plain or plain == list(chat)):
                 break
