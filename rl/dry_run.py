@@ -1,6 +1,8 @@
 """What `--dry-run` says of a run: its placement, its memory, and whether the config is valid."""
 
 from rl.config.root import Config
+from rl.evaluation.overlap import check_held_out
+from rl.inputs import Inputs
 from rl.models.hub import HubUnavailable
 from rl.models.storage import check_weights
 from rl.paths import user_path
@@ -13,13 +15,16 @@ from rl.terminal import printable
 _USUAL_GPU_GIB = 80
 
 
-def dry_run(config: Config, *, copies: int = 1) -> None:
-    """`copies` of the run share its GPUs."""
+def dry_run(config: Config, *, copies: int = 1, earlier: Inputs | None = None) -> None:
+    """`copies` of the run share its GPUs. It would resume from `earlier`."""
     placement = choose_placement(config, hypothetical=True)
     tasks = check_tasks(config)
+    note = check_held_out(config, tasks, begun=earlier is not None)
     print(placement.describe())
+    if note:
+        print(note)
     try:
-        plan = check_model(config, placement, tasks)
+        plan = check_model(config, placement, tasks, earlier)
         fits = not placement.gpus_needed or _check_memory(plan, copies)
         if user_path(config.model.name).is_dir():
             check_weights(plan.setup.architecture)

@@ -10,6 +10,7 @@ from rl.cluster.transport import start_monarch
 from rl.config.root import Config
 from rl.config.schema import to_tables
 from rl.errors import RunError
+from rl.evaluation.overlap import check_held_out
 from rl.interrupts import run_interruptibly
 from rl.loop import train
 from rl.preflight import Plan, prepare
@@ -31,10 +32,17 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
         return
     with progress.live():
         progress.doing("checking the config and fetching the model")
-        plan = prepare(config)
+        plan = prepare(config, earlier=folder.earlier_inputs())
+        note = check_held_out(config, plan.tasks, begun=folder.has_results)
+        progress.doing("recording what the run is made from")
+        inputs = plan.inputs
     progress.say(plan.placement.describe())
     progress.say(f"Training on {describe_tasks(config.tasks, plan.prompts)}.")
-    with folder.claim(plan.gpu_names), report.written_at_the_end():
+    if (pinned := inputs.pinned(config.model.name)) != config.model.name:
+        progress.say(f"The run is bound to {pinned}.")
+    if note:
+        progress.say(note)
+    with folder.claim(plan.gpu_names, inputs), report.written_at_the_end():
         progress.keep_warnings(folder.logs / "warnings.log")
         try:
             task = next(iter(plan.prompts))

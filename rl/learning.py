@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
+import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from rl.config.files import dump_config
 from rl.config.root import Config
 from rl.dry_run import dry_run
 from rl.errors import RunError, UsageError
+from rl.evaluation.overlap import refuse_overlap, trained_on
 from rl.models.hub import HubUnavailable
 from rl.paths import make_folder, user_path
 from rl.preflight import choose_placement, describe_model, prepare
@@ -20,12 +22,11 @@ from rl.reporting.durable import unused_path, write_whole
 from rl.reporting.progress import Progress
 from rl.reporting.run_folder import RunFolder
 from rl.scoring.isolation.linux import die_with_parent
-from rl.supervised.chats import Lesson
 from rl.supervised.examples import tokenise
 from rl.supervised.folder import WarmStartFolder
 from rl.supervised.job import check_data, warm_start
 from rl.supervised.sources import read_lessons
-from rl.tasks.loading import for_evaluation, for_warm_start, load_tasks
+from rl.tasks.loading import evaluation_tasks, for_warm_start, load_tasks, training_tasks
 
 
 async def learn(config: Config, progress: Progress) -> list[Path]:
@@ -64,7 +65,8 @@ def _check_recipe(config: Config, *, hypothetical: bool = False) -> Config:
             'learn.together would disturb the timing of kernels. It needs scorer.device = "cpu".'
         )
     require_held_out(config)
-    kept = folder.up_to_date
+    changes = " and in ".join(folder.changes())
+    kept = folder.finished and not changes
     for run in runs:
         if folder.path.resolve().is_relative_to(Path(run.run.output_dir).resolve()):
             raise UsageError(
@@ -72,12 +74,18 @@ def _check_recipe(config: Config, *, hypothetical: bool = False) -> Config:
             )
         if not kept and any(RunFolder(run).log_sizes().values()):
             raise UsageError(
-                f"{run.run.output_dir} began from another warm start than these settings would "
-                "give. Choose another run.output_dir and sft.output_dir."
+                f"{run.run.output_dir} began from another warm start than this command would give"
+                f"{f', after a change in {changes}' if changes else ''}. "
+                "Choose another run.output_dir and sft.output_dir."
             )
         RunFolder(run).check()
     if kept:
         return runs[0]
+    if changes:
+        raise UsageError(
+            f"{config.sft.output_dir} holds a warm start from before a change in {changes}. "
+            "Undo that, or choose another sft.output_dir."
+        )
     if not folder.unfinished:
         folder.require_empty()
     # A warm start changes the weights alone.
@@ -89,8 +97,10 @@ def _runs_at_once(config: Config) -> int:
 
 
 def seed_configs(config: Config) -> list[Config]:
-    if not config.eval.sources:
-        raise UsageError("a gain is measured on held-out problems. Name them in eval.sources.")
+    if not config.eval.holds_out:
+        raise UsageError(
+            "a gain is measured on held-out problems. Set eval.share, eval.ids or eval.sources."
+        )
     parent = user_path(config.run.output_dir).absolute()
     warm = replace(
         config,
@@ -106,20 +116,11 @@ def seed_configs(config: Config) -> list[Config]:
 
 def require_held_out(config: Config) -> None:
     """No problem that is measured may be asked in training, or be of a family that is."""
-    plain = replace(config, eval=replace(config.eval, every=0))
-    tasks = list(load_tasks(plain).values())
+    tasks = training_tasks(config)
     if config.sft.worked_solutions and config.sft.levels:
-        tasks += load_tasks(for_warm_start(config), section="sft").values()
-    lessons = [Lesson.of(task, "", task.id) for task in tasks]
-    lessons += [lesson for source in config.sft.data for lesson in read_lessons(source)]
-    asked = {lesson.opening: lesson.origin for lesson in lessons}
-    families = {lesson.family: lesson.origin for lesson in lessons}
-    for task in load_tasks(for_evaluation(config), section="eval").values():
-        measured = Lesson.of(task, "", task.id)
-        if (twin := asked.get(measured.opening, families.get(measured.family))) is not None:
-            raise UsageError(
-                f'eval.sources is not held out: its "{task.id}" is like "{twin}" in training.'
-            )
+        tasks |= load_tasks(for_warm_start(config), section="sft")
+    lessons = [lesson for source in config.sft.data for lesson in read_lessons(source)]
+    refuse_overlap(config, trained_on(evaluation_tasks(config), config.model.name, tasks, lessons))
 
 
 async def _warm_start_once(config: Config, progress: Progress) -> None:
@@ -134,9 +135,13 @@ async def _warm_start_once(config: Config, progress: Progress) -> None:
 
 
 async def _train(config: Config, progress: Progress) -> None:
+    with tempfile.TemporaryDirectory(prefix="kernelsmith-") as scratch:
+        write_whole(settings := Path(scratch, "run.toml"), dump_config(config))
+        await _run_apart(settings, Path(config.run.output_dir), progress)
+
+
+async def _run_apart(settings: Path, folder: Path, progress: Progress) -> None:
     """In a process of its own, as a run takes over its process's signals and Monarch's settings."""
-    folder = Path(config.run.output_dir)
-    write_whole(settings := folder.with_suffix(".toml"), dump_config(config))
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-u", "-m", "rl.main", "--config", str(settings)),
         stdout=asyncio.subprocess.PIPE,

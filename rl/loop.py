@@ -15,7 +15,7 @@ from rl.reporting.run_folder import RunFolder
 from rl.rollouts import Rollouts
 from rl.run import Run
 from rl.saving import Saver
-from rl.screening import fit_tasks
+from rl.screening import InputWatch, fit_tasks
 
 
 async def train(
@@ -26,28 +26,32 @@ async def train(
     log: Callable[[dict[str, Any]], None],
 ) -> None:
     """The team replaces the other roles unseen. A lost Trainer sends the run to its checkpoint."""
-    earlier = folder.checkpoints.tasks()
+    earlier, watch = folder.checkpoints.tasks(), InputWatch(plan, team.scorer)
     tasks, held_out = await fit_tasks(plan.prompts, team.scorer, progress, earlier)
     evaluator = Evaluator(plan, held_out, team)
     while True:
         try:
-            return await _resume_and_train(plan, tasks, evaluator, team, folder, progress, log)
+            return await _resume_and_train(
+                plan, tasks, evaluator, watch, team, folder, progress, log
+            )
         except TrainerLost as loss:
             progress.doing("starting the trainer again")
             await team.replace_trainer(loss)
+            watch.check_model()
 
 
 async def _resume_and_train(
     plan: Plan,
     tasks: Sequence[str],
     evaluator: Evaluator,
+    watch: InputWatch,
     team: Team,
     folder: RunFolder,
     progress: Progress,
     log: Callable[[dict[str, Any]], None],
 ) -> None:
     rollouts = Rollouts(plan, tasks, team.generator, team.scorer, lambda now: run.clock.enter(now))
-    run: Run = Run(plan, tasks, rollouts, folder, progress, log)
+    run: Run = Run(plan, tasks, rollouts, watch, folder, progress, log)
     saver = Saver(plan.config, run, team.trainer, folder, progress)
     loss = build_loss(plan.config)
     await team.sync.publish(await saver.resume())
@@ -56,6 +60,7 @@ async def _resume_and_train(
     async with saver.saving_on_exit(), aclosing(rollouts):
         for step in run.steps():
             groups = await rollouts.next_batch(step, run.total_steps)
+            watch.check()
             run.clock.enter("reference")
             batch = await team.reference.annotate(
                 build_batch(rollouts.worth_training(groups), loss)

@@ -1,8 +1,10 @@
 """Everything that can be checked before an actor starts."""
 
+import datetime
 import importlib.util
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 
@@ -10,6 +12,7 @@ from rl.actors.placement import HERE, ROLES, Card, Placement, Role, place
 from rl.cluster.settings import check_cluster_settings
 from rl.config.root import Config
 from rl.errors import UsageError
+from rl.inputs import Inputs
 from rl.models.architecture import read_architecture
 from rl.models.chat import ChatFormat, Prompt
 from rl.models.hub import fetch_description, fetch_weights
@@ -38,6 +41,15 @@ class Plan:
     prompts: dict[str, Prompt]
     """By task id."""
     levels: dict[str, int]
+    tasks: dict[str, Task]
+    date: datetime.date
+    """The day that the chat template shows."""
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        """This reads all the weights."""
+        inputs = Inputs.of(self.config, self.tasks, self.setup.architecture.folder)
+        return inputs.model_copy(update={"date": self.date})
 
     @property
     def gpu_names(self) -> list[str]:
@@ -47,12 +59,18 @@ class Plan:
 
 
 def prepare(
-    config: Config, roles: Collection[Role] = ROLES, *, copies: int = 1, section: Section = "tasks"
+    config: Config,
+    roles: Collection[Role] = ROLES,
+    *,
+    copies: int = 1,
+    section: Section = "tasks",
+    earlier: Inputs | None = None,
 ) -> Plan:
-    """Check the config against this machine, the tasks and the model, and fetch the weights."""
+    """Check the config against this machine, the tasks and the model, and fetch the weights.
+    A run that resumes keeps to the date and to the hub's commit of its `earlier` start."""
     placement = choose_placement(config, roles)
     check_machine(placement)
-    plan = check_model(config, placement, check_tasks(config, section))
+    plan = check_model(config, placement, check_tasks(config, section), earlier)
     Budget(config, placement, plan.setup, gpu_sizes(config, placement), copies=copies).enforce()
     ready_weights(config, plan.setup)
     return plan
@@ -120,9 +138,12 @@ def check_tasks(config: Config, section: Section = "tasks") -> dict[str, Task]:
     return load_tasks(config, section=section)
 
 
-def check_model(config: Config, placement: Placement, tasks: dict[str, Task]) -> Plan:
+def check_model(
+    config: Config, placement: Placement, tasks: dict[str, Task], earlier: Inputs | None = None
+) -> Plan:
     """Reads the model's config and tokenizer, and none of its weights."""
-    setup, chat = describe_model(config, placement)
+    earlier = earlier or Inputs()
+    setup, chat = describe_model(config, placement, earlier)
     prompts = {id: chat.encode(prompt_of(task)) for id, task in tasks.items()}
     needed, limit = 0, setup.context_length
     evaluation = sampling_of_evaluation(config)
@@ -141,11 +162,14 @@ def check_model(config: Config, placement: Placement, tasks: dict[str, Task]) ->
     levels = {id: level_of(task) for id, task in tasks.items()}
     # No sequence can be longer than this, and the engine need not make room for more.
     setup = replace(setup, context_length=min(needed, limit))
-    return Plan(config, placement, setup, chat, prompts, levels)
+    return Plan(config, placement, setup, chat, prompts, levels, tasks, earlier.date)
 
 
-def describe_model(config: Config, placement: Placement) -> tuple[ModelSetup, ChatFormat]:
-    folder = fetch_description(config.model.name)
+def describe_model(
+    config: Config, placement: Placement, earlier: Inputs | None = None
+) -> tuple[ModelSetup, ChatFormat]:
+    earlier = earlier or Inputs()
+    folder = fetch_description(earlier.pinned(config.model.name))
     architecture = read_architecture(folder)
     for role in placement.ranks:
         if role != "scorer":
@@ -156,7 +180,7 @@ def describe_model(config: Config, placement: Placement) -> tuple[ModelSetup, Ch
         raise UsageError(
             f"model.context_length = {limit} is more than the model's {architecture.max_positions}."
         )
-    chat = ChatFormat(folder, config.model.thinking)
+    chat = ChatFormat(folder, config.model.thinking, earlier.date)
     return ModelSetup(architecture, placement.device, limit, chat.stop_tokens), chat
 
 

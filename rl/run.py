@@ -1,7 +1,5 @@
 """A run's bookkeeping: its length, where it stands, and what is kept and shown of each step."""
 
-import hashlib
-import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +10,7 @@ from rl.errors import RunError, UsageError
 from rl.evaluation.evaluator import Evaluator
 from rl.evaluation.table import headline
 from rl.preflight import Plan
+from rl.reporting.checkpoints import OLD_PROMPTS, old_prompts_digest
 from rl.reporting.episodes import episode_record
 from rl.reporting.flat_steps import FlatStepWatch
 from rl.reporting.metrics import evaluation_metrics, step_metrics
@@ -20,6 +19,7 @@ from rl.reporting.run_folder import RunFolder
 from rl.reporting.skipped_batches import keep_batch
 from rl.reporting.stopwatch import Stopwatch
 from rl.rollouts import Rollouts
+from rl.screening import InputWatch
 from rl.training.schedule import learning_rate
 from rl.types import Batch, Group, StepStats
 
@@ -30,17 +30,13 @@ class Run:
         plan: Plan,
         tasks: Sequence[str],
         rollouts: Rollouts,
+        watch: InputWatch,
         folder: RunFolder,
         progress: Progress,
         log: Callable[[dict[str, Any]], None],
     ) -> None:
         config, self._rollouts, self._log = plan.config, rollouts, log
-        # What a config does not pin down, and a resume must find unchanged.
-        prompts = json.dumps([(id, plan.prompts[id]) for id in sorted(tasks)])
-        self._setting = {
-            "device": plan.setup.device,
-            "tasks or their prompts": hashlib.sha256(prompts.encode()).hexdigest(),
-        }
+        self._plan, self._watch = plan, watch
         self._config, self._folder, self._progress = config, folder, progress
         self._tasks = list(tasks)
         groups = len(tasks) * (config.run.epochs or 1)
@@ -96,10 +92,16 @@ class Run:
             return
         self._progress.doing("evaluating")
         summary = await evaluator.evaluate(self._step, self._folder.path)
+        self._watch.check()
         self._folder.append_evaluation({"step": self._step, **summary})
         self._evaluated = self._step
-        self._log(evaluation_metrics(self._step, summary))
-        self._progress.say(f"eval after step {self._step}: {headline(summary)}")
+        metrics, words = evaluation_metrics(self._step, summary), headline(summary)
+        if seen := summary["trained_on"]:
+            # Under the usual name, a chart would pass for one of held-out problems.
+            metrics = {key.replace("eval/", "eval_trained_on/", 1): metrics[key] for key in metrics}
+        self._log(metrics)
+        kind = f"NOT held out: it trains on {seen} of them" if seen else "held out"
+        self._progress.say(f"eval after step {self._step}: {words} ({kind})")
         # A run that resumes from here starts with no prompt cached.
         await generator.forget_prompts()
 
@@ -110,7 +112,7 @@ class Run:
         """As of the last step that was recorded."""
         return {
             "step": self.finished_steps,
-            "setting": self._setting,
+            "setting": {"device": self._plan.setup.device},
             "tasks": self._tasks,
             "rollouts": self._settled,
             "evaluation_pending": self._step == self.finished_steps and self._evaluation_is_due(),
@@ -123,7 +125,12 @@ class Run:
         self._rollouts.load_state_dict(state["rollouts"])
 
     def check_setting(self, state: dict[str, Any], checkpoint: Path) -> None:
-        for name, value in self._setting.items():
+        now: dict[str, str] = {"device": self._plan.setup.device}
+        if OLD_PROMPTS in state["setting"]:
+            now[OLD_PROMPTS] = old_prompts_digest(
+                {id: self._plan.prompts[id] for id in self._tasks}
+            )
+        for name, value in now.items():
             if state["setting"][name] != value:
                 raise UsageError(
                     f"the run cannot resume, because of a change in its {name} since "

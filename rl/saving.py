@@ -52,7 +52,7 @@ class Saver:
                     f"{other} is damaged ({cause}), so the run falls back to step {state['step']}. "
                     f"It is kept as {self._checkpoints.set_aside(other).name}."
                 )
-            self._folder.lengthen_if_asked()
+            self._folder.go_on()
             self._saved = state["step"]
             self._progress.say(f"Resuming after step {self._saved}.")
             self._folder.rewind(state["log_sizes"])
@@ -71,7 +71,7 @@ class Saver:
             )
         if any(self._folder.log_sizes().values()):
             self._progress.say("No checkpoint yet: starting again. The earlier steps are in logs/.")
-        self._folder.lengthen_if_asked()
+        self._folder.go_on()
         self._folder.rewind({})
         return 0
 

@@ -55,8 +55,9 @@ def unbroken_fixture():
 def fake_run(settings, *watchers):
     """Each watcher is awaited before each call, with the call: its `mesh`, `role`, `name` and
     `arguments`, the `step` that the run is in, the run's own `task`, and `mesh_of` each role."""
-    plan = prepare(from_tables(settings))
-    folder, progress, calls = RunFolder(plan.config), Progress(), []
+    config = from_tables(settings)
+    folder, progress, calls = RunFolder(config), Progress(), []
+    plan = prepare(config, earlier=folder.earlier_inputs())
 
     def finished():
         metrics = folder.path / "metrics.jsonl"
@@ -77,7 +78,7 @@ def fake_run(settings, *watchers):
         async with fake_team(plan, folder.path.parent, watch, progress.warn) as team:
             await train(plan, team, folder, progress, log=lambda metrics: None)
 
-    with folder.claim([]):
+    with folder.claim([], plan.inputs):
         asyncio.run(main())
     batches = [call.arguments[0] for call in calls if call.name == "step"]
     lines = {file.stem: read_lines(file) for file in folder.path.glob("*.jsonl")}

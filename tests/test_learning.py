@@ -12,9 +12,11 @@ from rl.config.schema import from_tables
 from rl.errors import UsageError
 from rl.learning import learn, require_held_out
 from rl.reporting.episodes import episode_record
+from rl.reporting.own_files import own_file
 from rl.reporting.progress import Progress
 from rl.supervised.folder import WarmStartFolder
-from rl.tasks.loading import load_tasks
+from rl.supervised.job import check_data
+from rl.tasks.loading import evaluation_tasks, load_tasks
 from tests.episodes import group_of
 from tests.toy_task import toy_settings
 
@@ -31,6 +33,30 @@ def test_the_training_problem_that_clashes_is_named():
     flags = ["--tasks.sources", "core", "--tasks.levels", "--eval.sources", "generated/test:12"]
     with pytest.raises(UsageError, match='is like "rms_norm" in training'):
         require_held_out(apply_overrides(load_config("learn"), flags))
+
+
+def test_a_test_problem_in_a_chat_file_of_other_words_is_not_held_out(tmp_path):
+    config = apply_overrides(load_config("learn"), ["--tasks.sources", "generated/train:6"])
+    source = list(evaluation_tasks(config).values())[7].problem.source
+    asked = {"role": "user", "content": f"Make it fast:\n```python\n# Mine.\n{source}```"}
+    chat = {"messages": [asked, {"role": "assistant", "content": "No."}]}
+    (tmp_path / "a.jsonl").write_text(json.dumps(chat))
+    config = apply_overrides(config, ["--sft.data", str(tmp_path / "a.jsonl")])
+    for check in (require_held_out, check_data):
+        with pytest.raises(UsageError, match=r'not held out.*a.jsonl, line 1" in training'):
+            check(config)
+
+
+def test_the_results_never_replace_a_file_of_the_users(tmp_path):
+    def write(text):
+        with own_file(tmp_path / "gains.json") as path:
+            path.write_text(text)
+        return path.name
+
+    assert [write("first"), write("second")] == ["gains.json"] * 2
+    (tmp_path / "gains.json").write_text("mine")
+    assert [write("third"), write("fourth")] == ["gains-1.json"] * 2
+    assert (tmp_path / "gains.json").read_text() == "mine"
 
 
 def test_an_earlier_run_on_the_test_problems_is_no_data_for_a_warm_start(tmp_path):

@@ -6,7 +6,10 @@ from safetensors.torch import load_file
 
 from rl.__main__ import main
 from rl.config.files import load_config
+from rl.config.schema import from_tables
 from rl.errors import ProblemError, RunError, UsageError
+from rl.evaluation.overlap import check_held_out
+from rl.tasks.loading import load_tasks
 from rl.tasks.scorer import Scorer
 from tests.fake_runs import fake_run
 from tests.toy_task import toy_settings
@@ -66,11 +69,27 @@ def test_flat_groups_are_replaced_within_the_bound_and_still_recorded(run):
     assert len(result.episodes) == (2 + 3) * 8
 
 
-def test_evaluation_opens_and_closes_a_run_and_changes_nothing_in_it(run):
+def test_evaluation_opens_and_closes_a_run_and_changes_nothing_in_it(run, capsys):
     plain, measured = run("plain"), run("measured", eval={"every": 2, "samples": 2})
     assert [line["step"] for line in measured.eval] == [0, 2, 3]
     assert set(measured.eval[0]["problems"]) == {"one", "two", "three"}
     assert measured.episodes == plain.episodes
+    assert [line["trained_on"] for line in measured.eval] == [3] * 3
+    assert capsys.readouterr().out.count("NOT held out: it trains on 3 of them") == 3
+
+
+def test_what_is_held_out_is_never_trained_on_and_a_later_run_knows_what_was(run, tmp_path):
+    first = run(eval={"every": 2, "samples": 2, "ids": ["two"]}, run={"steps": 2})
+    assert {episode["task"] for episode in first.episodes} == {"one", "three"}
+    assert [(*line["problems"], line["trained_on"]) for line in first.eval] == [("two", 0)] * 2
+
+    def later(id):
+        settings = toy_settings(first.folder.model, tmp_path, eval={"every": 1, "ids": [id]})
+        return check_held_out(config := from_tables(settings), load_tasks(config), begun=False)
+
+    assert later("two") == "Evaluating on 1 held out."
+    with pytest.raises(UsageError, match=r'its "one" is like "one" of .*run/model in training'):
+        later("one")
 
 
 def test_a_run_made_longer_ends_as_one_that_was_long_from_the_start(run):

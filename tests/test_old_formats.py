@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from rl.__main__ import main
+from rl.errors import UsageError
+from rl.inputs import Inputs
+from rl.supervised.sources import read_lessons
 from tests.fake_runs import fake_run
 from tests.outcomes import read_lines
 from tests.reporting.report.folders import page_of, text_of
@@ -27,6 +31,24 @@ def test_format_1_resumes_and_goes_on_as_it_did_then(format_1, single_rank):
     for now, before in zip(result.metrics[2:4], then[2:], strict=True):
         for key in ("reward/mean", "loss/kl", "grad_norm", "learning_rate"):
             assert now[key] == pytest.approx(before[key], rel=1e-3)
+    assert Inputs.read(format_1).from_start is False
+
+
+def test_format_1_is_exported_and_its_gains_are_not_called_held_out(format_1, capsys):
+    assert main(["export", "run/checkpoints/step-00000002", "out"]) == 0
+    assert Path("out/model.safetensors").is_file()
+    assert main(["gains", "run", "--device", "cpu"]) == 0
+    assert "the problems that it trained on" in capsys.readouterr().out
+
+
+def test_format_1_still_notices_other_prompts(format_1, single_rank):
+    code = Path("tasks.py")
+    code.write_text(code.read_text().replace('"content": self.id', '"content": "?"'))
+    with pytest.raises(UsageError, match="change in its tasks or their prompts"):
+        read_lessons("run")
+    with pytest.raises(UsageError, match="change in its tasks or their prompts"):
+        fake_run(tomllib.loads((format_1 / "config.toml").read_text()))
+    assert Inputs.read(format_1) is None
 
 
 def test_format_1_is_reported_on(format_1):

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from rl.actors.placement import Placement
-from rl.cluster.survey import Expectations, fingerprint, software
+from rl.actors.placement import HERE, Placement
+from rl.cluster.survey import Expectations, software, task_inputs
 from rl.config.root import Config
+from rl.inputs import files_digests
+from rl.models.hub import model_files
 from rl.models.setup import ModelSetup
-from rl.paths import user_path
 
 
 def expectations(
@@ -18,8 +19,11 @@ def expectations(
     held_lock: Path,
     written: Mapping[Path, str],
 ) -> dict[str, Expectations]:
-    model = {path: fingerprint(path) for path in ([setup.architecture.folder] if setup else [])}
-    tasks = {path: fingerprint(path) for path in _task_files(config)}
+    holders = set(placement.hosts("generator", "trainer", "reference")) - {HERE}
+    files = model_files(setup.architecture.folder) if setup and holders else {}
+    model = {files[name]: digest for name, digest in files_digests(files).items()}
+    scorers = set(placement.hosts("scorer")) - {HERE}
+    tasks = (config, task_inputs(config)) if scorers else None
     own = software()
     return {
         host: Expectations(
@@ -28,21 +32,11 @@ def expectations(
             software=own,
             held_lock=held_lock,
             written=written,
-            read=(model if host in placement.hosts("generator", "trainer", "reference") else {})
-            | (tasks if host in placement.hosts("scorer") else {}),
+            read=model if host in holders else {},
             folder=Path.cwd(),
             gpus=placement.gpus_on(host),
             vllm=placement.device == "cuda" and host in placement.hosts("generator"),
+            tasks=tasks if host in scorers else None,
         )
         for host in placement.hosts()
     }
-
-
-def _task_files(config: Config) -> list[Path]:
-    """The Scorer loads the tasks for itself, and they must be those that the prompts came from."""
-    tasks = config.tasks
-    named = [*tasks.sources, *config.eval.sources, tasks.problem]
-    # A function is "file.py:name", and a problem may be "SOURCE:ID".
-    within = (tasks.factory, config.reward.function, tasks.problem)
-    named += [name.rpartition(":")[0] for name in within if name]
-    return [user_path(name).absolute() for name in named if name and user_path(name).exists()]

@@ -1,7 +1,7 @@
 """What a host reports of itself before any role starts on it, and what is wrong with that."""
 
+import contextlib
 import fcntl
-import hashlib
 import importlib.util
 import os
 import shutil
@@ -13,10 +13,13 @@ from pathlib import Path
 from monarch.actor import Actor, endpoint
 
 from rl.cluster.machine import Machine, outward_endpoint
+from rl.config.root import Config
+from rl.digests import file_digest, text_digest
+from rl.errors import UsageError
+from rl.inputs import Inputs, code_digests, task_digests
+from rl.tasks.loading import load_tasks
 
 _PACKAGES = ("torch", "triton", "torchmonarch", "torchtitan", "transformers")
-_READ_WHOLE = {".py", ".toml", ".json"}
-_SIZED = {".safetensors", ".parquet"}
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,12 @@ class Expectations:
     written: Mapping[Path, str]
     """Files that the controller has just made, each with the name of its folder in messages."""
     read: Mapping[Path, str]
-    """Files and folders, each with its fingerprint."""
+    """The files of the model, each with its digest."""
     folder: Path
     gpus: int
     vllm: bool
+    tasks: tuple[Config, Inputs] | None = None
+    """The Scorer loads the tasks for itself, and they must be those that the prompts came from."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ class Survey:
 class SurveyActor(Actor):
     @endpoint
     async def survey(self, expected: Expectations) -> Survey:
+        with contextlib.suppress(OSError):  # As the roles will. A missing folder is told of.
+            os.chdir(expected.folder)
         complaints, gpus = list(lacks(expected)), []
         if expected.gpus:
             import torch
@@ -65,17 +72,9 @@ def software() -> dict[str, str]:
     """Our own code goes by its content: a Scorer of another commit might pay otherwise."""
     found = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}
     versions = {name: each.version if each else "none" for name, each in found.items()}
-    return versions | {"kernelsmith": fingerprint(Path(__file__).parents[1], {".py"})}
-
-
-def fingerprint(path: Path, kinds: set[str] = _READ_WHOLE | _SIZED) -> str:
-    """Of a file, or of a folder's code and settings and the sizes of its weights and tables."""
-    digest = hashlib.sha256()
-    files = sorted(each for each in path.rglob("*") if each.suffix in kinds and each.is_file())
-    for file in files if path.is_dir() else [path]:
-        content = file.read_bytes() if file.suffix in _READ_WHOLE else b"%d" % file.stat().st_size
-        digest.update(os.fsencode(file.relative_to(path)) + b"\0" + content)
-    return digest.hexdigest()[:12]
+    package = Path(__file__).parents[1]
+    code = [(str(file.relative_to(package)), file_digest(file)) for file in package.rglob("*.py")]
+    return versions | {"kernelsmith": text_digest(repr(sorted(code)))}
 
 
 def lacks(expected: Expectations) -> Iterator[str]:
@@ -97,10 +96,23 @@ def lacks(expected: Expectations) -> Iterator[str]:
         yield "file locks in sync.rendezvous_dir do not reach it; mount that with locks"
     for path, wanted in expected.read.items():
         try:
-            if fingerprint(path) != wanted:
+            if file_digest(path) != wanted:
                 yield f"its {path} differs from the controller's"
         except OSError as error:
             yield f"it cannot read {path}: {error.strerror}"
+    if expected.tasks:
+        config, wanted_inputs = expected.tasks
+        try:
+            changes = wanted_inputs.changes(task_inputs(config))
+        except UsageError as error:
+            yield f"it cannot load the tasks: {str(error).rstrip('.')}"
+        else:
+            yield from (f"it differs from the controller in {change}" for change in changes)
+
+
+def task_inputs(config: Config) -> Inputs:
+    tasks = task_digests(load_tasks(config))
+    return Inputs(tasks=tasks, code=code_digests(config))
 
 
 def _is_locked(path: Path) -> bool:

@@ -25,14 +25,16 @@ def main(arguments: Sequence[str]) -> int:
             f"{options.checkpoint} is not a checkpoint in the folder of a run. "
             f"{_suggestion(options.checkpoint)}"
         )
-    if target.exists():
+    if target.exists() or target.is_symlink():
         raise UsageError(f"{target} exists already.")
 
     import torch
 
+    from rl.inputs import Inputs
     from rl.models.architecture import read_architecture
     from rl.models.hub import fetch_description, fetch_weights
     from rl.models.storage import save_model
+    from rl.reporting.run_folder import unrecorded_model_changes
     from rl.training.checkpoint import first_damage
     from rl.training.export import weights_in
 
@@ -43,13 +45,26 @@ def main(arguments: Sequence[str]) -> int:
             raise CheckpointError(damage)
     except CheckpointError as error:
         raise RunError(f"{checkpoint} is damaged: {error}.") from None
-    model = read_architecture(fetch_description(config.model.name))
-    if config.trainer.lora_rank:
-        fetch_weights(config.model.name, model.folder)
+    run, name, merged = settings.parent, config.model.name, bool(config.trainer.lora_rank)
+    inputs = Inputs.read(run)
+    model = read_architecture(fetch_description(inputs.pinned(name) if inputs else name))
+    if merged:
+        fetch_weights(name, model.folder)
+    if inputs:
+        changes = inputs.base_changes(name, model.folder, weights=merged)
+    else:
+        changes = unrecorded_model_changes(run, name) if merged else []
+    if changes:
+        raise UsageError(
+            f"{run} holds a run from before a change in {changes[0]}. "
+            f"Put back in {name} what the run began from."
+        )
     dtype = torch.float32 if state["setting"]["device"] == "cpu" else torch.bfloat16
     try:
         weights = weights_in(checkpoint, model, config.trainer)
         save_model(model.folder, target, weights, dtype, thinking=config.model.thinking)
+        if inputs:  # So that the model still tells what it was trained on.
+            inputs.write(target)
     except OSError as error:
         raise RunError(f"{target} cannot be written: {error.strerror}.") from None
     print(printable(f"wrote the model of step {state['step']} to {target}"))

@@ -18,8 +18,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_intermixed_args(arguments)
 
-    from rl.evaluation.gains import compare_runs
-    from rl.evaluation.table import gain_table
+    from rl.evaluation.gains import compare_runs, describe
     from rl.reporting.progress import Progress
     from rl.reporting.strict_json import strict_json
     from rl.scoring.score import gpus_for
@@ -27,5 +26,5 @@ def main(arguments: Sequence[str]) -> int:
     progress = Progress(stderr=True)
     with progress.live():
         comparison = compare_runs(options.runs, gpus_for(options.device), progress.doing)
-    print(strict_json(comparison) if options.json else printable(gain_table(comparison)))
+    print(strict_json(comparison) if options.json else printable(describe(comparison)))
     return 0

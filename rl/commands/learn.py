@@ -23,12 +23,12 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _learn(config: Config) -> None:
-    from rl.evaluation.gains import compare_runs
-    from rl.evaluation.table import gain_table
+    from rl.evaluation.gains import compare_runs, describe
     from rl.interrupts import run_interruptibly
     from rl.learning import learn
     from rl.preflight import choose_placement
     from rl.reporting.durable import write_whole
+    from rl.reporting.own_files import own_file
     from rl.reporting.progress import Progress
     from rl.reporting.report import write_report
     from rl.reporting.strict_json import strict_json
@@ -40,9 +40,11 @@ def _learn(config: Config) -> None:
         gpus = sorted({gpu for own in choose_placement(config).gpus.values() for gpu in own})
         comparison = compare_runs(runs, gpus, progress.doing)
     folder = runs[0].parent
-    write_whole(folder / "gains.json", strict_json(comparison))
-    for note in write_report(runs, folder / "report.html", [WarmStartFolder(config).lessons]):
-        progress.warn(note)
-    for line in gain_table(comparison).splitlines():
+    with own_file(folder / "gains.json") as figures:
+        write_whole(figures, strict_json(comparison))
+    with own_file(folder / "report.html") as page:
+        for note in write_report(runs, page, [WarmStartFolder(config).lessons]):
+            progress.warn(note)
+    for line in describe(comparison).splitlines():
         progress.say(line)
-    progress.say(f"Done. gains.json and report.html are in {folder}.")
+    progress.say(f"Done. {figures.name} and {page.name} are in {folder}.")

@@ -19,8 +19,8 @@ def main(arguments: Sequence[str]) -> int:
         from rl.dry_run import dry_run
         from rl.reporting.run_folder import RunFolder
 
-        RunFolder(config).check()
-        dry_run(config)
+        (folder := RunFolder(config)).check()
+        dry_run(config, earlier=folder.earlier_inputs())
     else:
         from rl.job import run_job
 

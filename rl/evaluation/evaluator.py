@@ -7,6 +7,7 @@ from typing import Any
 
 from rl.actors.team import Team
 from rl.episodes import EpisodePlayer, Sampling
+from rl.evaluation.overlap import sides, trained_on
 from rl.evaluation.rates import summarise, unscored
 from rl.evaluation.repairs import repair_rates
 from rl.evaluation.stored import episodes_file
@@ -33,10 +34,16 @@ class Evaluator:
         # KernelBench divides by the whole level, so a problem that cannot run counts as failed.
         self._unfit: list[str] = []
         if config.scorer.checks == "kernelbench":
-            sides = {id.startswith(HELD_OUT) for id in task_ids}
-            asked = {id for id in plan.levels if id.startswith(HELD_OUT) in sides}
+            own = {id.startswith(HELD_OUT) for id in task_ids}
+            asked = {id for id in plan.levels if id.startswith(HELD_OUT) in own}
             self._unfit = sorted(asked - set(task_ids))
             self._levels |= {id.removeprefix(HELD_OUT): plan.levels[id] for id in self._unfit}
+        measured, training = sides(plan.tasks)
+        if not measured and task_ids:  # Evaluation is the job's own work, and nothing is trained.
+            measured, training = training, {}
+        self.trained_on = len(
+            trained_on(measured, config.model.name, training).keys() & self._levels
+        )
         self._task_ids, self._turns, self._samples = task_ids, settings.turns, settings.samples
 
     async def evaluate(self, step: int = 0, run: Path | None = None) -> dict[str, Any]:
@@ -51,7 +58,7 @@ class Evaluator:
             path.parent.mkdir(exist_ok=True)
             write_whole(path, "".join(lines))
         of_turns = {"turns": self._turns, "repair_rates": repair_rates(plain)}
-        return summarise(plain, self._levels) | of_turns
+        return summarise(plain, self._levels) | of_turns | {"trained_on": self.trained_on}
 
     async def play(self) -> list[Group]:
         """A whole group for each task."""

@@ -7,37 +7,60 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from rl.config.files import load_config
 from rl.config.root import Config
-from rl.data_rows import read_rows
 from rl.errors import UsageError
 from rl.evaluation.intervals import interval
+from rl.evaluation.overlap import trained_on
 from rl.evaluation.rates import summarise, timed_baselines
 from rl.evaluation.repairs import repair_rates
 from rl.evaluation.stored import confirm, episodes_file, read_groups
-from rl.reporting.run_folder import EVALUATIONS
-from rl.tasks.loading import for_evaluation, load_tasks
-from rl.tasks.protocol import family_of, level_of
+from rl.evaluation.table import gain_table
+from rl.inputs import Inputs
+from rl.reporting.run_folder import EVALUATIONS, METRICS
+from rl.reporting.stored_lines import Step, read_records
+from rl.tasks.kernels import KernelTask
+from rl.tasks.loading import HELD_OUT, for_evaluation, load_tasks, training_tasks
+from rl.tasks.protocol import Task, family_of, level_of
 from rl.tasks.scorer import Scorer
-from rl.types import Episode, Group
+from rl.types import Episode, Group, Turn
 
 FORMAT_VERSION = 1
+
+
+class _Evaluation(BaseModel):
+    step: Step
+    trained_on: int | None = None
+
+
+class _Update(BaseModel):
+    step: Step
+    grad_norm: float | None = None
+    learning_rate: float | None = None
 
 
 def compare_runs(
     runs: Sequence[Path], gpus: Sequence[int], doing: Callable[[str], None]
 ) -> dict[str, Any]:
     """With `gpus`, a kernel that only the interpreter has passed is verified and timed there."""
-    found = {run: (_ends(run), for_evaluation(load_config(run / "config.toml"))) for run in runs}
+    found = {run: (_ends(run), load_config(run / "config.toml")) for run in runs}
     compared = {}
     # Runs that are judged alike share a Scorer, which judges each distinct kernel once.
     scorers: dict[object, Scorer] = {}
     with ExitStack() as stack:
-        for run, (steps, config) in found.items():
+        for run, (lines, trained) in found.items():
+            config, steps = for_evaluation(trained), [line.step for line in lines]
             ends = [read_groups(episodes_file(run, step)) for step in steps]
             tasks = load_tasks(config, section="eval")
-            if gone := sorted({group.task for end in ends for group in end} - set(tasks)):
-                raise UsageError(f'{run} was measured on "{gone[0]}", which its sources now lack.')
+            measured = sorted({group.task for end in ends for group in end})
+            recorded = _require_same_problems(run, steps, tasks, measured)
+            _require_one_scorer(run, ends)
+            if (seen := lines[-1].trained_on) is None:
+                asked = {id: tasks[id] for id in measured}
+                seen = len(trained_on(asked, trained.model.name, training_tasks(trained)))
+            standstill = _standstill(run, steps, ends)
             timed_in_training = bool(timed_baselines([*ends[0], *ends[1]]))
             if gpus and config.tasks.factory is None:
                 doing(f"verifying and timing the kernels of {run}")
@@ -46,13 +69,36 @@ def compare_runs(
                     scorers[alike] = stack.enter_context(closing(_scorer(config, gpus)))
                 ends = [confirm(end, scorers[alike].score, scorers[alike].workers) for end in ends]
             levels, families = ({id: of(tasks[id]) for id in tasks} for of in (level_of, family_of))
+            figures = gains(ends[0], ends[1], levels, families)
+            if standstill:  # Whatever differs between the ends, it is not the model.
+                nothing = {key: [0.0, 0.0, 0.0] for key in figures["gain"]}
+                figures |= {"gain": nothing, "gain_by_family": nothing}
             compared[str(run)] = {
                 "steps": steps,
                 "speed_was_rewarded": timed_in_training,
-                "own_problems": not config.eval.sources,
-                **gains(ends[0], ends[1], levels, families),
+                "own_problems": bool(seen),
+                "trained_on": seen,
+                "standstill": standstill,
+                "problems_recorded": recorded,
+                **figures,
             }
     return {"format_version": FORMAT_VERSION, "runs": compared}
+
+
+def describe(comparison: dict[str, Any]) -> str:
+    lines = []
+    for name, run in comparison["runs"].items():
+        if run["standstill"]:
+            lines.append(f"{name}: no gain, as {run['standstill']}. Its report.html says why.")
+            continue
+        partly = 0 < run["trained_on"] < run["problems"]
+        own = run["own_problems"] and not partly
+        lines.append(gain_table({"runs": {name: run | {"own_problems": own}}}))
+        if partly:
+            lines.append(f"  This is not held out: it trained on {run['trained_on']} of them.")
+        if not run["problems_recorded"]:
+            lines.append("  The release that began this run kept no record of its problems.")
+    return "\n".join(lines)
 
 
 def gains(
@@ -89,14 +135,63 @@ def gains(
     }
 
 
-def _ends(run: Path) -> list[int]:
+def _ends(run: Path) -> list[_Evaluation]:
     if not (run / "config.toml").is_file():
         raise UsageError(f"{run} is not the folder of a run. Those of `rl learn` are its seed-N.")
     file = run / EVALUATIONS
-    steps = [row["step"] for _, row in read_rows(file)] if file.is_file() else []
-    if len(steps) < 2:
+    lines = [line for _, line in read_records(file, _Evaluation)] if file.is_file() else []
+    if len(lines) < 2:
         raise UsageError(f"{run} has not been evaluated twice. Train with eval.every.")
-    return [steps[0], steps[-1]]
+    return [lines[0], lines[-1]]
+
+
+def _require_same_problems(
+    run: Path, steps: Sequence[int], tasks: Mapping[str, Task], measured: Sequence[str]
+) -> bool:
+    """Returns whether a record vouches for both ends."""
+    if gone := [id for id in measured if id not in tasks]:
+        raise UsageError(f'{run} was measured on "{gone[0]}", which its sources now lack.')
+    inputs, asked = Inputs.read(run), {HELD_OUT + id: tasks[id] for id in measured}
+    if inputs and inputs.evaluates and (changes := inputs.problem_changes(asked, list(asked))):
+        raise UsageError(f"{run} was measured before a change in {changes[0]}. Undo that first.")
+    if inputs and inputs.evaluates and inputs.from_start:
+        return True
+    first, last = (episodes_file(run, step).stat().st_mtime for step in steps)
+    for task in asked.values():
+        file = Path(task.problem.origin) if isinstance(task, KernelTask) else None
+        if file and file.is_file() and first < file.stat().st_mtime < last:
+            raise UsageError(
+                f"{file} was written between the first and the last evaluation of {run}, so they "
+                "cannot be compared. Measure both models with `rl eval`."
+            )
+    return False
+
+
+def _require_one_scorer(run: Path, ends: Sequence[Sequence[Group]]) -> None:
+    first, last = ({turn.verdict.scorer_version for turn in _turns(end)} - {""} for end in ends)
+    if first and last and first != last:
+        raise UsageError(
+            f"the evaluations of {run} were judged by other versions of the Scorer ({min(first)} "
+            f"and {max(last)}), so they cannot be compared. Measure both models with `rl eval`."
+        )
+
+
+def _standstill(run: Path, steps: Sequence[int], ends: Sequence[Sequence[Group]]) -> str | None:
+    """What shows that the model is the same at both ends."""
+    if (run / METRICS).is_file():
+        lines = [line for _, line in read_records(run / METRICS, _Update, lambda note: None)]
+        between = [line for line in lines if steps[0] < line.step <= steps[1]]
+        if between and not any(line.grad_norm and line.learning_rate != 0 for line in between):
+            return f"no step from {steps[0] + 1} to {steps[1]} had a gradient to move the weights"
+    first, last = (
+        {(each.task, each.sample): each.turns[0].reply.text for it in end for each in it.episodes}
+        for end in ends
+    )
+    return "each first reply is the same in both evaluations" if first == last else None
+
+
+def _turns(groups: Sequence[Group]) -> list[Turn]:
+    return [turn for group in groups for each in group.episodes for turn in each.turns]
 
 
 def _scorer(config: Config, gpus: Sequence[int]) -> Scorer:

@@ -1,5 +1,6 @@
 """Finds a model's files, in a folder or on the hub."""
 
+import contextlib
 import hashlib
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,9 @@ COMPANION_FILES = (
 )
 # transformers picks it for a chat with tools.
 _TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
-# Run folders store a fingerprint, so these cannot change.
+# Between the name of a model on the hub and a commit, branch or tag.
+PIN = "@"
+# Run folders of the first release store such samples, so these cannot change.
 _SAMPLES, _SAMPLE_BYTES = 128, 4096
 
 
@@ -44,7 +47,7 @@ def fetch_description(name: str) -> Path:
         inside_a_folder
         or folder.exists()
         or name.startswith(("/", ".", "~"))
-        or name.count("/") > 1
+        or name.partition(PIN)[0].count("/") > 1
     ):
         raise UsageError(f'model.name = "{name}" is not a folder.')
     config = _download(name, "config.json")
@@ -77,9 +80,18 @@ def weight_files(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(set(names))]
 
 
-def fingerprint(name: str) -> str | None:
-    """Tells apart the weights that a folder has held. Training changes nearly all of them, so
-    samples will do. None for a model on the hub, or one that cannot be read."""
+def model_files(folder: Path) -> dict[str, Path]:
+    """All that can have a say in what a model does, whether or not the folder has them."""
+    names = ("config.json", *COMPANION_FILES, _TOOL_TEMPLATE)
+    files = {name: folder / name for name in names}
+    with contextlib.suppress(UsageError):  # A folder without weights is refused where it is loaded.
+        files |= {file.name: file for file in weight_files(folder)}
+    return files
+
+
+def sampled_weights(name: str) -> str | None:
+    """All that the first release kept of a run's model. None for one on the hub, or one that
+    cannot be read."""
     digest = hashlib.sha256()
     try:
         for path in weight_files(user_path(name)):
@@ -104,10 +116,12 @@ def _download(name: str, file: str, beside: Path | None = None) -> Path | None:
     """None if there is no such file. File by file, as mirrors often cannot list a repository."""
     from huggingface_hub import constants, errors, hf_hub_download
 
+    repository, _, pin = name.partition(PIN)
+    # A cached snapshot's folder is named after its commit, which keeps the files together.
+    revision = beside.name if beside else pin or None
     try:
-        # A cached snapshot's folder is named after its commit, which keeps the files together.
-        return Path(hf_hub_download(name, file, revision=beside.name if beside else None))
-    except (errors.HFValidationError, errors.RepositoryNotFoundError):
+        return Path(hf_hub_download(repository, file, revision=revision))
+    except (errors.HFValidationError, errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
         return None
     except errors.LocalEntryNotFoundError as error:
         status = getattr(getattr(error.__cause__, "response", None), "status_code", None)

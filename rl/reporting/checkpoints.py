@@ -1,9 +1,11 @@
 """The checkpoints of a run folder. Each appears only once it is whole."""
 
 import contextlib
+import hashlib
 import json
 import shutil
 import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from rl.reporting.durable import rename, unused_path, write_whole
 FORMAT_VERSION = 1
 _STATE = "state.json"
 _NEEDED = {"format_version", "step", "setting", "rollouts", "log_sizes"}
+# In the "setting" of the first release, whose runs had no record of their inputs.
+OLD_PROMPTS = "tasks or their prompts"
 # Left free for the logs, which grow while a checkpoint is written.
 SPARE_BYTES = 64 << 20
 
@@ -28,9 +32,9 @@ class Checkpoints:
     def read(self, checkpoint: Path) -> dict[str, Any]:
         """The controller's share: the step, the task order, the lengths of the logs."""
         try:
-            state = json.loads((checkpoint / _STATE).read_text())
+            state = json.loads((checkpoint / _STATE).read_bytes())
             version = state["format_version"]
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
             raise CheckpointError(f"{_STATE} cannot be read") from None
         if version != FORMAT_VERSION:
             raise UsageError(f"{checkpoint} has format {version}, which needs a newer kernelsmith.")
@@ -76,6 +80,10 @@ class Checkpoints:
 
     def set_aside(self, checkpoint: Path) -> Path:
         return checkpoint.rename(unused_path(self.path, f"damaged-{{}}-{checkpoint.name}"))
+
+
+def old_prompts_digest(prompts: Mapping[str, Sequence[int]]) -> str:
+    return hashlib.sha256(json.dumps(sorted(prompts.items())).encode()).hexdigest()
 
 
 def _checksum(state: dict[str, Any]) -> int:

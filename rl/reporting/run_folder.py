@@ -1,5 +1,6 @@
 """A run's folder: claiming it, and the logs that grow in it."""
 
+import datetime
 import fcntl
 import json
 import os
@@ -8,20 +9,25 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from rl.config.files import dump_config, load_config
 from rl.config.resuming import changes_of_meaning, lengthens
 from rl.config.root import Config
 from rl.errors import UsageError
-from rl.models.hub import fingerprint
+from rl.inputs import Inputs
+from rl.models.hub import sampled_weights
 from rl.paths import require_no_file_in_the_way, user_path, writing_to
 from rl.reporting.best_kernels import BestKernels
 from rl.reporting.checkpoints import Checkpoints
 from rl.reporting.durable import append_lines, unused_path, write_whole
+from rl.tasks.loading import load_tasks
+from rl.text_files import read_json
 
 FORMAT_VERSION = 1
 METRICS, EPISODES, EVALUATIONS = "metrics.jsonl", "episodes.jsonl", "eval.jsonl"
+_RUN = "run.json"
 _PACKAGES = ("kernelsmith", "torch", "triton", "vllm", "torchmonarch", "torchtitan", "transformers")
 
 
@@ -32,43 +38,57 @@ class RunFolder:
         self.logs, self.model = self.path / "logs", self.path / "model"
         self.checkpoints = Checkpoints(self.path / "checkpoints", config.checkpoint.keep)
         self._kernels = BestKernels(self.path / "kernels")
+        self._inputs: Inputs | None = None
 
     @property
     def finished(self) -> bool:
         return self.model.is_dir() and not lengthens(self._stored_config(), self._config)
 
-    def check(self) -> None:
-        """Refuse a folder that holds anything but this same run. Nothing is written."""
-        shown = self._config.run.output_dir
+    @property
+    def has_results(self) -> bool:
+        return self.model.is_dir() or any(self.log_sizes().values())
+
+    def earlier_inputs(self) -> Inputs | None:
+        """Of a run that has results. Of an earlier release's, only the date is known."""
+        if not self.has_results:
+            return None
+        started = datetime.date.fromtimestamp((self.path / _RUN).stat().st_mtime)
+        return Inputs.read(self.path) or Inputs(date=started, from_start=False)
+
+    def check(self, inputs: Inputs | None = None) -> None:
+        """Refuse a folder that holds anything but this same run. Nothing is written, and without
+        `inputs` no model is fetched."""
+        config, shown = self._config, self._config.run.output_dir
         require_no_file_in_the_way("run.output_dir", shown)
         if not any(self.path.glob("[!.]*")):
             return
         try:
-            record = json.loads((self.path / "run.json").read_text())
-            version = record["format_version"]
-        except (OSError, ValueError, KeyError, TypeError):
+            version = read_json(self.path / _RUN)["format_version"]
+        except (UsageError, KeyError, TypeError):
             raise UsageError(
                 f"{shown} already holds files that are not a run. Choose another run.output_dir."
             ) from None
         if version != FORMAT_VERSION:
             raise UsageError(f"{shown} has format {version}, which needs a newer kernelsmith.")
-        if not self._has_results():
+        if not self.has_results:
             return
-        if changed := changes_of_meaning(self._stored_config(), self._config):
+        if changed := changes_of_meaning(self._stored_config(), config):
             raise UsageError(
                 f"{shown} holds a run with other settings: {'; '.join(changed)}. "
                 "Choose another run.output_dir."
             )
-        model = self._config.model.name
-        then, now = record.get("initial_weights"), fingerprint(model)
-        if then and now and then != now:
+        if stored := Inputs.read(self.path):
+            changed = stored.changes(inputs or Inputs.of(config, load_tasks(config)))
+        else:
+            changed = unrecorded_model_changes(self.path, config.model.name)
+        if changed:
             raise UsageError(
-                f"{shown} began from other weights than {model} now holds. "
-                "Choose another run.output_dir."
+                f"{shown} holds a run from before a change in {' and in '.join(changed)}. "
+                "Undo that, or choose another run.output_dir."
             )
 
     @contextmanager
-    def claim(self, gpu_names: Sequence[str]) -> Iterator[None]:
+    def claim(self, gpu_names: Sequence[str], inputs: Inputs | None = None) -> Iterator[None]:
         """Create the folder, and keep every other run out of it."""
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -78,17 +98,23 @@ class RunFolder:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise UsageError(f"another run is using {self.path}.") from None
-            self.check()
-            if not self._has_results():
-                weights = {"initial_weights": fingerprint(self._config.model.name)}
-                record = json.dumps(_provenance(gpu_names) | weights, indent=2)
-                write_whole(self.path / "run.json", record)
-                write_whole(self.path / "config.toml", dump_config(self._config))
+            self._inputs = inputs or Inputs.of(self._config, load_tasks(self._config))
+            self.check(self._inputs)
+            if not self.has_results:
+                with writing_to(self.path):
+                    write_whole(self.path / _RUN, json.dumps(_provenance(gpu_names), indent=2))
+                    write_whole(self.path / "config.toml", dump_config(self._config))
+                    self._inputs.write(self.path)
             self.logs.mkdir(exist_ok=True)
             yield
 
-    def lengthen_if_asked(self) -> None:
-        """Once the run is sure to go on, so that a refused resume changes nothing."""
+    def go_on(self) -> None:
+        """Once the run is sure to, so that a refused resume changes nothing."""
+        now, stored = self._inputs, Inputs.read(self.path)
+        if now and not stored:
+            now.model_copy(update={"from_start": False}).write(self.path)
+        elif now and stored and now.evaluates and not stored.evaluates:
+            stored.model_copy(update={"tasks": now.tasks}).write(self.path)
         if lengthens(self._stored_config(), self._config):
             if self.model.is_dir():
                 self.model.rename(unused_path(self.path, "model-{}"))
@@ -118,11 +144,17 @@ class RunFolder:
                         shutil.copyfileobj(file, undone)
                     file.truncate(wanted)
 
-    def _has_results(self) -> bool:
-        return self.model.is_dir() or any(self.log_sizes().values())
-
     def _stored_config(self) -> Config:
         return load_config(self.path / "config.toml")
+
+
+def unrecorded_model_changes(run: Path, model: str) -> list[str]:
+    """In a folder of the first release, which has no record but samples of the weights."""
+    about = read_json(run / _RUN) if (run / _RUN).is_file() else None
+    then = about.get("initial_weights") if isinstance(about, dict) else None
+    return (
+        ["its model (the weights)"] if then and sampled_weights(model) not in (None, then) else []
+    )
 
 
 def _provenance(gpu_names: Sequence[str]) -> dict[str, Any]:

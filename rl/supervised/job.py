@@ -8,6 +8,7 @@ from rl.actors.team import start_team
 from rl.config.root import Config
 from rl.config.schema import to_tables
 from rl.errors import UsageError
+from rl.evaluation.overlap import refuse_overlap, trained_on
 from rl.preflight import check_machine, choose_placement, describe_model, ready_weights
 from rl.reporting.loggers import Loggers, check_loggers
 from rl.reporting.progress import Progress
@@ -18,16 +19,21 @@ from rl.supervised.folder import WarmStartFolder
 from rl.supervised.loop import imitate
 from rl.supervised.sources import read_lessons
 from rl.supervised.worked import solved_tasks, worked_lessons
+from rl.tasks.loading import evaluation_tasks
 
 
 def check_data(config: Config) -> list[Lesson]:
     """Returns the lessons of `sft.data`. The worked ones need the Scorer first."""
     check_loggers(config.logging.tensorboard, config.logging.wandb_project)
-    if config.sft.worked_solutions:
-        solved_tasks(config)
-    elif not config.sft.data:
+    taught = solved_tasks(config) if config.sft.worked_solutions else {}
+    if not taught and not config.sft.data:
         raise UsageError("there is nothing to learn from. Set sft.data or sft.worked_solutions.")
-    return [lesson for source in config.sft.data for lesson in read_lessons(source)]
+    lessons = [lesson for source in config.sft.data for lesson in read_lessons(source)]
+    if config.eval.holds_out:
+        refuse_overlap(
+            config, trained_on(evaluation_tasks(config), config.model.name, taught, lessons)
+        )
+    return lessons
 
 
 async def warm_start(config: Config, progress: Progress) -> Path:
@@ -46,7 +52,7 @@ async def warm_start(config: Config, progress: Progress) -> Path:
         lessons, pairs = lessons + verified, pairs + tokenise(verified, chat, setup.context_length)
     setup = replace(setup, context_length=max(len(prompt + reply) for prompt, reply in pairs))
 
-    stored.begin(lessons)
+    stored.begin(lessons, setup.architecture.folder)
     learnt, held = hold_out(lessons, pairs, settings.validation_share, config.run.seed)
     progress.doing("starting the Trainer")
     switches = config.logging.tensorboard, config.logging.wandb_project

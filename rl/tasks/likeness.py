@@ -2,13 +2,13 @@
 
 import ast
 import functools
-import hashlib
 import os
 import re
 import textwrap
 import warnings
 from collections.abc import Iterable, Mapping
 
+from rl.digests import text_digest
 from rl.tasks import level0
 from rl.tasks.kernels import KernelTask
 from rl.tasks.protocol import Task, family_of, prompt_of
@@ -25,11 +25,11 @@ def gist(task: Task) -> str:
     """Equal for tasks that one reply answers. Of a kernel problem, that is what `Model` computes,
     whatever the file's name, layout, comments, variable names and input sizes."""
     if not isinstance(task, KernelTask):
-        return _hashed("\0".join(_squeezed(each["content"]) for each in prompt_of(task)))
+        return text_digest("\0".join(_squeezed(each["content"]) for each in prompt_of(task)))
     problem = task.problem
     if problem.suite in _SIZED_SUITES:
-        return _hashed(f"{problem.suite}/{problem.id}")
-    return _model_gist(problem.source) or _hashed(problem.source)
+        return text_digest(f"{problem.suite}/{problem.id}")
+    return _model_gist(problem.source) or text_digest(problem.source)
 
 
 def marks(task: Task) -> list[str]:
@@ -107,7 +107,7 @@ def _model_gist(source: str) -> str | None:
         if not kept:
             return None
         inputs = [_form_of(statement) for statement in defining.get("get_inputs", [])]
-        return _hashed(f"{ast.dump(_plain(ast.Module(kept, [])))}{inputs}")
+        return text_digest(f"{ast.dump(_plain(ast.Module(kept, [])))}{inputs}")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
@@ -153,7 +153,3 @@ def _plain(tree: ast.Module) -> ast.Module:
 
 def _squeezed(text: str) -> str:
     return " ".join(text.replace("\0", " ").split())
-
-
-def _hashed(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]

@@ -78,7 +78,7 @@ def test_a_host_that_shares_no_folder_is_refused(network):
     job = JobOn(network, on_workers(settings, private, scorer=["one"]), module=IDLE).wait(2)
     assert "host one cannot take part: it does not share sync.rendezvous_dir" in job.output
     assert "it does not share the run's folder" in job.output
-    assert f"it cannot read {private}/problem.py" in job.output
+    assert f'it cannot load the tasks: "{private}/problem.py"' in job.output
 
 
 def test_a_run_without_a_launcher_listens_on_loopback_alone(network, tiny_model, tmp_path):

@@ -11,9 +11,10 @@ import pytest
 from rl.__main__ import main
 from rl.cluster import reaching
 from rl.cluster.allocation import RunningWorkers, Worker
-from rl.cluster.survey import Expectations, fingerprint, lacks, software
+from rl.cluster.survey import Expectations, lacks, software, task_inputs
 from rl.cluster.tether import Tether
 from rl.cluster.transport import controller_address
+from rl.digests import file_digest
 from rl.errors import RunError, UsageError
 from tests.tiny_models import config_of
 
@@ -84,12 +85,16 @@ def test_a_worker_on_a_taken_port_says_so(capsys):
 
 
 def test_other_code_other_problems_and_missing_locks_are_found(tmp_path):
-    (problems := tmp_path / "problems").mkdir()
-    (problems / "one.py").write_text("size = 1")
+    problem, weights = tmp_path / "one.py", tmp_path / "model.safetensors"
+    problem.write_text("Model = get_inputs = 1")
+    weights.write_bytes(b"1234")
+    config = config_of(tasks={"sources": [str(problem)]})
     with closing(Tether(tmp_path)) as lock:
-        read = {problems: fingerprint(problems)}
-        same = Expectations("", None, software(), lock.path, {}, read, tmp_path, 0, False)
+        read, tasks = {weights: file_digest(weights)}, (config, task_inputs(config))
+        same = Expectations("", None, software(), lock.path, {}, read, tmp_path, 0, False, tasks)
         assert list(lacks(same)) == []
-        (problems / "one.py").write_text("size = 2")
+        problem.write_text("Model = get_inputs = 2")
+        weights.write_bytes(b"1235")
     found = "; ".join(lacks(replace(same, software=software() | {"kernelsmith": "older"})))
-    assert "the controller older" in found and "locks" in found and "problems differs" in found
+    assert "the controller older" in found and "locks" in found
+    assert 'the source of "one"' in found and "model.safetensors differs" in found

@@ -39,8 +39,13 @@ def test_a_warm_start_teaches_the_task_eval_measures_it_and_learn_goes_on_from_i
     assert not job.survivors()
 
     settings["eval"] = {"sources": ["unseen "], "samples": 4}
+    (tmp_path / "run").mkdir()
+    mine = [tmp_path / "run" / name for name in ("seed-5.toml", "report.html")]
+    for file in mine:
+        file.write_text("mine")
     job = Job(settings, "--run.steps", "1", "--learn.seeds", "5", module="rl learn").wait()
-    assert "The warm start in" in job.output and (job.folder / "report.html").is_file()
+    assert "The warm start in" in job.output and (job.folder / "report-1.html").is_file()
+    assert [file.read_text() for file in mine] == ["mine"] * 2
     [(folder, run)] = json.loads((job.folder / "gains.json").read_text())["runs"].items()
     assert folder.endswith("seed-5") and run["steps"] == [0, 1] and run["problems"] == 3
     assert run["before"]["levels"]["all"]["pass@1"][0] > 0.7

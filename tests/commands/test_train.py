@@ -52,6 +52,7 @@ def train(tiny_model, tmp_path, monkeypatch, capsys):
         ("--model.name ~nobody-here/x", "is not a folder"),
         ("--sync.rendezvous-dir nowhere", "is not a folder"),
         ("--tasks.ids four", 'has no task "four"'),
+        ("--eval.every 1 --eval.sources same", 'not held out: its "one" is like "one"'),
         ("--generator.tp 2", "needs vLLM on GPUs"),
         ("--run.bitwise", "needs a GPU"),
         ("--model.context-length 15", 'the prompt of "three" has 10 tokens'),

@@ -92,9 +92,9 @@ def test_a_gain_in_fast_p_from_nothing_is_reported():
 
 
 @pytest.mark.parametrize(("verdict", "speed"), [(INTERPRETED, False), (timed(2, 1), True)])
-@pytest.mark.parametrize("sources", ["[]", '["core"]'])
-def test_what_a_gain_does_not_show_is_said(tmp_path, verdict, speed, sources):
-    (tmp_path / "config.toml").write_text(f'tasks.sources = ["core"]\neval.sources = {sources}')
+@pytest.mark.parametrize("trained", ["core", "level0"])
+def test_what_a_gain_does_not_show_is_said(tmp_path, verdict, speed, trained):
+    (tmp_path / "config.toml").write_text(f'tasks.sources = ["{trained}"]\neval.sources = ["core"]')
     (tmp_path / "eval.jsonl").write_text('{"step": 0}\n{"step": 1}\n')
     (tmp_path / "eval").mkdir()
     for step in (0, 1):
@@ -102,4 +102,4 @@ def test_what_a_gain_does_not_show_is_said(tmp_path, verdict, speed, sources):
         (tmp_path / f"eval/step-{step}.jsonl").write_text(json.dumps(record))
     comparison = compare_runs([tmp_path], (), print)
     assert comparison["runs"][str(tmp_path)]["speed_was_rewarded"] == speed
-    assert ("problems that it trained on" in gain_table(comparison)) == (sources == "[]")
+    assert ("problems that it trained on" in gain_table(comparison)) == (trained == "core")

@@ -43,8 +43,8 @@ def test_a_run_is_not_taken_for_one_of_other_weights_in_the_same_place(tmp_path)
         folder.append({"step": 1}, [])
     weights.write_bytes(bytes(1 << 20))
     folder.check()
-    weights.write_bytes(bytes(1 << 19) + b"1" * (1 << 19))
-    with pytest.raises(UsageError, match="began from other weights"):
+    weights.write_bytes(bytes(5000) + b"1" + bytes((1 << 20) - 5001))
+    with pytest.raises(UsageError, match=r"a change in its model \(model.safetensors\)"):
         folder.check()
 
 

@@ -1,0 +1,85 @@
+"""Which of the problems that a model is measured on it has been trained on, in any stage."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from rl.config.root import Config
+from rl.errors import UsageError
+from rl.inputs import Inputs
+from rl.paths import user_path
+from rl.supervised.chats import Lesson, read_chats
+from rl.supervised.folder import lessons_behind
+from rl.tasks.likeness import by_mark, quoted, twins
+from rl.tasks.loading import HELD_OUT
+from rl.tasks.protocol import Task
+from rl.types import text_of
+
+
+def trained_on(
+    measured: Mapping[str, Task],
+    model: str,
+    tasks: Mapping[str, Task],
+    lessons: Sequence[Lesson] = (),
+) -> dict[str, str]:
+    """For each such problem, its like: in `tasks`, in `lessons` or in the past of `model`."""
+    if not measured:
+        return {}
+    known: dict[str, str] = {}
+    lessons = list(lessons)
+    for folder, inputs in _ancestors(user_path(model)):
+        lessons += [each for file in lessons_behind(str(folder)) for each in read_chats(file)]
+        if inputs:
+            known |= {mark: f'"{id}" of {folder}' for mark, id in inputs.trained.items()}
+    known |= {lesson.family: f'"{lesson.origin}"' for lesson in lessons if lesson.family}
+    known |= {mark: f'"{id}"' for mark, id in by_mark(tasks).items()}
+    texts = [(f'"{each.origin}"', text_of(said)) for each in lessons for said in each.prompt]
+    return quoted(measured, texts) | twins(measured, known)
+
+
+def sides(tasks: Mapping[str, Task]) -> tuple[dict[str, Task], dict[str, Task]]:
+    """Of a run's tasks, those that it is measured on and those that it trains on."""
+    measured = {id.removeprefix(HELD_OUT): tasks[id] for id in tasks if id.startswith(HELD_OUT)}
+    return measured, {id: task for id, task in tasks.items() if not id.startswith(HELD_OUT)}
+
+
+def check_held_out(config: Config, tasks: Mapping[str, Task], *, begun: bool) -> str | None:
+    """What to say of a run's evaluation. One that has `begun` may go on as it did."""
+    measured, training = sides(tasks)
+    seen = trained_on(measured, config.model.name, training)
+    if config.eval.holds_out and not begun:
+        refuse_overlap(config, seen)
+    if seen:
+        return (
+            f"The evaluation is NOT held out: the run trains on {len(seen)} of its "
+            f"{len(measured)} tasks. To hold some out, set eval.share, eval.ids or eval.sources."
+        )
+    return f"Evaluating on {len(measured)} held out." if measured else None
+
+
+def refuse_overlap(config: Config, seen: Mapping[str, str]) -> None:
+    """`seen` is from `trained_on`."""
+    settings = config.eval
+    if not seen:
+        return
+    key = "eval.sources" if settings.sources else "eval.ids" if settings.ids else "eval.share"
+    (id, like), more = next(iter(seen.items())), len(seen) - 1
+    remedy = "Take them out of one side."
+    if settings.sources:
+        remedy += " Without eval.sources, eval.ids or eval.share holds out a part of [tasks]."
+    raise UsageError(
+        f'{key} is not held out: its "{id}" is like {like} in training'
+        f"{f', and {more} more have their like there' if more else ''}. {remedy}"
+    )
+
+
+def _ancestors(model: Path) -> Iterator[tuple[Path, Inputs | None]]:
+    """The model, the one that it was trained from, and so on, as far as their folders tell."""
+    met = set()
+    while model.is_dir() and (model := model.resolve()) not in met:
+        met.add(model)
+        in_its_run = model.name.partition("-")[0] == "model"
+        inputs = Inputs.read(model) or (Inputs.read(model.parent) if in_its_run else None)
+        yield model, inputs
+        if not (inputs and inputs.base):
+            return
+        model = Path(inputs.base)
