@@ -57,7 +57,8 @@ def test_the_run_folder_holds_every_step_and_episode(learnt, tiny_model):
     assert json.loads((learnt.folder / "run.json").read_text())["format_version"] == 1
     settings = learning_settings(tiny_model, learnt.folder)
     assert load_config(learnt.folder / "config.toml") == from_tables(settings)
-    assert "<svg" in (learnt.folder / "report.html").read_text()
+    page = (learnt.folder / "report.html").read_text()
+    assert "<svg" in page and "No known fault found" in page and 'id="prompt"' in page
     assert f"The report is in {learnt.folder / 'report.html'}." in learnt.output
     assert len(list((learnt.folder / "checkpoints").iterdir())) == 2
     assert not learnt.survivors()
@@ -128,6 +129,7 @@ def test_a_sync_that_does_nothing_stops_the_run(tiny_model, tmp_path):
     job = Job(settings, module="tests.broken_sync_job").wait(1)
     assert "Generator and Trainer logprobs differ" in job.output
     assert len(job.lines("metrics.jsonl")) == 1
+    assert "The run failed after step 1" in (job.folder / "report.html").read_text()
     assert not (job.folder / "model").exists()
     assert not job.survivors()
 
