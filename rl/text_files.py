@@ -88,7 +88,7 @@ def _opened(path: Path, python: bool = False) -> Iterator[TextIO]:
         with open(0, "rb", closefd=False) if path is STANDARD_INPUT else path.open("rb") as file:
             start = file.peek()
             # It goes by the byte order mark, or else by the zeros in the first character.
-            encoding = json.detect_encoding(start)
+            encoding: str = json.detect_encoding(start)
             if python and encoding == "utf-8":
                 with contextlib.suppress(SyntaxError):
                     encoding, _ = tokenize.detect_encoding(io.BytesIO(start).readline)

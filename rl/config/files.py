@@ -26,10 +26,11 @@ def load_config(name: str | Path) -> Config:
     path = _locate(str(name))
     if not (tables := read_toml(path)):
         raise UsageError(f"{name}: the file sets nothing.")
-    match tables.get("optimize"):
-        # Run folders hold this former default, which is no consent to a server named later.
-        case {"api_key_variable": "OPENAI_API_KEY"} as search if "server" not in search:
-            del search["api_key_variable"]
+    search = tables.get("optimize")
+    # Run folders hold this former default, which is no consent to a server that is named later.
+    serverless = isinstance(search, dict) and "server" not in search
+    if serverless and tables["optimize"].get("api_key_variable") == "OPENAI_API_KEY":
+        del tables["optimize"]["api_key_variable"]
     try:
         return from_tables(tables)
     except UsageError as error:

@@ -33,7 +33,8 @@ async def evaluate_model(config: Config, logs: Path, progress: Progress) -> dict
         progress.doing(f"sampling and scoring {len(tasks)} problems")
         groups = await Evaluator(plan, tasks, team).play()
     of_turns = {"turns": config.eval.turns, "repair_rates": repair_rates(groups)}
-    summaries = {first.scorer.checks: summarise(groups, plan.levels) | of_turns}
+    summaries: dict[str, dict[str, Any]] = {}
+    summaries[first.scorer.checks] = summarise(groups, plan.levels) | of_turns
     replies = {group.task: list(map(_first_reply, group.episodes)) for group in groups}
     for other in others:
         summaries[other.scorer.checks] = await _judge(other, replies, plan.levels, progress)

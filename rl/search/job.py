@@ -68,6 +68,8 @@ async def optimize(config: Config, name: str, logs: Path, progress: Progress) ->
                 await asyncio.wait_for(search.run(), settings.seconds)
         finally:
             found = conclude(search, problem, output, progress)
+    if list(search.statuses) == ["not_judged"]:
+        raise ScorerFault("the Scorer gave a verdict on no reply, so none is known to be wrong.")
     return found
 
 
