@@ -1,6 +1,9 @@
 """`rl optimize` against a chat server of the test's own, and the real Scorer."""
 
 import json
+import os
+import subprocess
+import sys
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,6 +21,20 @@ from tests.runs import ROOT, Job
 
 RELU = find_problem("relu")
 RIGHT = (ROOT / "tests/solutions/relu.py").read_text()
+
+# At the verified size no warning may say that PyTorch stood in. With gradients, it must.
+USE = f"""
+import warnings, torch
+from best import ModelNew
+sizes = {RELU.cpu_shapes[0]!r}
+with warnings.catch_warnings():
+    warnings.filterwarnings("error", "PyTorch stands in")
+    x = torch.randn(sizes["rows"], sizes["columns"])
+    assert torch.equal(ModelNew().eval()(x), x.relu())
+x = torch.tensor([1.0, -1.0], requires_grad=True)
+ModelNew()(x).sum().backward()
+print(x.grad.tolist())
+"""
 
 
 @pytest.fixture
@@ -52,6 +69,15 @@ def test_feedback_leads_to_a_verified_kernel_in_a_file(server, tmp_path, monkeyp
     output = Job(settings, module="rl optimize relu").wait().output
     assert "1 correct" in output and "was not timed" in output
     assert RIGHT.strip() in (tmp_path / "best.py").read_text()
+    used = subprocess.run(
+        [sys.executable, "-c", USE],
+        cwd=tmp_path,
+        env=os.environ | {"TRITON_INTERPRET": "1"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert used.stdout == "[1.0, 0.0]\n", used.stderr
     assert {(path, key, body["model"]) for path, key, body in seen} == {
         ("/v1/chat/completions", "Bearer made-up", "theirs")
     }
