@@ -8,6 +8,7 @@ from rl.config.limits import at_least
 from rl.errors import UsageError, did_you_mean
 
 REWARD_PRESETS = ("default", "smooth", "no_compile_credit")
+BASELINES = {"eager": "eager PyTorch", "compiled": "torch.compile", "max_autotune": "max-autotune"}
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,10 @@ class ScorerConfig:
     """Host memory that one submission may use."""
     time_compiled: bool = True
     """Also time `torch.compile`, once for each problem, to report the speedup over it."""
+    time_max_autotune: bool = False
+    """Also time `torch.compile` with max-autotune, which takes minutes the first time."""
     checks: Literal["strict", "kernelbench"] = "strict"
-    """ "kernelbench" judges by that suite's own inputs and tolerances, to compare with papers."""
+    """ "kernelbench" judges by that suite's own rules, to compare with papers."""
     allow_unconfined: bool = False
     """Judge even without Landlock or seccomp, so that a kernel can reach your files and network.
     Only for a throwaway machine."""
@@ -66,8 +69,8 @@ class RewardConfig:
     """Your own reward, as "module:function" or "file.py:function". It replaces the task's."""
     preset: str | None = None
     """ "default", "smooth" or "no_compile_credit". Unset: the problem's own, else "default"."""
-    baseline: Literal["eager", "compiled"] = "eager"
-    """What a speedup is measured against: eager PyTorch, or `torch.compile`."""
+    baseline: Literal["eager", "compiled", "max_autotune"] = "eager"
+    """What a speedup is measured against: eager PyTorch, `torch.compile` or its max-autotune."""
     compiles: float = 0.1
     """Earned when a kernel of the reply's own was compiled and launched."""
     correct: float = 0.3
@@ -86,11 +89,16 @@ class RewardConfig:
     def __post_init__(self) -> None:
         if self.preset is not None:
             _require_one_of("reward.preset", self.preset, REWARD_PRESETS)
-        _require_one_of("reward.baseline", self.baseline, ("eager", "compiled"))
+        _require_one_of("reward.baseline", self.baseline, tuple(BASELINES))
         for field in fields(self):
             value = getattr(self, field.name)
             if isinstance(value, float) and not math.isfinite(value):
                 raise UsageError(f"reward.{field.name} = {value} must be a finite number.")
+
+
+def baselines_to_time(scorer: ScorerConfig, reward: RewardConfig) -> tuple[str, ...]:
+    wanted = {"compiled": scorer.time_compiled, "max_autotune": scorer.time_max_autotune}
+    return tuple(name for name in BASELINES if wanted.get(name, True) or name == reward.baseline)
 
 
 def _require_one_of(key: str, value: str, known: tuple[str, ...]) -> None:

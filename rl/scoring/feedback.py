@@ -1,5 +1,6 @@
 """Puts an outcome into a few lines that a model or a person can act on."""
 
+from rl.config.scoring import BASELINES
 from rl.scoring.outcome import Outcome, ShapeTiming
 from rl.terminal import printable
 
@@ -37,28 +38,34 @@ def write_feedback(outcome: Outcome, baseline: str) -> str:
 def _speed(outcome: Outcome, baseline: str) -> list[str]:
     if not outcome.timings:
         return ["It ran in Triton's interpreter, without a GPU, so it was not timed."]
+    lines, speedup = [], outcome.speedup(baseline)
+    if speedup is None:
+        lines.append(f"{BASELINES[baseline]} fails on this problem, so speed earns nothing here.")
+        baseline = "eager"
     if len(outcome.timings) == 1:
-        return [_describe(outcome.timings[0], baseline)]
-    worst = min(outcome.timings, key=lambda timing: timing.speedup(baseline))
+        return [_describe(outcome.timings[0]), *lines]
+    worst = min(outcome.timings, key=lambda timing: timing.speedup(baseline) or 0.0)
     return [
-        f"Speedup {outcome.speedup(baseline):.2f}x, the geometric mean of "
-        f"{len(outcome.timings)} shapes.",
-        f"Worst shape ({worst.shape}): {_describe(worst, baseline)}",
+        f"Speedup {outcome.speedup(baseline):.2f}x over {BASELINES[baseline]}, the geometric mean "
+        f"of {len(outcome.timings)} shapes.",
+        f"Worst shape ({worst.shape}): {_describe(worst)}",
+        *lines,
     ]
 
 
-def _describe(timing: ShapeTiming, baseline: str) -> str:
+def _describe(timing: ShapeTiming) -> str:
+    ratios = [
+        f"{timing.speedup(name):.2f}x {'the speed of ' * (name == 'eager')}{BASELINES[name]} "
+        f"({_time(duration.seconds)})"
+        for name, duration in timing.baselines.items()
+    ]
     text = (
-        f"{_time(timing.candidate.seconds)} ±{timing.candidate.spread:.1%}: "
-        f"{timing.speedup('eager'):.2f}x the speed of eager PyTorch ({_time(timing.eager.seconds)})"
+        f"{_time(timing.candidate.seconds)} ±{timing.candidate.spread:.1%}: {', '.join(ratios)}, "
+        f"{timing.roofline_share:.0%} of the roofline."
     )
-    if timing.compiled:
-        text += (
-            f", {timing.speedup('compiled'):.2f}x torch.compile ({_time(timing.compiled.seconds)})"
-        )
-    text += f", {timing.roofline_share:.0%} of the roofline."
-    if baseline == "compiled" and not timing.compiled:
-        text += " torch.compile fails on this problem, so the reward uses eager PyTorch."
+    own, eager = timing.candidate.peak_bytes, timing.baselines["eager"].peak_bytes
+    if own is not None and eager is not None:
+        text += f" Peak memory {own / 2**20:,.1f} MiB, against {eager / 2**20:,.1f} in eager."
     if timing.own_share < 0.995:
         text += f" Your own kernels take {timing.own_share:.0%} of the GPU time."
     if timing.overruled:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 import hashlib
+import logging
 import os
 import secrets
 import signal
@@ -13,7 +14,7 @@ from statistics import fmean
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.config.scoring import BASELINES, RewardConfig, ScorerConfig, baselines_to_time
 from rl.config.tasks import TasksConfig
 from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import Problem
@@ -92,7 +93,7 @@ class Judge:
             outcome = Outcome(refusal.status, refusal.message)
         else:
             outcome = self._outcome(problem, brief, code)
-        verdict = self._verdict(outcome, code, preset, brief.device.name)
+        verdict = self._verdict(problem, outcome, code, preset, brief.device.name)
         return repaid(self._function, KernelTask(problem, TasksConfig()), reply, verdict)
 
     def check(self, problem: Problem) -> list[str]:
@@ -186,7 +187,9 @@ class Judge:
                 candidate.kill() if finished and not self._gpu_turn else candidate.end()
         return _post_mortem(candidate, answer) if isinstance(answer, CandidateGone) else answer
 
-    def _verdict(self, outcome: Outcome, code: str | None, preset: str, gpu: str) -> Verdict:
+    def _verdict(
+        self, problem: Problem, outcome: Outcome, code: str | None, preset: str, gpu: str
+    ) -> Verdict:
         details: dict[str, Any] = {
             **outcome.details,
             "compiled": counts_as_compiled(outcome),
@@ -194,9 +197,13 @@ class Judge:
             "checks": self._config.checks,
         }
         if outcome.timings:
-            details["timings"] = [dataclasses.asdict(timing) for timing in outcome.timings]
+            details["timings"] = [timing.as_json() for timing in outcome.timings]
             details["kernel_share"] = fmean(timing.own_share for timing in outcome.timings)
         baseline = self._reward.baseline
+        if outcome.timings and outcome.speedup(baseline) is None:
+            logging.getLogger(__name__).warning(
+                "%s fails on %s, so no speed is paid there.", BASELINES[baseline], problem.id
+            )
         parts = reward_parts(outcome, self._reward, preset)
         return Verdict(
             status=outcome.status,
@@ -243,8 +250,8 @@ class Judge:
         memory_bytes = int(self._config.memory_gib * 2**30)
         device_type = "cuda" if self._gpus else "cpu"
         server = ForkServer("rl.scoring.processes", str(memory_bytes), device_type)
-        time_compiled = self._config.time_compiled or self._reward.baseline == "compiled"
-        start = Start(self._config, time_compiled, self._gpu_turn is not None, dict(os.environ))
+        baselines = baselines_to_time(self._config, self._reward)
+        start = Start(self._config, baselines, self._gpu_turn is not None, dict(os.environ))
         places: Sequence[str | None] = self._gpus or [None] * self.workers
         return server, [Lane(server, start, gpu, self._spares, self._gpu_turn) for gpu in places]
 

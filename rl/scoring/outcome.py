@@ -1,9 +1,10 @@
 """What judging found, before it is put into words and paid for."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from statistics import geometric_mean
 from typing import Any
 
+from rl.config.scoring import BASELINES
 from rl.types import Status
 
 # A speedup this close to 1 cannot be told from 1, however steady the samples were.
@@ -18,6 +19,8 @@ class Duration:
     spread: float
     """Half the interquartile range, as a share of the median."""
     samples: int
+    peak_bytes: int | None = None
+    """The most GPU memory that a call held, beyond its inputs and weights."""
 
     @property
     def uncertainty(self) -> float:
@@ -29,18 +32,28 @@ class Duration:
 class ShapeTiming:
     shape: str
     candidate: Duration
-    eager: Duration
-    compiled: Duration | None
-    """None where `torch.compile` was not timed, or failed on this problem."""
+    baselines: dict[str, Duration]
+    """Without those that were not timed, or failed on this problem."""
     roofline_share: float
     own_share: float
     """The share of GPU time spent in the submission's own kernels."""
     overruled: bool = False
     """The time is a mean, as the referee's clock or the other calls belied the median."""
+    plain: bool = False
+    """A speedup is the plain ratio even within the noise, as KernelBench has it."""
 
-    def speedup(self, baseline: str) -> float:
-        other = self.compiled if baseline == "compiled" and self.compiled else self.eager
+    def as_json(self) -> dict[str, Any]:
+        """Each baseline is a key of its own, and null if it has no time."""
+        fields = asdict(self)
+        timed = fields.pop("baselines")
+        return fields | dict.fromkeys(BASELINES) | timed
+
+    def speedup(self, baseline: str) -> float | None:
+        if (other := self.baselines.get(baseline)) is None:
+            return None
         ratio = other.seconds / self.candidate.seconds
+        if self.plain:
+            return ratio
         noise = max(LEAST_NOISE, (other.uncertainty**2 + self.candidate.uncertainty**2) ** 0.5)
         return 1.0 if abs(ratio - 1) <= min(noise, 0.1) else ratio
 
@@ -55,9 +68,9 @@ class Outcome:
     details: dict[str, Any] = field(default_factory=dict)
 
     def speedup(self, baseline: str) -> float | None:
-        """The geometric mean over the problem's shapes."""
-        speedups = [timing.speedup(baseline) for timing in self.timings]
-        if not speedups:
+        """The geometric mean over the problem's shapes. None unless that baseline has all."""
+        speedups = [found for timing in self.timings if (found := timing.speedup(baseline))]
+        if not speedups or len(speedups) < len(self.timings):
             return None
         return speedups[0] if len(speedups) == 1 else geometric_mean(speedups)
 

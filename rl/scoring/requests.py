@@ -12,7 +12,7 @@ NO_MEMORY = "checking it takes more memory than the GPU has free"
 @dataclass(frozen=True)
 class Start:
     config: ScorerConfig
-    time_compiled: bool
+    baselines: tuple[str, ...]
     shares_gpu: bool
     environment: dict[str, str]
     """The caller's, for problems that load models. It never passes through the fork server."""

@@ -1,3 +1,6 @@
+import dataclasses
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,14 +11,15 @@ from rl.problem import Problem
 from rl.scoring.feedback import write_feedback
 from rl.scoring.outcome import Duration, Outcome, ShapeTiming
 from rl.scoring.reward import preset_for, reward_parts
+from rl.scoring.stored_timings import timings_in
 
 SPEEDUPS = st.floats(1e-3, 1e3)
 
 
 def timing(speedup, over_compiled=None, spread=0.0, shape="n=1"):
-    compiled = over_compiled and Duration(over_compiled * 1e-4, spread, 6)
-    eager = Duration(speedup * 1e-4, spread, 6)
-    return ShapeTiming(shape, Duration(1e-4, spread, 6), eager, compiled, 0.5, 1.0)
+    ratios = {"eager": speedup, "compiled": over_compiled}
+    baselines = {name: Duration(each * 1e-4, spread, 6) for name, each in ratios.items() if each}
+    return ShapeTiming(shape, Duration(1e-4, spread, 6), baselines, 0.5, 1.0)
 
 
 def correct(*timings):
@@ -88,6 +92,24 @@ def test_the_baseline_can_be_torch_compile():
     assert "4.00x the speed of eager" in feedback
     assert "0.50x torch.compile" in feedback
     assert "50% of the roofline" in feedback
+
+
+def test_a_baseline_that_fails_is_not_replaced_by_another():
+    outcome = correct(timing(4, over_compiled=4), timing(4))
+    assert outcome.speedup("compiled") is None
+    assert reward(outcome, baseline="compiled") == pytest.approx(0.4)
+    assert "torch.compile fails on this problem" in write_feedback(outcome, "compiled")
+
+
+def test_kernelbenchs_speedup_is_the_plain_ratio():
+    assert dataclasses.replace(timing(1.008), plain=True).speedup("eager") == pytest.approx(1.008)
+
+
+def test_timings_are_read_back_as_they_were():
+    timings = [timing(2), timing(3, over_compiled=0.5)]
+    stored = json.loads(json.dumps([each.as_json() for each in timings]))
+    assert (stored[0]["compiled"], stored[1]["compiled"]["seconds"]) == (None, 0.5e-4)
+    assert timings_in({"timings": stored}) == timings
 
 
 def test_several_shapes_give_the_geometric_mean_and_name_the_worst():

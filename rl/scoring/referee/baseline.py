@@ -1,42 +1,42 @@
 """Times PyTorch on a problem, eagerly and through `torch.compile`."""
 
+import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from rl.scoring.gpu.stopwatch import Stopwatch, median_duration
+from rl.scoring.conditions import WithoutDropout
+from rl.scoring.gpu.stopwatch import Stopwatch, median_duration, watch_memory
 from rl.scoring.outcome import Duration
 from rl.scoring.referee.reference import Reference
 
 _MOST_CALLS, _FEWEST_CALLS = 63, 9
 _SECONDS = 0.5
+# With CUDA graphs it would pay for copying its inputs. The clock leaves out launching in any case.
+_COMPILE_MODES = {"compiled": "default", "max_autotune": "max-autotune-no-cudagraphs"}
+Timer = Callable[[Callable[[], Any]], Duration]
 
 
-@dataclass(frozen=True)
-class Baseline:
-    eager: Duration
-    compiled: Duration | None
-
-
-def time_baseline(reference: Reference, stopwatch: Stopwatch, with_compiled: bool) -> Baseline:
+def time_baseline(reference: Reference, name: str, timer: Timer) -> Duration | None:
+    """None where `torch.compile` fails on the problem."""
     model, inputs = reference.build(0), reference.inputs(0)
-    with reference.blamed():
-        eager = _time(lambda: model(*inputs), stopwatch)
-    if not with_compiled:
-        return Baseline(eager, None)
-    try:
-        compiled = torch.compile(model, dynamic=False)
-        return Baseline(eager, _time(lambda: compiled(*inputs), stopwatch))
-    except torch.OutOfMemoryError:
-        raise
-    except Exception:
-        # The verdict then has no figure for it, and says so where the reward depends on one.
-        return Baseline(eager, None)
-    finally:
-        torch._dynamo.reset()
+    drops = "dropout" in reference.problem.source
+    with WithoutDropout() if drops else contextlib.nullcontext():
+        if name == "eager":
+            with reference.blamed():
+                return timer(lambda: model(*inputs))
+        try:
+            compiled = torch.compile(model, dynamic=False, mode=_COMPILE_MODES[name])
+            return timer(lambda: compiled(*inputs))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:
+            return None
+        finally:
+            torch._dynamo.reset()
 
 
 def time_fixed_work(stopwatch: Stopwatch) -> float:
@@ -47,17 +47,21 @@ def time_fixed_work(stopwatch: Stopwatch) -> float:
         torch.cuda._sleep(50_000)
         values.neg_()
 
-    return _time(work, stopwatch, most_calls=_FEWEST_CALLS).seconds
+    return time_on_gpu(work, stopwatch, most_calls=_FEWEST_CALLS).seconds
 
 
-def _time(call: Callable[[], Any], stopwatch: Stopwatch, most_calls: int = _MOST_CALLS) -> Duration:
+def time_on_gpu(
+    call: Callable[[], Any], stopwatch: Stopwatch, most_calls: int = _MOST_CALLS
+) -> Duration:
     call()
     torch.cuda.synchronize()
+    peak = watch_memory()
     started = time.perf_counter()
     call()
     queued = time.perf_counter()
     torch.cuda.synchronize()
     calls = max(_FEWEST_CALLS, min(most_calls, int(_SECONDS / (time.perf_counter() - started))))
+    peak_bytes = peak()
     stopwatch.trace.start()
     try:
         for _ in range(calls):
@@ -67,4 +71,4 @@ def _time(call: Callable[[], Any], stopwatch: Stopwatch, most_calls: int = _MOST
         laps = stopwatch.laps()
     finally:
         stopwatch.trace.stop()
-    return median_duration([lap.seconds for lap in laps[-calls:]])
+    return replace(median_duration([lap.seconds for lap in laps[-calls:]]), peak_bytes=peak_bytes)

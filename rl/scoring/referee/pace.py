@@ -37,13 +37,13 @@ class Pace:
     def _present(self, again: bool) -> float:
         if again or time.monotonic() - self._measured_at >= _TRUSTED_SECONDS:
             seconds = self._measure()
-            if self._known and not _close(seconds, self._known[0]):
+            if self._known and not same_pace(seconds, self._known[0]):
                 seconds = self._measure()  # Once may be a process that was starting.
-            pace = next((known for known in self._known if _close(seconds, known)), seconds)
+            pace = next((known for known in self._known if same_pace(seconds, known)), seconds)
             self._known = [pace, *(known for known in self._known if known != pace)]
             self._measured_at = time.monotonic()
         return self._known[0]
 
 
-def _close(seconds: float, pace: float) -> bool:
+def same_pace(seconds: float, pace: float) -> bool:
     return abs(seconds / pace - 1) <= TOLERANCE

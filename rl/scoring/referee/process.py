@@ -20,10 +20,11 @@ from rl.scoring.gpu.shared_memory import GpuArena
 from rl.scoring.gpu.stopwatch import Stopwatch
 from rl.scoring.isolation.channel import Channel
 from rl.scoring.isolation.children import Fault
-from rl.scoring.outcome import Outcome, Refusal, ShapeTiming
+from rl.scoring.outcome import Duration, Outcome, Refusal, ShapeTiming
 from rl.scoring.protocol import Device, Load, Rules
 from rl.scoring.referee import scaling
-from rl.scoring.referee.baseline import Baseline, time_baseline, time_fixed_work
+from rl.scoring.referee.baseline import time_baseline, time_fixed_work, time_on_gpu
+from rl.scoring.referee.baseline_cache import BaselineCache
 from rl.scoring.referee.exam import ROUND_BYTES, Candidate, Exam, TooLong
 from rl.scoring.referee.extents import Extent, study_extents
 from rl.scoring.referee.pace import Pace
@@ -42,7 +43,7 @@ _IDLE_GPU_BYTES = 8 << 30
 @dataclass(frozen=True)
 class _Shape:
     survey: Survey
-    baseline: Callable[[float], Baseline]
+    baseline: Callable[[float], dict[str, Duration]]
     """Timed when a submission first needs it at that pace of the GPU."""
 
     @property
@@ -126,6 +127,7 @@ class Referee:
         self._stopwatch = Stopwatch() if device_type == "cuda" else None
         self._device = self._stopwatch.device if self._stopwatch else Device()
         self._pace = Pace(lambda: time_fixed_work(self._stopwatch) if self._stopwatch else 0.0)
+        self._kept = BaselineCache(self._device, start.config.checks)
         self._arena: Arena | None = None
         self._studied: dict[str, _Studied] = {}
 
@@ -267,7 +269,7 @@ class Referee:
             except torch.OutOfMemoryError:
                 too_large = NO_MEMORY
                 break
-            baseline = functools.partial(self._time_baseline, problem, reference)
+            baseline = functools.partial(self._time_baselines, reference)
             shapes.append(_Shape(found, functools.cache(baseline)))
         surveys = [shape.survey for shape in shapes]
         moves_only = any(not each.terms.profile.computing for each in surveys)
@@ -298,19 +300,20 @@ class Referee:
         distinct = {scaling.describe(sizes): sizes for sizes, _ in scaled}
         return list(distinct.values()), max(elements for _, elements in scaled)
 
-    def _time_baseline(self, problem: Problem, reference: Reference, _pace: float) -> Baseline:
+    def _time_baselines(self, reference: Reference, pace: float) -> dict[str, Duration]:
         assert self._stopwatch
-        if problem.baseline is not None:
-            origin = f"the baseline of {problem.origin}"
-            sizes = {
-                name: value
-                for name, value in reference.sizes.items()
-                if name in scaling.constants_of(problem.baseline)
-            }
-            reference = Reference(
-                replace(problem, source=problem.baseline, origin=origin), sizes, self._device_type
-            )
-        return time_baseline(reference, self._stopwatch, self._start.time_compiled)
+        problem = reference.problem
+        if (source := problem.baseline) is not None:
+            known = scaling.constants_of(source)
+            sizes = {name: value for name, value in reference.sizes.items() if name in known}
+            problem = replace(problem, source=source, origin=f"the baseline of {problem.origin}")
+            reference = Reference(problem, sizes, self._device_type)
+        timer, found = functools.partial(time_on_gpu, stopwatch=self._stopwatch), {}
+        for name in self._start.baselines:
+            time = functools.partial(time_baseline, reference, name, timer)
+            if duration := self._kept.get(problem, reference.sizes, name, pace, time):
+                found[name] = duration
+        return found
 
     def _arena_of(self, nbytes: int) -> Arena:
         if self._arena is None or self._arena.nbytes < nbytes:

@@ -1,12 +1,12 @@
 """The course of an exam on a GPU, where every call is both timed and checked."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import fmean
 
 from rl.scoring.gpu.stopwatch import CALLS_PER_SAMPLE, median_duration
 from rl.scoring.outcome import Duration, Refusal, ShapeTiming
 from rl.scoring.protocol import Device
-from rl.scoring.referee.baseline import Baseline
 from rl.scoring.referee.exam import Exam, Measurement
 from rl.scoring.referee.roofline import impossible_seconds, roofline_seconds
 from rl.scoring.referee.variations import USUAL
@@ -28,7 +28,7 @@ _SHORTEST_KERNEL = 3e-7
 def examine_and_time(
     exam: Exam,
     device: Device,
-    baseline: Callable[[], Baseline],
+    baseline: Callable[[], dict[str, Duration]],
     shape: str,
     allows_libraries: bool = False,
 ) -> ShapeTiming:
@@ -70,15 +70,14 @@ def examine_and_time(
             f"this problem ({least * 1e6:.1f} µs), so the clock cannot be trusted.",
             impossible_time=True,
         )
-    library = baseline()
     return ShapeTiming(
         shape,
-        duration,
-        library.eager,
-        library.compiled,
+        replace(duration, peak_bytes=min(call.peak_bytes for call in calls)),
+        baseline(),
         roofline_share=roofline_seconds(survey, device) / duration.seconds,
         own_share=min(1.0, fmean(call.own_share for call in calls)),
         overruled=overruled,
+        plain=survey.terms.as_kernelbench,
     )
 
 

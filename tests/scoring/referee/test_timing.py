@@ -9,7 +9,6 @@ import torch
 
 from rl.scoring.outcome import Duration, Refusal
 from rl.scoring.protocol import Device
-from rl.scoring.referee.baseline import Baseline
 from rl.scoring.referee.exam import Measurement
 from rl.scoring.referee.reference import Reference
 from rl.scoring.referee.roofline import impossible_seconds, roofline_seconds
@@ -54,7 +53,7 @@ class ScriptedExam:
 
 
 def timed(claimed, wall):
-    baseline = Baseline(Duration(1e-4, 0.0, 21), None)
+    baseline = {"eager": Duration(1e-4, 0.0, 21)}
     return examine_and_time(ScriptedExam(claimed, wall), H100, lambda: baseline, "")
 
 
@@ -111,5 +110,5 @@ def test_rounds_of_one_large_call_are_not_overruled():
     exam = ScriptedExam(lambda call: 200e-6, lambda round: 4.7e-3)
     whole = exam.call
     exam.call = lambda plan, **options: [call for each in plan for call in whole([each])]
-    baseline = Baseline(Duration(1e-4, 0.0, 21), None)
+    baseline = {"eager": Duration(1e-4, 0.0, 21)}
     assert not examine_and_time(exam, H100, lambda: baseline, "").overruled

@@ -1,0 +1,36 @@
+"""Reads the timings back out of a verdict's details, wherever that has been."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
+
+from rl.config.scoring import BASELINES
+from rl.scoring.outcome import ShapeTiming
+
+_LARGEST = 1e15
+
+
+def _gathered(stored: Any) -> Any:
+    if not isinstance(stored, dict):
+        return stored
+    return {**stored, "baselines": {name: stored[name] for name in BASELINES if stored.get(name)}}
+
+
+_TIMINGS = TypeAdapter(list[Annotated[ShapeTiming, BeforeValidator(_gathered)]])
+
+
+def timings_in(details: Mapping[str, Any]) -> list[ShapeTiming]:
+    """Empty unless they are the kernel Scorer's: another task may use the key as it likes."""
+    try:
+        timings = _TIMINGS.validate_python(details.get("timings", []))
+    except ValidationError:
+        return []
+    sound = all(
+        1 / _LARGEST < each.seconds < _LARGEST
+        and 0 < each.samples < _LARGEST
+        and 0 <= each.spread < _LARGEST
+        for timing in timings
+        for each in (timing.candidate, *timing.baselines.values())
+    )
+    return timings if sound and all("eager" in each.baselines for each in timings) else []
