@@ -18,9 +18,10 @@ from rl.commands.judge_flags import add_judge_flags, chosen_gpus, scorer_setting
 from rl.config.files import load_config
 from rl.errors import ProblemError, UsageError
 from rl.reporting.durable import unused_path
+from rl.reporting.episodes import read_episodes
 from rl.reporting.run_folder import EPISODES
 from rl.tasks.loading import load_tasks
-from rl.tasks.rescoring import Record, read_episodes, rescore_all
+from rl.tasks.rescoring import Record, rescore_all
 from rl.terminal import printable
 
 FAULT = "no verdict"
@@ -41,7 +42,7 @@ class Tally:
             self.statuses[turn["previous_verdict"]["status"], after] += 1
         if episode["reward"] is not None:
             self.judged += 1
-            self.reward_before += episode["turns"][-1]["previous_verdict"]["reward"]
+            self.reward_before += episode["turns"][-1]["previous_verdict"]["reward"] or 0.0
             self.reward_after += episode["reward"]
 
     def summary(self) -> str:
@@ -74,7 +75,8 @@ def main(arguments: Sequence[str]) -> int:
 
     output = options.output or unused_path(options.run, "rescored-{}.jsonl")
     with closing(Scorer(config, gpus)) as scorer, _create(output) as file:
-        episodes = itertools.islice(read_episodes(stored, lambda _: None), count)
+        records = itertools.islice(read_episodes(stored, lambda _: None), count)
+        episodes = (record.model_dump(exclude_unset=True) for _, record in records)
         try:
             tally = _write(rescore_all(episodes, scorer.score, scorer.workers), count, file)
         except BaseException:
@@ -99,15 +101,15 @@ def _parser() -> argparse.ArgumentParser:
 def _survey(stored: Path, tasks: set[str]) -> tuple[int, bool]:
     """How many episodes there are and whether any was timed. Finds bad ones before any work."""
 
-    def warn(line: int) -> None:
-        print(f"warning: line {line} of {stored} is unfinished and is left out", file=sys.stderr)
+    def warn(note: str) -> None:
+        print(f"warning: {note}", file=sys.stderr)
 
     count, was_timed = 0, False
-    for episode in read_episodes(stored, warn):
-        if episode["task"] not in tasks:
-            raise ProblemError(f'{stored} has the task "{episode["task"]}", but [tasks] does not.')
+    for _, episode in read_episodes(stored, warn):
+        if episode.task not in tasks:
+            raise ProblemError(f'{stored} has the task "{episode.task}", but [tasks] does not.')
         count += 1
-        was_timed |= any(turn["verdict"].get("speedup") for turn in episode["turns"])
+        was_timed |= any(turn.verdict.speedup for turn in episode.turns)
     if not count:
         raise UsageError(f"{stored} holds no episodes.")
     return count, was_timed

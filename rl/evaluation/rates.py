@@ -5,12 +5,13 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rl.config.scoring import BASELINES
 from rl.evaluation.intervals import interval
-from rl.scoring.outcome import Duration, Outcome, ShapeTiming
+from rl.scoring.outcome import Outcome
+from rl.scoring.stored_timings import timings_in
 from rl.types import Completion, Episode, Group, Reply, Turn, Verdict
 
 SPEEDUPS = (1.0, 1.2, 2.0)
-BASELINES = {"eager": "", "compiled": "_vs_compiled"}
 
 
 def pass_at_k(samples: int, correct: int, k: int) -> float:
@@ -20,17 +21,8 @@ def pass_at_k(samples: int, correct: int, k: int) -> float:
 
 def speedup_over(verdict: Verdict, baseline: str) -> float | None:
     """The geometric mean over the shapes, or None where that baseline was not timed."""
-    timings = verdict.details.get("timings")
-    if verdict.status != "correct" or not timings or not all(each[baseline] for each in timings):
-        return None
-    return Outcome("correct", timings=tuple(map(_restored, timings))).speedup(baseline)
-
-
-def _restored(timing: dict[str, Any]) -> ShapeTiming:
-    durations: dict[str, Any] = {
-        key: Duration(**each) for key, each in timing.items() if isinstance(each, dict)
-    }
-    return ShapeTiming(**timing | durations)
+    timings = timings_in(verdict.details) if verdict.status == "correct" else []
+    return Outcome("correct", timings=tuple(timings)).speedup(baseline)
 
 
 def problem_rates(
@@ -50,7 +42,8 @@ def problem_rates(
     for baseline in baselines:
         best = [max(speedup_over(each, baseline) or 0.0 for each in own) for own in verdicts]
         for bar in SPEEDUPS:
-            rates[f"fast_{bar:g}{BASELINES[baseline]}"] = sum(each > bar for each in best) / count
+            name = f"fast_{bar:g}" + f"_vs_{baseline}" * (baseline != "eager")
+            rates[name] = sum(each > bar for each in best) / count
     return rates
 
 

@@ -1,14 +1,12 @@
 """Reads a run's stored episodes and scores their replies again."""
 
-import json
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from rl.errors import ProblemError, ScorerFault, UsageError
+from rl.errors import ProblemError, ScorerFault
 from rl.types import Reply, Verdict
 
 FORMAT_VERSION = 1
@@ -16,30 +14,6 @@ FORMAT_VERSION = 1
 # One line of episodes.jsonl. Keys that are not known here pass through.
 Record = dict[str, Any]
 Score = Callable[[str, Reply], Verdict]
-
-
-def read_episodes(path: Path, on_unfinished_line: Callable[[int], None]) -> Iterator[Record]:
-    """A run that is still going, or was killed, may have left its last line unfinished."""
-    try:
-        with path.open("rb") as lines:
-            for number, line in enumerate(lines, start=1):
-                if not line.strip():
-                    continue
-                try:
-                    record = json.loads(line)
-                except (ValueError, RecursionError) as error:
-                    if line.endswith(b"\n"):
-                        raise UsageError(f"{path}, line {number}: not JSON.") from error
-                    on_unfinished_line(number)
-                    return
-                if not _is_episode(record):
-                    raise UsageError(
-                        f"{path}, line {number}: an episode needs a task, and turns that each "
-                        "have a completion and a verdict."
-                    )
-                yield record
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}.") from error
 
 
 def rescore_all(episodes: Iterable[Record], score: Score, workers: int) -> Iterator[Record]:
@@ -76,17 +50,3 @@ def _rescore_turn(task: str, turn: Record, score: Score) -> Record:
         return kept | {"verdict": asdict(score(task, reply))}
     except (ScorerFault, ProblemError) as fault:  # A newer Scorer may find the problem unfit.
         return kept | {"verdict": None, "fault": str(fault)}
-
-
-def _is_episode(record: Any) -> bool:
-    match record:
-        case {"task": str(), "turns": [_, *_] as turns}:
-            return all(map(_is_turn, turns))
-    return False
-
-
-def _is_turn(turn: Any) -> bool:
-    match turn:
-        case {"completion": str(), "verdict": {"status": str(), "reward": int() | float()}}:
-            return isinstance(turn.get("seed", 0), int)
-    return False

@@ -109,7 +109,7 @@ def test_unfinished_last_line_is_left_out_with_a_warning(run, capsys):
     store(run, [turn("1")], tail='{"step": 2, "ta')
     assert main(["rescore", str(run)]) == 0
     assert len(read(run / "rescored-1.jsonl")) == 1
-    assert "line 2" in capsys.readouterr().err
+    assert "Line 2" in capsys.readouterr().err
 
 
 def test_timed_run_is_not_quietly_rescored_without_a_gpu(run, monkeypatch, capsys):
@@ -126,8 +126,8 @@ def test_timed_run_is_not_quietly_rescored_without_a_gpu(run, monkeypatch, capsy
         (None, "the folder of a run"),
         ("", "holds no episodes"),
         ("{\n{}\n", "line 1: not JSON"),
-        ('{"task": "echo", "turns": []}\n', "line 1: an episode needs"),
-        (json.dumps({"task": "gone", "turns": [turn("1")]}), 'the task "gone"'),
+        ('{"task": "echo", "turns": []}\n', 'line 1: "step" is missing'),
+        (json.dumps({"step": 1, "task": "gone", "turns": [turn("1")]}), 'the task "gone"'),
     ],
     ids=["missing", "empty", "not json", "no turns", "unknown task"],
 )

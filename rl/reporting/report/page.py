@@ -8,12 +8,14 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from rl.config.scoring import BASELINES
 from rl.errors import UsageError
 from rl.paths import writing_to
 from rl.reporting.durable import write_whole
 from rl.reporting.report import curves, diagnosis, listings, shapes, summary
 from rl.reporting.report.copies import KnownCode, NearCopy, prompt_examples, solutions_in
 from rl.reporting.report.run import Run, read_run
+from rl.scoring.stored_timings import timings_in
 from rl.terminal import printable
 
 
@@ -103,10 +105,10 @@ def _environment() -> jinja2.Environment:
         clipped=listings.clipped,
         highlighted=listings.highlighted,
         side=shapes.side_of,
-        timings=shapes.timings_of,
+        timings=lambda verdict: timings_in(verdict.details),
     )
     environment.globals.update(
-        baselines=shapes.BASELINES, highlighting_styles=listings.highlighting_styles
+        baselines=BASELINES, highlighting_styles=listings.highlighting_styles
     )
     return environment
 

@@ -5,15 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pydantic import TypeAdapter, ValidationError
-
-from rl.reporting.episodes import VerdictRecord
+from rl.config.scoring import BASELINES
 from rl.reporting.report.run import Run
-from rl.reporting.stored_lines import LARGEST
-from rl.scoring.outcome import ShapeTiming
-
-BASELINES = {"eager": "eager PyTorch", "compiled": "torch.compile"}
-_TIMINGS = TypeAdapter(list[ShapeTiming])
+from rl.scoring.stored_timings import timings_in
 
 
 @dataclass(frozen=True)
@@ -44,22 +38,6 @@ def side_of(speedup: float) -> str:
     return "faster" if speedup > 1 else "slower" if speedup < 1 else "level"
 
 
-def timings_of(verdict: VerdictRecord) -> list[ShapeTiming]:
-    """Empty unless they are the kernel Scorer's: another task may use the key as it likes."""
-    try:
-        timings = _TIMINGS.validate_python(verdict.details.get("timings", []))
-    except ValidationError:
-        return []
-    durations = (each for t in timings for each in (t.candidate, t.eager, t.compiled) if each)
-    sound = all(
-        1 / LARGEST < each.seconds < LARGEST
-        and 0 < each.samples < LARGEST
-        and 0 <= each.spread < LARGEST
-        for each in durations
-    )
-    return timings if sound else []
-
-
 def shape_chart(runs: Sequence[Run]) -> ShapeChart | None:
     """The slowest rows come first, so that a loss is never below the fold."""
     columns = [column for run in runs for column in _columns(run) if column.speedups]
@@ -75,16 +53,16 @@ def shape_chart(runs: Sequence[Run]) -> ShapeChart | None:
 
 
 def _columns(run: Run) -> list[Column]:
-    eager, compiled = (Column(run.name, baseline, {}) for baseline in BASELINES)
+    columns = [Column(run.name, baseline, {}) for baseline in BASELINES]
     unreadable = 0
     for task, problem in run.episodes.problems.items():
         verdict = problem.best.turn.verdict
-        timings = timings_of(verdict) if problem.best.correct else []
+        timings = timings_in(verdict.details) if problem.best.correct else []
         unreadable += bool(verdict.speedup and not timings)
         for timing in timings:
-            eager.speedups[task, timing.shape] = timing.speedup("eager")
-            if timing.compiled:
-                compiled.speedups[task, timing.shape] = timing.speedup("compiled")
+            for column in columns:
+                if speedup := timing.speedup(column.baseline):
+                    column.speedups[task, timing.shape] = speedup
     if unreadable:
         run.notes.append(f"Best kernels with a speedup but no timings by shape: {unreadable}.")
-    return [eager, compiled]
+    return columns

@@ -1,6 +1,5 @@
 """Run folders to report on, written by the code that a run writes them with."""
 
-import dataclasses
 import json
 from html.parser import HTMLParser
 from xml.etree.ElementTree import TreeBuilder
@@ -18,10 +17,12 @@ MARKUP = '</pre></title><script>document.title="ran"</script><img src=x> {{ 7*7 
 def timed(code="x = 1\n", **speedups):
     """A correct verdict, with the speedup over eager PyTorch at each named shape."""
     timings = [
-        ShapeTiming(shape, Duration(1e-4, 0, 9), Duration(1e-4 * speedup, 0, 9), None, 0.5, 1.0)
+        ShapeTiming(
+            shape, Duration(1e-4, 0, 9), {"eager": Duration(1e-4 * speedup, 0, 9)}, 0.5, 1.0
+        )
         for shape, speedup in speedups.items()
     ]
-    details = {"timings": [dataclasses.asdict(timing) for timing in timings]}
+    details = {"timings": [timing.as_json() for timing in timings]}
     return Verdict("correct", 1.0, speedup=max(speedups.values()), code=code, details=details)
 
 
