@@ -72,7 +72,7 @@ def test_processes_on_other_hosts_end_with_a_killed_controller(network, tmp_path
 
 def test_a_host_that_shares_no_folder_is_refused(network):
     private = network.private
-    network.run(CONTROL, f"echo 1 > {private}/problem.py")
+    network.run(CONTROL, f"echo Model = get_inputs = 1 > {private}/problem.py")
     settings = {"run": {"output_dir": str(private / "run"), "device": "cpu"}}
     settings |= {"tasks": {"sources": [str(private / "problem.py")]}}
     job = JobOn(network, on_workers(settings, private, scorer=["one"]), module=IDLE).wait(2)
