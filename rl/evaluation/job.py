@@ -31,14 +31,15 @@ async def evaluate_model(config: Config, logs: Path, progress: Progress) -> dict
         tasks, _ = await fit_tasks(plan.prompts, team.scorer, progress)
         await team.generator.serve_as_loaded()
         progress.doing(f"sampling and scoring {len(tasks)} problems")
-        groups = await Evaluator(plan, tasks, team).play()
+        evaluator = Evaluator(plan, tasks, team)
+        groups = await evaluator.play()
     of_turns = {"turns": config.eval.turns, "repair_rates": repair_rates(groups)}
     summaries: dict[str, dict[str, Any]] = {}
     summaries[first.scorer.checks] = summarise(groups, plan.levels) | of_turns
     replies = {group.task: list(map(_first_reply, group.episodes)) for group in groups}
     for other in others:
         summaries[other.scorer.checks] = await _judge(other, replies, plan.levels, progress)
-    return _combined(summaries, config.scorer.checks)
+    return _combined(summaries, config.scorer.checks) | {"trained_on": evaluator.trained_on}
 
 
 async def evaluate_kernels(config: Config, folder: Path, progress: Progress) -> dict[str, Any]:

@@ -84,3 +84,9 @@ def test_both_checks_stand_side_by_side_with_the_time_in_own_kernels():
         ["-", "50.0%"],
     ]
     assert ["GPU time in own kernels", "90.0%", "40.0%"] in rows
+
+
+def test_problems_that_were_trained_on_are_not_shown_as_held_out():
+    summary = summarise([group_of(1.0, 0.0)], {"relu": 1})
+    assert "not held out" not in table(summary | {"trained_on": 0})
+    assert "not held out: the model was trained on 1 of" in table(summary | {"trained_on": 1})
