@@ -24,8 +24,8 @@ def table(summary: dict[str, Any]) -> str:
         for key in dict.fromkeys(key for column in columns for key in column):
             cells = "".join(f"{column.get(key, '-'):<26}" for column in columns)
             lines.append(f"  {key:<26}{cells}".rstrip())
-    if count := summary.get("trained_on"):
-        lines.append(f"This is not held out: the model was trained on {count} of these problems.")
+    if seen := summary.get("trained_on"):
+        lines.append(f"This is not held out: the model was trained on {seen} of these problems.")
     if repairs := summary.get("repair_rates"):
         lines.append(f"After a failed first turn. {_repairs(repairs)}")
     if not any("fast_1" in side["levels"]["all"] for side in sides):
