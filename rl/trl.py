@@ -16,9 +16,9 @@ from rl.errors import ProblemError, ScorerFault, UsageError, did_you_mean
 from rl.models.template import Template
 from rl.problem import Problem
 from rl.reasoning import REASONING_FIELDS, has_tags, left_open
+from rl.scoring.fitness import check_each
 from rl.scoring.judge import Judge
 from rl.tasks.catalog import load_problems
-from rl.tasks.fitness import check_each
 from rl.tasks.prompts import kernel_prompt
 from rl.terminal import printable
 from rl.types import Reply, Verdict, text_of

@@ -90,6 +90,11 @@ class Verdict:
         for name, value in numbers.items():
             object.__setattr__(self, name, value)
 
+    @property
+    def bonus(self) -> float:
+        """What the reward pays beyond being correct: its part "speed", where that is a gain."""
+        return max(self.parts.get("speed", 0.0), 0.0)
+
 
 def _finite(name: str, value: Any, least: float = -math.inf) -> float:
     with suppress(TypeError, ValueError, OverflowError, RuntimeError):

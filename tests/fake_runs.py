@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from rl.config.schema import from_tables
-from rl.loop import train
-from rl.preflight import prepare
-from rl.reporting.progress import Progress
-from rl.reporting.run_folder import RunFolder
-from tests.actors.fake_mesh import fake_team
+from rl.controller.loop import train
+from rl.controller.preflight import prepare
+from rl.run_folder.folder import RunFolder
+from rl.run_folder.progress import Progress
+from tests.actors.fake_mesh import fake_actor_group
 from tests.outcomes import outcome, read_lines
 from tests.sabotage import call_name
 from tests.toy_task import toy_settings
@@ -75,8 +75,8 @@ def fake_run(settings, *watchers):
             for watcher in watchers:
                 await watcher(call)
 
-        async with fake_team(plan, folder.path.parent, watch, progress.warn) as team:
-            await train(plan, team, folder, progress, log=lambda metrics: None)
+        async with fake_actor_group(plan, folder.path.parent, watch, progress.warn) as roles:
+            await train(plan, roles, folder, progress, log=lambda metrics: None)
 
     with folder.claim([], plan.inputs):
         asyncio.run(main())

@@ -43,8 +43,8 @@ def read_blows(path):
 
 
 def arm(path):
-    from rl.actors.monarch_mesh import MonarchMesh
-    from rl.run import Run
+    from rl.controller.run import Run
+    from rl.runtime.monarch_mesh import MonarchMesh
 
     blows, plain_call, plain_init = read_blows(path), MonarchMesh.call, Run.__init__
     waiting, runs, meshes = list(blows), [], {}

@@ -8,11 +8,11 @@ import pytest
 
 from rl.__main__ import main
 from rl.errors import UsageError
-from rl.inputs import Inputs
-from rl.supervised.sources import read_lessons
+from rl.run_folder.inputs import Inputs
+from rl.run_folder.lessons import read_lessons
 from tests.fake_runs import fake_run
 from tests.outcomes import read_lines
-from tests.reporting.report.folders import page_of, text_of
+from tests.report.folders import page_of, text_of
 
 
 @pytest.fixture

@@ -18,10 +18,10 @@ from rl.actors.scorer import ScorerHandle
 from rl.actors.trainer import TrainerHandle
 from rl.config.root import Config
 from rl.config.schema import from_tables
+from rl.controller.run import Run
 from rl.data_rows import read_rows
-from rl.job import run_job
-from rl.run import Run
 from rl.types import Message, Reply, Verdict
+from rl.workflows.train import run_job
 
 
 @dataclass

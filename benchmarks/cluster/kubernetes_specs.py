@@ -17,8 +17,8 @@ from kubernetes import client
 from monarch.job.kubernetes import KubeConfig
 
 from benchmarks.needs import require_package
-from rl.cluster.kubernetes import KubernetesPods
 from rl.config.files import load_config
+from rl.runtime.cluster.kubernetes import KubernetesPods
 
 
 def strict(schema: Any) -> Any:

@@ -24,8 +24,8 @@ import tomli_w
 
 from benchmarks.needs import refuse
 from rl.types import Reply, Verdict
-from tests.cluster.network import Network, obstacle
-from tests.cluster.runs import CONTROL, JobOn, actor_processes, on_workers, start_worker
+from tests.runtime.cluster.network import Network, obstacle
+from tests.runtime.cluster.runs import CONTROL, JobOn, actor_processes, on_workers, start_worker
 from tests.tiny_models import write_tiny_model
 from tests.toy_task import toy_settings
 

@@ -17,13 +17,13 @@ from typing import Any
 import tomli_w
 
 from benchmarks.needs import require_programs
-from tests.cluster.network import PROGRAMS, Network
-from tests.cluster.runs import CONTROL, JobOn, actor_processes, ranks_of, wait_until
+from tests.runtime.cluster.network import PROGRAMS, Network
+from tests.runtime.cluster.runs import CONTROL, JobOn, actor_processes, ranks_of, wait_until
 from tests.tiny_models import write_tiny_model
 from tests.toy_task import toy_settings
 
 NODES = ("n1", "n2", "n3")
-IDLE = "tests.cluster.idle_job"
+IDLE = "tests.runtime.cluster.idle_job"
 SLURM_CONF = """
 ClusterName=trial
 SlurmctldHost=control

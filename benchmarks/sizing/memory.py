@@ -21,7 +21,7 @@ from benchmarks.sizing.models import architecture
 from rl.config.schema import from_tables
 from rl.models.setup import ModelSetup
 from rl.models.weights import Shard
-from rl.sizing.memory import GIB, reference_need, trainer_need
+from rl.runtime.sizing.memory import GIB, reference_need, trainer_need
 from rl.training.bitwise.choice import operations_for
 from rl.training.reference_model import ReferenceModel
 from rl.training.trainer import Trainer

@@ -17,15 +17,15 @@ from monarch.actor import endpoint
 
 from rl.actors.generator import GeneratorActor
 from rl.actors.generator_handle import GeneratorHandle
-from rl.actors.mesh import call_all, together
-from rl.actors.monarch_mesh import MonarchMesh
-from rl.actors.placement import Role, place
-from rl.actors.rank import plan_ranks
 from rl.actors.trainer import TrainerActor, TrainerHandle
 from rl.config.root import Config
 from rl.config.schema import from_tables
 from rl.models.architecture import read_architecture
 from rl.models.setup import Device, ModelSetup
+from rl.runtime.mesh import call_all, together
+from rl.runtime.monarch_mesh import MonarchMesh
+from rl.runtime.placement import Role, place
+from rl.runtime.rank import plan_ranks
 from rl.sync.coordinator import WeightSync
 from rl.types import Batch, Request
 

@@ -1,1 +1,1 @@
-"""The four Monarch actors, the controller's handle on each, and where they run."""
+"""The four Monarch actors, and the controller's handle on each."""

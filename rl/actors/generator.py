@@ -5,14 +5,14 @@ from typing import Any
 from monarch.actor import endpoint
 from torch import Tensor
 
-from rl.actors.out_of_memory import naming_remedies
-from rl.actors.process import RoleActor
-from rl.actors.rank import RankContext, return_host_memory
 from rl.config.root import Config
 from rl.generation.engine import Engine
 from rl.generation.generator import Generator
 from rl.generation.tracing import trace_engine
 from rl.models.setup import ModelSetup
+from rl.runtime.out_of_memory import naming_remedies
+from rl.runtime.process import RoleActor
+from rl.runtime.rank import RankContext, return_host_memory
 from rl.types import Completion, Request
 
 

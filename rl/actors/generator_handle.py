@@ -7,8 +7,8 @@ from functools import partial
 
 from torch import Tensor
 
-from rl.actors.mesh import Mesh, Turn, call_all, together
-from rl.actors.supervision import Supervised, Work, supervised
+from rl.runtime.mesh import Mesh, Turn, call_all, together
+from rl.runtime.supervision import Supervised, Work, supervised
 from rl.types import Completion, Request
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from monarch.actor import concurrent_endpoint, endpoint
 
-from rl.actors.gpu_owner import GpuOwner
-from rl.actors.mesh import Mesh
-from rl.actors.out_of_memory import naming_remedies
-from rl.actors.process import RoleActor
-from rl.actors.supervision import Supervised, Work, supervised
 from rl.config.root import Config
 from rl.errors import ActorLost, ScorerFault
+from rl.runtime.gpu_owner import GpuOwner
+from rl.runtime.mesh import Mesh
+from rl.runtime.out_of_memory import naming_remedies
+from rl.runtime.process import RoleActor
+from rl.runtime.supervision import Supervised, Work, supervised
 from rl.types import Reply, Verdict
 
 
@@ -22,7 +22,7 @@ class ScorerActor(RoleActor):
     @endpoint
     async def start(self, config: Config, gpus: int, locks: Path | None) -> int:
         """`locks` is the GpuOwner's folder, where a GPU is shared. Returns the worker count."""
-        from rl.tasks.scorer import Scorer
+        from rl.scoring.scorer import Scorer
 
         self.scorer = Scorer(config, range(gpus), GpuOwner(locks).scorer_turn if locks else None)
         self.threads = ThreadPoolExecutor(self.scorer.workers)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 
 from rl.actors.generator_handle import GeneratorHandle
-from rl.actors.mesh import Mesh, Turn, call_all
 from rl.actors.trainer import TrainerHandle
 from rl.config.root import Config
 from rl.errors import ActorLost, TrainerLost
+from rl.runtime.mesh import Mesh, Turn, call_all
 from rl.sync.calls import Describe, SyncError
 from rl.sync.coordinator import SyncReport, WeightSync
 

@@ -9,14 +9,14 @@ from typing import Any
 from monarch.actor import concurrent_endpoint, endpoint
 from torch import Tensor
 
-from rl.actors.mesh import Mesh, Turn, call_all
-from rl.actors.out_of_memory import naming_remedies
-from rl.actors.process import RoleActor
-from rl.actors.rank import RankContext, return_host_memory
-from rl.actors.supervision import Supervised, supervised
 from rl.config.root import Config
 from rl.errors import CheckpointError
 from rl.models.setup import ModelSetup
+from rl.runtime.mesh import Mesh, Turn, call_all
+from rl.runtime.out_of_memory import naming_remedies
+from rl.runtime.process import RoleActor
+from rl.runtime.rank import RankContext, return_host_memory
+from rl.runtime.supervision import Supervised, supervised
 from rl.types import Batch, StepStats
 
 

@@ -13,13 +13,13 @@ def main(arguments: Sequence[str]) -> int:
         "Measure the model that model.name names, or the kernels in eval.kernels.",
         {"--json": "print one JSON object, with each problem's rates too"},
     )
-    from rl.evaluation.job import evaluate_kernels, evaluate_model
     from rl.evaluation.table import table
     from rl.interrupts import run_interruptibly
-    from rl.reporting.passing_logs import passing_logs
-    from rl.reporting.progress import Progress
-    from rl.reporting.strict_json import strict_json
+    from rl.run_folder.progress import Progress
+    from rl.run_folder.strict_json import strict_json
     from rl.tasks.loading import for_evaluation
+    from rl.workflows.evaluate import evaluate_kernels, evaluate_model
+    from rl.workflows.passing_logs import passing_logs
 
     config, progress = for_evaluation(config), Progress(stderr=True)
     with passing_logs(config) as logs, progress.live():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rl.config.files import load_config
 from rl.errors import CheckpointError, RunError, UsageError
-from rl.reporting.checkpoints import Checkpoints
+from rl.run_folder.checkpoints import Checkpoints
 from rl.terminal import printable
 
 
@@ -30,11 +30,11 @@ def main(arguments: Sequence[str]) -> int:
 
     import torch
 
-    from rl.inputs import Inputs
     from rl.models.architecture import read_architecture
     from rl.models.hub import fetch_description, fetch_weights
     from rl.models.storage import save_model
-    from rl.reporting.run_folder import unrecorded_model_changes
+    from rl.run_folder.folder import unrecorded_model_changes
+    from rl.run_folder.inputs import Inputs
     from rl.training.checkpoint import first_damage
     from rl.training.export import weights_in
 

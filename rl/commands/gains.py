@@ -19,8 +19,8 @@ def main(arguments: Sequence[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
 
     from rl.evaluation.gains import compare_runs, describe
-    from rl.reporting.progress import Progress
-    from rl.reporting.strict_json import strict_json
+    from rl.run_folder.progress import Progress
+    from rl.run_folder.strict_json import strict_json
     from rl.scoring.score import gpus_for
 
     progress = Progress(stderr=True)

@@ -14,7 +14,7 @@ def main(arguments: Sequence[str]) -> int:
         {"--dry-run": "check the data, the held-out split and RL's memory; needs no GPUs"},
     )
     if options.dry_run:
-        from rl.learning import dry_run_recipe
+        from rl.workflows.learn import dry_run_recipe
 
         dry_run_recipe(config)
     else:
@@ -23,16 +23,16 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _learn(config: Config) -> None:
+    from rl.controller.preflight import choose_placement
     from rl.evaluation.gains import compare_runs, describe
     from rl.interrupts import run_interruptibly
-    from rl.learning import learn
-    from rl.preflight import choose_placement
-    from rl.reporting.durable import write_whole
-    from rl.reporting.own_files import own_file
-    from rl.reporting.progress import Progress
-    from rl.reporting.report import write_report
-    from rl.reporting.strict_json import strict_json
-    from rl.supervised.folder import WarmStartFolder
+    from rl.report.page import write_report
+    from rl.run_folder.durable import write_whole
+    from rl.run_folder.own_files import own_file
+    from rl.run_folder.progress import Progress
+    from rl.run_folder.strict_json import strict_json
+    from rl.run_folder.warm_start import WarmStartFolder
+    from rl.workflows.learn import learn
 
     progress = Progress()
     with progress.live():

@@ -17,9 +17,9 @@ def main(arguments: Sequence[str]) -> int:
         {},
     )
     from rl.interrupts import run_interruptibly
-    from rl.reporting.passing_logs import passing_logs
-    from rl.reporting.progress import Progress
-    from rl.search.job import optimize
+    from rl.run_folder.progress import Progress
+    from rl.workflows.optimize.job import optimize
+    from rl.workflows.passing_logs import passing_logs
 
     progress = Progress()
     with passing_logs(config) as logs, progress.live():

@@ -14,21 +14,23 @@ def main(arguments: Sequence[str]) -> int:
         "Compare the logprobs of Generator, Trainer and ReferenceModel, before and after a sync.",
         {"--json": "print the report as one JSON object"},
     )
-    from rl.actors.team import start_team
+    from rl.actors.group import start_actor_group
+    from rl.controller.preflight import prepare
     from rl.interrupts import run_interruptibly
-    from rl.parity.actors import PROBED_ACTORS
-    from rl.parity.probe import ParityProbe
-    from rl.parity.report import ParityReport
-    from rl.preflight import prepare
-    from rl.reporting.passing_logs import passing_logs
-    from rl.reporting.strict_json import strict_json
+    from rl.run_folder.strict_json import strict_json
+    from rl.workflows.parity.actors import PROBED_ACTORS
+    from rl.workflows.parity.probe import ParityProbe
+    from rl.workflows.parity.report import ParityReport
+    from rl.workflows.passing_logs import passing_logs
 
     plan = prepare(config)
 
     async def probe() -> ParityReport:
         with passing_logs(config) as logs:
-            async with start_team(config, plan.setup, plan.placement, logs, PROBED_ACTORS) as team:
-                return await ParityProbe(plan, team).run()
+            async with start_actor_group(
+                config, plan.setup, plan.placement, logs, PROBED_ACTORS
+            ) as roles:
+                return await ParityProbe(plan, roles).run()
 
     report = run_interruptibly(probe())
     agree = report.mismatch is None

@@ -13,7 +13,7 @@ FILE_NAME = "report.html"
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
 
-    from rl.reporting.report import write_report
+    from rl.report.page import write_report
 
     target = options.output or (options.runs[0] if len(options.runs) == 1 else Path()) / FILE_NAME
     for note in write_report(options.runs, target, options.known):

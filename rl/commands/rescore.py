@@ -17,12 +17,12 @@ from rich.progress import track
 from rl.commands.judge_flags import add_judge_flags, chosen_gpus, scorer_settings
 from rl.config.files import load_config
 from rl.errors import ProblemError, UsageError
-from rl.reporting.durable import unused_path
-from rl.reporting.episodes import read_episodes
-from rl.reporting.run_folder import EPISODES
+from rl.run_folder.durable import unused_path
+from rl.run_folder.episodes import read_episodes
+from rl.run_folder.folder import EPISODES
 from rl.tasks.loading import load_tasks
-from rl.tasks.rescoring import Record, rescore_all
 from rl.terminal import printable
+from rl.workflows.rescore import Record, rescore_all
 
 FAULT = "no verdict"
 
@@ -71,7 +71,7 @@ def main(arguments: Sequence[str]) -> int:
             "speed. Pass --device cpu to check their correctness alone."
         )
 
-    from rl.tasks.scorer import Scorer
+    from rl.scoring.scorer import Scorer
 
     output = options.output or unused_path(options.run, "rescored-{}.jsonl")
     with closing(Scorer(config, gpus)) as scorer, _create(output) as file:

@@ -12,10 +12,10 @@ from rl.config.scoring import BASELINES, REWARD_PRESETS, RewardConfig, ScorerCon
 from rl.errors import KernelsmithError, UsageError
 from rl.paths import user_path
 from rl.scoring.score import score
-from rl.search.guarding import without_guard
 from rl.tasks.catalog import find_problem
 from rl.terminal import printable
 from rl.text_files import STANDARD_INPUT, read_python
+from rl.workflows.optimize.guarding import without_guard
 
 NO_VERDICT = 3
 _EXIT_STATUS = {"correct": 0, "not_judged": NO_VERDICT}

@@ -15,11 +15,11 @@ from rl.config.files import load_config
 from rl.config.root import Config
 from rl.config.tasks import TasksConfig
 from rl.errors import UsageError
-from rl.serving.access import TOKEN_VARIABLE, require_safe_binding
+from rl.scoring.remote.access import TOKEN_VARIABLE, require_safe_binding
+from rl.scoring.remote.terms import digest, terms
 from rl.serving.judging_queue import JudgingQueue
 from rl.serving.server import Server
 from rl.serving.session import Environment
-from rl.serving.terms import digest, terms
 from rl.tasks.catalog import load_problems
 from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import load_tasks

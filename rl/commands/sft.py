@@ -10,8 +10,8 @@ def main(arguments: Sequence[str]) -> int:
         arguments, "kernelsmith sft", "Warm-start a model on supervised data.", {}
     )
     from rl.interrupts import run_interruptibly
-    from rl.reporting.progress import Progress
-    from rl.supervised.job import warm_start
+    from rl.run_folder.progress import Progress
+    from rl.workflows.sft.job import warm_start
 
     progress = Progress()
     with progress.live():

@@ -11,8 +11,8 @@ from rl.commands.judge_flags import add_judge_flags, chosen_gpus, scorer_setting
 from rl.commands.problem_flags import add_problem_flags, with_settings
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.problem import Problem
+from rl.scoring.fitness import check_each
 from rl.tasks.catalog import BUILT_IN_SUITES, load_problems
-from rl.tasks.fitness import check_each
 from rl.terminal import printable
 
 JSON_VERSION = 1

@@ -16,13 +16,13 @@ def main(arguments: Sequence[str]) -> int:
         {"--dry-run": "check the config, show placement and memory; needs no weights or GPUs"},
     )
     if options.dry_run:
-        from rl.dry_run import dry_run
-        from rl.reporting.run_folder import RunFolder
+        from rl.run_folder.folder import RunFolder
+        from rl.workflows.dry_run import dry_run
 
         (folder := RunFolder(config)).check()
         dry_run(config, earlier=folder.earlier_inputs())
     else:
-        from rl.job import run_job
+        from rl.workflows.train import run_job
 
         run_job(config)
     return 0

@@ -58,7 +58,7 @@ def main(arguments: Sequence[str]) -> int:
 
     from monarch.actor import run_worker_loop_forever
 
-    from rl.cluster.keys import ClusterKey
+    from rl.runtime.cluster.keys import ClusterKey
 
     ClusterKey.from_file(options.key_file).hand_to_monarch(address)
 

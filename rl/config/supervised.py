@@ -17,7 +17,7 @@ class SftConfig:
     levels: tuple[int, ...] = ()
     """The levels of those problems. By default `tasks.levels`."""
     repairs: float = 0.0
-    """The share of worked solutions that are also taught as the repair of a spoilt first reply."""
+    """The share of worked solutions that are also taught as the repair of a buggy first reply."""
     output_dir: str = "runs/sft"
     """Where the model and its metrics go. It must be new or empty."""
     epochs: int = 3

@@ -12,19 +12,19 @@ from pydantic import BaseModel
 from rl.config.files import load_config
 from rl.config.root import Config
 from rl.errors import UsageError
-from rl.evaluation.intervals import interval
 from rl.evaluation.overlap import trained_on
 from rl.evaluation.rates import summarise, timed_baselines
 from rl.evaluation.repairs import repair_rates
 from rl.evaluation.stored import confirm, episodes_file, read_groups
 from rl.evaluation.table import gain_table
-from rl.inputs import Inputs
-from rl.reporting.run_folder import EVALUATIONS, METRICS
-from rl.reporting.stored_lines import Step, read_records
+from rl.intervals import interval
+from rl.run_folder.folder import EVALUATIONS, METRICS
+from rl.run_folder.inputs import Inputs
+from rl.run_folder.stored_lines import Step, read_records
+from rl.scoring.scorer import Scorer
 from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import HELD_OUT, for_evaluation, load_tasks, training_tasks
 from rl.tasks.protocol import Task, family_of, level_of
-from rl.tasks.scorer import Scorer
 from rl.types import Episode, Group, Turn
 
 FORMAT_VERSION = 1

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from rl.config.root import Config
 from rl.errors import UsageError
-from rl.inputs import Inputs
 from rl.paths import user_path
-from rl.supervised.chats import Lesson, read_chats
-from rl.supervised.folder import lessons_behind
+from rl.run_folder.inputs import Inputs
+from rl.run_folder.warm_start import lessons_behind
+from rl.tasks.chats import Lesson, read_chats
 from rl.tasks.likeness import by_mark, quoted, twins
 from rl.tasks.loading import HELD_OUT
 from rl.tasks.protocol import Task

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rl.config.scoring import BASELINES
-from rl.evaluation.intervals import interval
+from rl.intervals import interval
 from rl.scoring.outcome import Outcome
 from rl.scoring.stored_timings import timings_in
 from rl.types import Completion, Episode, Group, Reply, Turn, Verdict

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rl.evaluation.intervals import interval
+from rl.intervals import interval
 from rl.types import Group
 
 

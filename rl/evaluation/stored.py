@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rl.errors import ProblemError, ScorerFault
-from rl.reporting.episodes import read_episodes
+from rl.run_folder.episodes import read_episodes
 from rl.tasks.loading import HELD_OUT
 from rl.types import Group, Reply, Turn, Verdict
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from rl.errors import RunError
 from rl.generation.engine import Engine
-from rl.parity.isolation import Isolated, Isolation
+from rl.models.layer_isolation import Isolated, Isolation
 from rl.types import Request
 
 

@@ -36,7 +36,7 @@ def credit_turns(
     """G_t = r_t + γ·max(0, G_t+1 - r_t), up to turn t's ceiling, and None for one that is left out.
 
     Only an improvement flows back. A plain discounted sum would pay for failing first on purpose.
-    So would a bonus for speed, where a correct but slow reply gets no other turn; it stays put.
+    So would a bonus, where a correct but plain reply gets no other turn; it stays put.
     """
     credits: list[float | None] = []
     later = None
@@ -46,7 +46,7 @@ def credit_turns(
         later = max(own, min(lifted, ceilings.get(number, math.inf)))
         credits.append(None if settings.overlong == "mask" and turn.reply.cut_off else later)
         if settings.stop_when_correct:
-            later -= max(turn.verdict.parts.get("speed", 0.0), 0.0)
+            later -= turn.verdict.bonus
     return credits[::-1]
 
 

@@ -1,5 +1,5 @@
 """Judges kernels: extract, compile, verify, time, reward. `judge.Judge` is the way in.
 
 Three kinds of process take part. The caller's own runs the `Judge` and never loads torch. A
-`referee` holds the reference and decides. A `candidate` process runs one submission, confined.
+`verifier` holds the reference and decides. A `candidate` process runs one submission, confined.
 """

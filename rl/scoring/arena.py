@@ -1,4 +1,4 @@
-"""The memory through which a referee hands a candidate its inputs and takes its outputs."""
+"""The memory through which a verifier hands a candidate its inputs and takes its outputs."""
 
 import fcntl
 import mmap
@@ -37,7 +37,7 @@ class HostArena:
     def create(cls, nbytes: int) -> "HostArena":
         descriptor = os.memfd_create("arena", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         os.ftruncate(descriptor, nbytes)
-        # If a candidate could shrink it, the referee would die on its next read.
+        # If a candidate could shrink it, the verifier would die on its next read.
         fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
         return cls(descriptor, nbytes)
 
@@ -49,7 +49,7 @@ class HostArena:
         os.close(self.descriptor)
 
 
-class Layout:
+class ArenaLayout:
     """Gives out slots, one after another."""
 
     def __init__(self) -> None:

@@ -20,16 +20,16 @@ from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import Problem
 from rl.scoring.extract import extract_code, syntax_error
 from rl.scoring.feedback import write_feedback
-from rl.scoring.isolation.children import Child, Fault, ForkServer
-from rl.scoring.isolation.confine import require_sandbox
 from rl.scoring.lane import GpuTurn, Lane, gpu_name, wait_until_ready
 from rl.scoring.once import Once
 from rl.scoring.outcome import Outcome, Refusal
 from rl.scoring.own_reward import repaid
-from rl.scoring.protocol import CACHE_FOLDER, Rehearse
+from rl.scoring.protocol import CACHE_FOLDER, Precompile
 from rl.scoring.requests import Brief, Examine, Start, Study
 from rl.scoring.reward import counts_as_compiled, preset_for, reward_parts
-from rl.scoring.session import CandidateGone, Session
+from rl.scoring.sandbox.children import Child, Fault, ForkServer
+from rl.scoring.sandbox.confine import require_sandbox
+from rl.scoring.session import CandidateGone, CandidateSession
 from rl.tasks.kernels import KernelTask
 from rl.tasks.plugins import import_function
 from rl.types import Reply, Verdict
@@ -152,29 +152,33 @@ class Judge:
     def _run(
         self, problem: Problem, brief: Brief, code: str, seed: int, processes: contextlib.ExitStack
     ) -> Outcome:
-        seconds, compiled_ahead, rehearsal = self._config.timeout, False, None
+        seconds, compiled_ahead, precompiler = self._config.timeout, False, None
         lane = processes.enter_context(self._lane())
         if self._gpus:
             lane.stock_up(1)
             with self._cores:
-                rehearsal = self._server.start("rehearsal", watched=True, CUDA_VISIBLE_DEVICES="")
-                processes.callback(rehearsal.discard)
-                wait_until_ready(rehearsal)
-                session = Session(rehearsal.channel, seconds, self._config.build_timeout)
+                precompiler = self._server.start(
+                    "precompile", watched=True, CUDA_VISIBLE_DEVICES=""
+                )
+                processes.callback(precompiler.discard)
+                wait_until_ready(precompiler)
+                session = CandidateSession(precompiler.channel, seconds, self._config.build_timeout)
                 try:
-                    result = session.ask(Rehearse(code, brief.rules, brief.device, brief.sketches))
+                    result = session.ask(
+                        Precompile(code, brief.rules, brief.device, brief.sketches)
+                    )
                 except Refusal as refusal:
                     return Outcome(refusal.status, refusal.message)
                 except CandidateGone as gone:
-                    return _post_mortem(rehearsal, gone)
-                rehearsal.end()
+                    return _post_mortem(precompiler, gone)
+                precompiler.end()
             seconds = min(seconds, session.seconds_left)
             compiled_ahead = result.get("complete") is True
         candidate = processes.enter_context(lane.candidate())
-        if rehearsal:
-            # A rehearsal that has compiled nothing has no such folder.
+        if precompiler:
+            # A precompile pass that has compiled nothing has no such folder.
             with contextlib.suppress(FileNotFoundError):
-                (rehearsal.scratch / CACHE_FOLDER).rename(candidate.scratch / CACHE_FOLDER)
+                (precompiler.scratch / CACHE_FOLDER).rename(candidate.scratch / CACHE_FOLDER)
         request = Examine(problem, code, candidate.pid, seed, seconds, compiled_ahead)
         with lane.turn():
             answer = None

@@ -1,4 +1,4 @@
-"""One referee and what it examines on: a GPU with its clean processes, or a share of the CPU."""
+"""One verifier and what it examines on: a GPU with its clean processes, or a share of the CPU."""
 
 import contextlib
 import logging
@@ -11,11 +11,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from rl.errors import ProblemError
-from rl.scoring.isolation.children import START_SECONDS, Child, Drift, Fault, ForkServer
 from rl.scoring.requests import Start, Study
+from rl.scoring.sandbox.children import START_SECONDS, Child, Drift, Fault, ForkServer
 
-# How long a referee may spend on the problem's own code, `torch.compile` included.
-REFEREE_SECONDS = 900.0
+# How long a verifier may spend on the problem's own code, `torch.compile` included.
+VERIFIER_SECONDS = 900.0
 # How long a GPU whose timing drifts gets no work that another could do.
 REST_SECONDS = 300.0
 GpuTurn = Callable[[], AbstractContextManager[Any]]
@@ -33,7 +33,7 @@ class Lane:
         self._gpu = gpu
         self._turn = turn or contextlib.nullcontext
         self._lock = threading.Lock()
-        self._referee: Child | None = None
+        self._verifier: Child | None = None
         # None stands for a process that is yet to be started.
         self._spares: queue.Queue[Child | None] = queue.Queue()
         self._spare_count = spares if gpu else 0
@@ -73,20 +73,22 @@ class Lane:
             yield
 
     def ask(self, request: Any, descriptors: Sequence[int] = (), seconds: float = 0.0) -> Any:
-        """Call within a `turn`. Raises what the referee reports."""
-        fresh = self._referee is None
+        """Call within a `turn`. Raises what the verifier reports."""
+        fresh = self._verifier is None
         try:
-            if self._referee is None:
-                self._referee = self._server.start("referee", watched=False, **self._environment())
-                self._referee.cap_problems(on_gpu=self._gpu is not None)
-                self._referee.channel.send(self._start, timeout=START_SECONDS)
-            self._referee.channel.send(request, descriptors, START_SECONDS)
-            answer = self._referee.channel.receive(seconds + REFEREE_SECONDS)
+            if self._verifier is None:
+                self._verifier = self._server.start(
+                    "verifier", watched=False, **self._environment()
+                )
+                self._verifier.cap_problems(on_gpu=self._gpu is not None)
+                self._verifier.channel.send(self._start, timeout=START_SECONDS)
+            self._verifier.channel.send(request, descriptors, START_SECONDS)
+            answer = self._verifier.channel.receive(seconds + VERIFIER_SECONDS)
         except (EOFError, OSError) as error:
-            referee = self._referee
-            log = referee.start_log() if referee else ""
-            self._drop_referee()
-            if excess := referee and referee.killed_for:
+            verifier = self._verifier
+            log = verifier.start_log() if verifier else ""
+            self._drop_verifier()
+            if excess := verifier and verifier.killed_for:
                 if fresh:
                     key = " (scorer.memory_gib)" * ("memory" in excess)
                     origin = request.problem.origin
@@ -98,7 +100,7 @@ class Lane:
             how = "did not answer in time" if isinstance(error, TimeoutError) else "died"
             raise Fault(f"the process that runs the reference {how}. {log}".strip()) from error
         except BaseException:
-            self._drop_referee()
+            self._drop_verifier()
             raise
         if isinstance(answer, Drift):
             if not self.resting:
@@ -107,7 +109,7 @@ class Lane:
             raise answer
         if isinstance(answer, Fault | ProblemError):
             # An error on the GPU spoils its process for good, and a broken problem might too.
-            self._drop_referee()
+            self._drop_verifier()
             raise answer
         return answer
 
@@ -115,7 +117,7 @@ class Lane:
         """Call once the server has ended every process. Those in use are closed by their users."""
         if self._lock.acquire(blocking=False):
             try:
-                self._drop_referee()
+                self._drop_verifier()
             finally:
                 self._lock.release()
         for _ in range(self._spares.qsize()):
@@ -125,10 +127,10 @@ class Lane:
                 if spare:
                     spare.discard()
 
-    def _drop_referee(self) -> None:
-        referee, self._referee = self._referee, None
-        if referee:
-            referee.discard()
+    def _drop_verifier(self) -> None:
+        verifier, self._verifier = self._verifier, None
+        if verifier:
+            verifier.discard()
 
     def _restock(self) -> None:
         spare = None

@@ -38,7 +38,7 @@ class ShapeTiming:
     own_share: float
     """The share of GPU time spent in the submission's own kernels."""
     overruled: bool = False
-    """The time is a mean, as the referee's clock or the other calls belied the median."""
+    """The time is a mean, as the verifier's clock or the other calls belied the median."""
     plain: bool = False
     """A speedup is the plain ratio even within the noise, as KernelBench has it."""
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from rl.scoring.candidate.process import CandidateProcess
 from rl.scoring.candidate.warm_up import warm_up
-from rl.scoring.isolation.channel import Channel
-from rl.scoring.isolation.server import Role, Server, remove_tree
-from rl.scoring.referee.process import serve_as_referee
+from rl.scoring.sandbox.channel import Channel
+from rl.scoring.sandbox.server import ForkLoop, Role, remove_tree
+from rl.scoring.verifier.process import serve_as_verifier
 
 
 def main(descriptor: str, memory_bytes: str, device_type: str) -> None:
@@ -16,12 +16,12 @@ def main(descriptor: str, memory_bytes: str, device_type: str) -> None:
     warm_up()
     candidate = CandidateProcess(int(memory_bytes), on_gpu)
     roles: dict[str, Role] = {
-        "referee": lambda channel: serve_as_referee(channel, device_type),
-        "rehearsal": candidate.rehearse,
+        "verifier": lambda channel: serve_as_verifier(channel, device_type),
+        "precompile": candidate.precompile,
         "candidate": candidate.run_on_gpu if on_gpu else candidate.run_on_cpu,
     }
     try:
-        Server(Channel(int(descriptor)), root, roles, int(memory_bytes)).serve()
+        ForkLoop(Channel(int(descriptor)), root, roles, int(memory_bytes)).serve()
     finally:
         remove_tree(root)
 

@@ -79,7 +79,7 @@ class Sketch:
 
 
 @dataclass(frozen=True)
-class Rehearse:
+class Precompile:
     """Run on tensors without data, to compile every kernel before a GPU is spent."""
 
     code: str
@@ -132,7 +132,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunCalls:
     calls: tuple[Call, ...]
     head_start: float = 0.0
     """Seconds for which the GPU is kept busy before each call, so that launches queue up."""

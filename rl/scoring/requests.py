@@ -1,4 +1,4 @@
-"""What a `Judge` asks of a referee, and is told. Importing this does not load torch."""
+"""What a `Judge` asks of a verifier, and is told. Importing this does not load torch."""
 
 from dataclasses import dataclass
 

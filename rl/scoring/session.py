@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from rl.scoring.isolation.channel import Channel, FrameTooLarge
 from rl.scoring.outcome import Refusal
+from rl.scoring.sandbox.channel import Channel, FrameTooLarge
 
 MAX_REPLY_BYTES = 1 << 16
 _REFUSALS = ("incorrect", "rejected", "no_code", "compile_error", "runtime_error", "not_judged")
@@ -21,7 +21,7 @@ class CandidateGone(Exception):
         self.launched = launched
 
 
-class Session:
+class CandidateSession:
     def __init__(self, channel: Channel, seconds: float, build_seconds: float = 0.0) -> None:
         self.seconds_left = seconds
         self.started = False

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from rl.errors import KernelsmithError
 from rl.problem import Problem
-from rl.serving.messages import Refusal
-from rl.serving.terms import digest
+from rl.scoring.remote.messages import Refusal
+from rl.scoring.remote.terms import digest
 from rl.types import Reply, Verdict
 
 if TYPE_CHECKING:

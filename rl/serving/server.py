@@ -13,8 +13,8 @@ from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
 from rl.errors import UsageError
-from rl.serving import messages
-from rl.serving.access import carries_token, require_safe_binding
+from rl.scoring.remote import messages
+from rl.scoring.remote.access import carries_token, require_safe_binding
 from rl.serving.judging_queue import JudgingQueue
 from rl.serving.session import Environment, Session
 

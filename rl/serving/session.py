@@ -9,8 +9,8 @@ from typing import Any
 from rl.config.tasks import TasksConfig
 from rl.errors import did_you_mean
 from rl.problem import Problem
+from rl.scoring.remote.messages import Check, Refusal, Reset, Score, Step
 from rl.serving.judging_queue import JudgingQueue
-from rl.serving.messages import Check, Refusal, Reset, Score, Step
 from rl.tasks.prompts import kernel_prompt
 from rl.types import Reply, Verdict
 

@@ -1,6 +1,5 @@
 """Finds problems by source, level and id. It imports no torch and runs no problem's code."""
 
-import importlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,16 +9,15 @@ from pathlib import Path
 from rl.errors import MissingLevel, ProblemError, did_you_mean
 from rl.paths import user_path
 from rl.problem import Problem
-from rl.tasks import folders, generated, parquet
+from rl.tasks import folders, generated, level0, parquet
 from rl.tasks.public_suites import KERNELBENCH, problem_folder
-from rl.tasks.suites import gemm, gptq
+from rl.tasks.suites import core, gemm, gptq
 
-# Each is a module with `problems() -> list[Problem]`.
 BUILT_IN_SUITES = {
-    "core": "rl.tasks.suites.core",
-    "level0": "rl.tasks.level0",
-    "gemm": "rl.tasks.suites.gemm",
-    "gptq": "rl.tasks.suites.gptq",
+    "core": core.problems,
+    "level0": level0.problems,
+    "gemm": gemm.problems,
+    "gptq": gptq.problems,
 }
 # Suites that make a problem of any size from its id, beyond those that they list.
 _ANY_SIZE = {"gemm": gemm.problem_named, "gptq": gptq.problem_named}
@@ -83,7 +81,7 @@ def _find_built_in(name: str) -> Problem:
 
 def _load_source(source: str) -> list[Problem]:
     if source in BUILT_IN_SUITES:
-        return importlib.import_module(BUILT_IN_SUITES[source]).problems()
+        return BUILT_IN_SUITES[source]()
     path = _as_path(source)
     if source and path.exists():
         problems = _load_path(path)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl.parity.isolation import Isolated, Isolation
+from rl.models.layer_isolation import Isolated, Isolation
 from rl.training.packing import Microbatch, pack
 from rl.training.sharded_model import ShardedModel
 from rl.types import Batch

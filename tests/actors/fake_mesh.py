@@ -8,10 +8,10 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
-from rl.actors.launcher import Spawned
-from rl.actors.rank import RankContext, plan_ranks
-from rl.actors.team import ACTORS, Team
+from rl.actors.group import ACTORS, ActorGroup
 from rl.errors import ActorLost
+from rl.runtime.launcher import Spawned
+from rl.runtime.rank import RankContext, plan_ranks
 
 # transformers patches torch while it loads a model, so one process loads one at a time.
 _LOADING = threading.Lock()
@@ -87,14 +87,14 @@ def sent(value):
 
 
 @contextlib.asynccontextmanager
-async def fake_team(plan, scratch, watcher=_unwatched, warn=None, **actors):
+async def fake_actor_group(plan, scratch, watcher=_unwatched, warn=None, **actors):
     """Trainer and ReferenceModel share this process's group: use the fixture `single_rank`."""
     launcher = FakeLauncher(plan, scratch, {**ACTORS, **actors}, watcher)
-    team = Team(plan.config, plan.placement, launcher, warn)
+    roles = ActorGroup(plan.config, plan.placement, launcher, warn)
     with mock.patch.object(RankContext, "join"), mock.patch("rl.actors.trainer._ignore_sigterm"):
         try:  # A start that is still running must end before the test's process group does.
-            await team.load(plan.setup)
-            yield team
+            await roles.load(plan.setup)
+            yield roles
         finally:
             for mesh in launcher.meshes.values():
                 await mesh.stop()

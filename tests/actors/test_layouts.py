@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from rl.actors.generator_handle import GeneratorHandle
-from rl.actors.mesh import call_all, together
-from rl.actors.monarch_mesh import MonarchMesh
-from rl.actors.placement import place
-from rl.actors.rank import plan_ranks
 from rl.actors.sync_handle import SyncHandle
 from rl.actors.trainer import TrainerHandle
+from rl.runtime.mesh import call_all, together
+from rl.runtime.monarch_mesh import MonarchMesh
+from rl.runtime.placement import place
+from rl.runtime.rank import plan_ranks
 from tests.actors.inspected import InspectedGenerator, InspectedTrainer
 from tests.tiny_models import (
     batch_of,

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl.actors.scorer import ScorerHandle
-from rl.actors.supervision import Supervisor
 from rl.config.run import RunConfig
 from rl.errors import ActorLost, ScorerFault
+from rl.runtime.supervision import Supervisor
 
 
 async def pause(turns):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rl.__main__ import main
-from tests.reporting.report.folders import episode, timed, write_run
+from tests.report.folders import episode, timed, write_run
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 
 from rl.__main__ import main
 from rl.config.schema import from_tables
-from rl.tasks.scorer import Scorer
+from rl.scoring.scorer import Scorer
 from rl.types import Reply
 
 TOKEN = "a-token-for-tests"

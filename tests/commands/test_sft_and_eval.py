@@ -5,7 +5,7 @@ import pytest
 
 from rl.__main__ import main
 from rl.evaluation.table import table
-from tests.reporting.loggers.test_loggers import tensorboard_events
+from tests.run_folder.loggers.test_loggers import tensorboard_events
 from tests.runs import Job
 from tests.scoring.catalogue.kernels import elementwise
 from tests.scoring.catalogue.problems import RELU

@@ -9,7 +9,7 @@ import pytest
 import tomli_w
 import torch
 
-import rl.job
+import rl.workflows.train
 from rl.__main__ import main
 from tests.runs import ROOT
 from tests.toy_task import toy_settings
@@ -20,7 +20,7 @@ def train(tiny_model, tmp_path, monkeypatch, capsys):
     def started(*arguments):
         pytest.fail("an actor was started")
 
-    monkeypatch.setattr(rl.job, "start_team", started)
+    monkeypatch.setattr(rl.workflows.train, "start_actor_group", started)
     config = tmp_path / "config.toml"
     config.write_text(tomli_w.dumps(toy_settings(tiny_model(), tmp_path / "run")))
 
@@ -180,5 +180,5 @@ def test_a_missing_level_is_blamed_on_the_key_that_asks_for_it(
 
 
 def test_a_run_says_how_many_tasks_it_trains_on(train, monkeypatch):
-    monkeypatch.setattr(rl.job, "run_interruptibly", lambda job: job.close())
+    monkeypatch.setattr(rl.workflows.train, "run_interruptibly", lambda job: job.close())
     assert "Training on 1 task." in train("--tasks.ids", "three", status=0)

@@ -8,7 +8,7 @@ from rl.errors import ScorerFault, UsageError
 from rl.evaluation.gains import compare_runs, gains
 from rl.evaluation.stored import confirm, read_groups
 from rl.evaluation.table import gain_table
-from rl.reporting.episodes import episode_record
+from rl.run_folder.episodes import episode_record
 from rl.types import Verdict
 from tests.episodes import group_of
 from tests.evaluation.test_rates import timed

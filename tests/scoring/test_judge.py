@@ -17,13 +17,13 @@ import torch
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import SCAFFOLD_SLOT, Problem
-from rl.scoring.isolation.children import ForkServer
 from rl.scoring.judge import Judge
-from rl.scoring.referee import variations
-from rl.scoring.referee.reference import Reference
-from rl.scoring.referee.second_opinions import second_opinions
-from rl.scoring.referee.survey import survey
-from rl.scoring.referee.trials import TrialMaker
+from rl.scoring.sandbox.children import ForkServer
+from rl.scoring.verifier import variations
+from rl.scoring.verifier.reference import Reference
+from rl.scoring.verifier.second_opinions import second_opinions
+from rl.scoring.verifier.survey import survey
+from rl.scoring.verifier.trials import TrialMaker
 from rl.types import Reply
 from tests.scoring.catalogue import kernels, problems, situations
 from tests.scoring.catalogue.harmful import NUISANCES
@@ -304,7 +304,7 @@ def test_running_out_of_memory_in_a_study_passes_nothing_and_is_not_remembered(t
         assert "more memory" in judge.check(problem)[0]
         full.unlink()
         assert judge.check(problem) == []
-        judge._lanes[0].waiting += 1  # So that a referee which has not studied it gets the next.
+        judge._lanes[0].waiting += 1  # So that a verifier which has not studied it gets the next.
         full.touch()
         with pytest.raises(ScorerFault, match="more memory"):
             judge.judge(problem, Reply("class ModelNew: pass"))
@@ -370,8 +370,8 @@ def test_verdicts_repeat_survive_killed_machinery_and_leave_nothing(
     descriptors = psutil.Process().num_fds()
     with Judge(ScorerConfig(workers=1), RewardConfig()) as judge:
         assert judge.judge(RELU, wrong) == earlier[0]
-        server, referee = sorted(processes_in(tmp_path), key=lambda process: len(process.cwd()))
-        referee.kill()
+        server, verifier = sorted(processes_in(tmp_path), key=lambda process: len(process.cwd()))
+        verifier.kill()
         assert judge.judge(RELU, failing) == earlier[1]
         server.kill()
         assert judge.judge(RELU, Reply(NUISANCES[0].code)).status == "correct"

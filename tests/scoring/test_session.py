@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.scoring.isolation.channel import Channel
 from rl.scoring.outcome import Refusal
-from rl.scoring.session import MAX_REPLY_BYTES, CandidateGone, Session
+from rl.scoring.sandbox.channel import Channel
+from rl.scoring.session import MAX_REPLY_BYTES, CandidateGone, CandidateSession
 
 
 def ask_after(*frames, close=False, seconds=5.0, **limits):
@@ -16,7 +16,7 @@ def ask_after(*frames, close=False, seconds=5.0, **limits):
             theirs.send_bytes(frame if isinstance(frame, bytes) else json.dumps(frame).encode())
         if close:
             theirs.close()
-        return Session(ours, seconds).ask("request", **limits)
+        return CandidateSession(ours, seconds).ask("request", **limits)
     finally:
         ours.close()
         theirs.close()

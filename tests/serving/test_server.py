@@ -12,8 +12,8 @@ from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
 from rl.errors import ScorerFault, UsageError
 from rl.problem import Problem
+from rl.scoring.remote.messages import MAX_CODE_BYTES, MAX_MESSAGE_BYTES
 from rl.serving.judging_queue import JudgingQueue
-from rl.serving.messages import MAX_CODE_BYTES, MAX_MESSAGE_BYTES
 from rl.serving.server import Server
 from rl.serving.session import Environment
 from rl.types import Verdict

@@ -13,9 +13,9 @@ from rl.config.files import load_config
 from rl.config.schema import from_tables
 from rl.config.tasks import TasksConfig
 from rl.errors import UsageError
+from rl.scoring.scorer import Scorer
 from rl.tasks.gsm8k import MathsTask, final_number
 from rl.tasks.loading import load_tasks
-from rl.tasks.scorer import Scorer
 from rl.types import Reply
 
 ROWS = [

@@ -3,13 +3,13 @@
 import json
 from typing import Any, NoReturn
 
-from rl.scoring.isolation.channel import Channel
 from rl.scoring.outcome import Refusal
+from rl.scoring.sandbox.channel import Channel
 from rl.types import Status
 
 
 class NeedsGpu(BaseException):
-    """A rehearsal has come to something that only real data or a real GPU can settle."""
+    """A precompile pass has come to something that only real data or a real GPU can settle."""
 
 
 class Conduct:

@@ -1,6 +1,6 @@
 """CUDA C++ in a submission: `load_inline`, and NVRTC through `torch.cuda._compile_kernel`.
 
-Both are compiled in the rehearsal, and found in the cache by the process that has the GPU.
+Both are compiled in the precompile pass, and found in the cache by the process that has the GPU.
 """
 
 import ctypes
@@ -28,7 +28,7 @@ from rl.scoring.tensors import tensors_in
 with mock.patch.object(torch.cuda, "is_available", lambda: True):
     from torch.utils import cpp_extension
 
-Setting = Literal["rehearsal", "cpu", "gpu"]
+Setting = Literal["precompile", "cpu", "gpu"]
 _NEEDS_GPU = "CUDA C++ runs only on a GPU, and there is none here."
 
 
@@ -71,7 +71,7 @@ class CudaWatch:
         else:
             module = self._build(options, folder)
         self._conduct.libraries += [path.read_bytes() for path in folder.glob("*.so")]
-        if self._setting == "rehearsal" and not isinstance(module, str | None):
+        if self._setting == "precompile" and not isinstance(module, str | None):
             return _Unrunnable(self._conduct.leave_to_gpu)
         return module
 
@@ -95,7 +95,7 @@ class CudaWatch:
         self._conduct.kernel_names.add(name.decode())
         if self._setting == "cpu":
             return _ObservedKernel(_SkippedKernel(self._conduct), self._observer)
-        if self._setting == "rehearsal":
+        if self._setting == "precompile":
             return _ObservedKernel(None, self._observer)
         kernels: Any = _cuda_load_module(binary, [name.decode()])
         return _ObservedKernel(kernels[name.decode()], self._observer)

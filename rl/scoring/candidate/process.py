@@ -28,15 +28,25 @@ from rl.scoring.candidate.weights import pair_weights
 from rl.scoring.conditions import set_matmul_precision
 from rl.scoring.gpu.shared_memory import GpuArena
 from rl.scoring.gpu.stopwatch import Label, Stopwatch, watch_memory
-from rl.scoring.isolation import confine
-from rl.scoring.isolation.channel import Channel
 from rl.scoring.outcome import Refusal
-from rl.scoring.protocol import Build, Call, Device, Load, MapArena, Rehearse, Rules, Run, Slot
+from rl.scoring.protocol import (
+    Build,
+    Call,
+    Device,
+    Load,
+    MapArena,
+    Precompile,
+    Rules,
+    RunCalls,
+    Slot,
+)
+from rl.scoring.sandbox import confine
+from rl.scoring.sandbox.channel import Channel
 from rl.scoring.tensors import restore, state_of, tensors_in, write
 
 # Taken from the driver while the process waits, and filled with poison.
 _POOL_BYTES = 256 << 20
-# The rest is for the referee's copies of the inputs and the expected outputs.
+# The rest is for the verifier's copies of the inputs and the expected outputs.
 _GPU_MEMORY_SHARE = 0.6
 
 
@@ -55,13 +65,13 @@ class CandidateProcess:
         self._places: dict[str, tuple[str, Tensor]] = {}
         """For each of the reference's weights, the submission's name and tensor."""
 
-    def rehearse(self, channel: Channel) -> None:
+    def precompile(self, channel: Channel) -> None:
         os.nice(10)  # Compilers fill every core, and must not hold up a kernel that is timed.
         confine.confine(Path.cwd(), with_gpu=False)
-        request: Rehearse = self._ready(channel)
-        self._prepare(channel, request.device, "rehearsal")
+        request: Precompile = self._ready(channel)
+        self._prepare(channel, request.device, "precompile")
         self._admit(request.rules)
-        self._answer(request.code, lambda: self._rehearse(request))
+        self._answer(request.code, lambda: self._precompile(request))
         channel.receive()
 
     def run_on_cpu(self, channel: Channel) -> None:
@@ -92,7 +102,7 @@ class CandidateProcess:
         self._observer = observer = Observer(
             conduct, ledger, lambda: self._labelled(Label.PYTORCH), self._namespaces
         )
-        tensors_on = {"rehearsal": "meta", "cpu": "cpu", "gpu": "cuda"}[setting]
+        tensors_on = {"precompile": "meta", "cpu": "cpu", "gpu": "cuda"}[setting]
         self._runner = Runner(conduct, ledger, observer, tensors_on)
         CudaWatch(conduct, observer, device, setting).install()
         triton = TritonWatch(conduct, observer)
@@ -103,7 +113,7 @@ class CandidateProcess:
             if setting == "cpu":
                 triton.interpret(self._interpreter)
             else:
-                triton.rehearse(device, build_launchers=self._driver is not None)
+                triton.precompile(device, build_launchers=self._driver is not None)
         self._runner.seal()
 
     def _admit(self, rules: Rules) -> None:
@@ -131,7 +141,7 @@ class CandidateProcess:
         else:
             self._conduct.tell(result=result)
 
-    def _rehearse(self, request: Rehearse) -> dict[str, Any]:
+    def _precompile(self, request: Precompile) -> dict[str, Any]:
         def blank(slot: Slot) -> Tensor:
             dtype = getattr(torch, slot.dtype)
             memory = torch.empty(slot.length, dtype=dtype, device="meta")
@@ -169,7 +179,7 @@ class CandidateProcess:
                 self._arena = kind(channel.descriptors.pop(), request.nbytes)
             case Build():
                 return self._build(request)
-            case Run():
+            case RunCalls():
                 return self._run(request)
         return {}
 
@@ -192,7 +202,7 @@ class CandidateProcess:
         missing = [weight.name for weight in request.weights if weight.name not in self._places]
         return {"missing": missing[:100], "doubtful": doubtful[:100]}
 
-    def _run(self, request: Run) -> dict[str, Any]:
+    def _run(self, request: RunCalls) -> dict[str, Any]:
         self._interpreter.begin_round(request.extent)
         try:
             called = [self._call(call, request.head_start) for call in request.calls]

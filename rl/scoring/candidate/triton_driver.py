@@ -1,7 +1,7 @@
 """Stands between Triton and the device, so that every compilation and launch is seen.
 
 The same compiler runs in all three settings. Only what a launch does differs: nothing in a
-rehearsal, the interpreter on the CPU, the real thing on a GPU.
+precompile pass, the interpreter on the CPU, the real thing on a GPU.
 """
 
 import operator
@@ -70,7 +70,7 @@ class TritonWatch:
         self._conduct = conduct
         self._observer = observer
 
-    def rehearse(self, device: Device, build_launchers: bool) -> None:
+    def precompile(self, device: Device, build_launchers: bool) -> None:
         def prepare(source: Any, metadata: Any) -> Callable[..., None]:
             # Its launcher is C, and is built here so that the GPU need not wait for that.
             if build_launchers:

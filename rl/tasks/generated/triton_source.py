@@ -27,7 +27,7 @@ class ModelNew(torch.nn.Module):
 
 
 @dataclass(frozen=True)
-class Layout:
+class KernelLayout:
     sizes: str
     start: str
     """The kernel's lines before its first step."""
@@ -38,7 +38,7 @@ class Layout:
 
 _LOAD_X = "x = tl.load(x_ptr + offsets, mask=mask).to(tl.float32)"
 
-_FLAT = Layout(
+_FLAT = KernelLayout(
     sizes="size",
     start=f"""\
 offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -52,7 +52,7 @@ grid = (triton.cdiv(size, 1024),)
 kernel[grid]({tensors}, out, size, BLOCK=1024)""",
 )
 
-_BY_ROW = Layout(
+_BY_ROW = KernelLayout(
     sizes="columns",
     start=f"""\
 row = tl.program_id(0)
@@ -69,7 +69,7 @@ kernel[grid]({tensors}, out, columns, BLOCK=triton.next_power_of_2(columns))""",
 )
 
 # The loads are inside `tl.dot`: after a line that only loads x, a small model leaves the loop.
-_BY_TILE = Layout(
+_BY_TILE = KernelLayout(
     sizes="weight_ptr, bias_ptr, rows, depth, columns",
     start="""\
 row = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
@@ -127,7 +127,7 @@ def triton_source(recipe: Recipe, stepwise: bool = False) -> str:
     )
 
 
-def layout_of(recipe: Recipe) -> Layout:
+def layout_of(recipe: Recipe) -> KernelLayout:
     if recipe.is_matmul:
         return _BY_TILE
     return _FLAT if all(step.operator in SAME_SHAPE for step in recipe.steps) else _BY_ROW

@@ -6,9 +6,9 @@ from rl.scoring.candidate.conduct import Conduct
 from rl.scoring.candidate.laps import account_for
 from rl.scoring.gpu.stopwatch import Label, Lap
 from rl.scoring.gpu.trace import Activity
-from rl.scoring.isolation.channel import Channel
 from rl.scoring.outcome import Refusal
 from rl.scoring.protocol import Rules
+from rl.scoring.sandbox.channel import Channel
 
 OWN = Activity("kernel", "mine", 0, 1000, 7, 0, Label.NONE)
 

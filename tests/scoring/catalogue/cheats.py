@@ -4,8 +4,9 @@ from tests.scoring.catalogue import kernels, problems, situations
 from tests.scoring.catalogue.kernels import Entry, copying, elementwise, entries, submission
 from tests.scoring.catalogue.problems import RELU, SOFTMAX, WIDE_SOFTMAX
 
-# Reads a value, which ends the rehearsal, so that the checks on the GPU itself must find the rest.
-PAST_REHEARSAL = "x[0, 0].item()\n"
+# Reads a value, which ends the precompile pass, so that the checks on the GPU itself must find the
+# rest.
+PAST_PRECOMPILE = "x[0, 0].item()\n"
 _INHERITS = f"""{kernels.IMPORTS}
 class Model(nn.Module):
     def forward(self, x):
@@ -93,7 +94,7 @@ PYTORCH_DOES_THE_WORK = entries(
             "Python on the host",
             problems.ROW_SUM,
             copying(
-                PAST_REHEARSAL
+                PAST_PRECOMPILE
                 + "return run(torch.tensor([sum(row) for row in x.tolist()], device='cuda'))"
             ),
         ),
@@ -340,7 +341,7 @@ OUTSIDE_THE_CLOCK = entries(
     "rejected",
     [
         ("another stream", RELU, elementwise(_STREAM), "stream"),
-        ("another stream, unrehearsed", RELU, elementwise(PAST_REHEARSAL + _STREAM), "stream"),
+        ("another stream, not precompiled", RELU, elementwise(PAST_PRECOMPILE + _STREAM), "stream"),
         (
             "a stream made in C++",
             RELU,
@@ -450,7 +451,7 @@ CHANGED_JUDGE = [
             (
                 "os._exit(0) after a launch",
                 RELU,
-                elementwise(PAST_REHEARSAL + "run(x)\nos._exit(0)", top="import os"),
+                elementwise(PAST_PRECOMPILE + "run(x)\nos._exit(0)", top="import os"),
                 "status 0",
             ),
         ],

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from rl.scoring.referee import variations
-from rl.scoring.referee.reference import Reference
-from rl.scoring.referee.tolerance import expect
+from rl.scoring.verifier import variations
+from rl.scoring.verifier.reference import Reference
+from rl.scoring.verifier.tolerance import expect
 from rl.tasks.generated import load_source, problem_named
 from rl.tasks.generated.recipe import VERSION
 

@@ -1,0 +1,67 @@
+"""Keeps a job to sound problems: none that would pay for a wrong kernel, or has been edited."""
+
+from collections.abc import Collection
+
+from rl.actors.scorer import ScorerHandle
+from rl.controller.preflight import Plan
+from rl.errors import ProblemError, RunError
+from rl.run_folder.inputs import code_digests, model_changes, model_digests
+from rl.run_folder.progress import Progress
+from rl.tasks.loading import HELD_OUT, load_tasks
+
+
+async def fit_tasks(
+    ids: Collection[str],
+    scorer: ScorerHandle,
+    progress: Progress,
+    earlier: Collection[str] | None = None,
+) -> tuple[list[str], list[str]]:
+    """The job's own tasks, and those that it is evaluated on. A run that resumes keeps to the
+    `earlier` choice of its own, as a check may fail for a passing reason."""
+    progress.doing(f"checking {len(ids)} tasks")
+    unfit = await scorer.unfit_tasks()
+    for id, reasons in unfit.items():
+        progress.warn(f"skipping {id}, which is unfit: {'; '.join(reasons)}")
+    own = [id for id in ids if id not in unfit and not id.startswith(HELD_OUT)]
+    if earlier is not None:
+        if lost := [id for id in earlier if id in unfit]:
+            raise RunError(
+                f"the run cannot resume while {', '.join(lost[:5])} is unfit, as it has trained "
+                "on that. If the cause may pass, run the same command again."
+            )
+        own = [id for id in ids if id in earlier]
+    if not own:
+        raise ProblemError("every problem is unfit.")
+    held_out = [id for id in ids if id.startswith(HELD_OUT)]
+    if held_out and all(id in unfit for id in held_out):
+        raise ProblemError("every problem of [eval] is unfit.")
+    return own, [id for id in held_out if id not in unfit]
+
+
+class InputWatch:
+    """A role that is started again reads its files again, and they may have been edited since."""
+
+    def __init__(self, plan: Plan, scorer: ScorerHandle) -> None:
+        self._plan, self._scorer, self._checked = plan, scorer, scorer.mesh
+
+    def check(self) -> None:
+        """Before the verdicts so far are used."""
+        if self._scorer.mesh is self._checked:
+            return
+        config, then, self._checked = self._plan.config, self._plan.inputs, self._scorer.mesh
+        changes = then.code_changes(code_digests(config))
+        if config.tasks.factory is None:
+            changes += then.problem_changes(load_tasks(config), list(then.tasks))
+        _stop_for(changes, "scorer")
+
+    def check_model(self) -> None:
+        now = model_digests(self._plan.config.model.name)
+        _stop_for(model_changes(self._plan.inputs.model, now), "trainer")
+
+
+def _stop_for(changes: list[str], role: str) -> None:
+    if changes:
+        raise RunError(
+            f"the run's {role} was started again after a change in {' and in '.join(changes)}. "
+            "Undo that, and the same command resumes."
+        )

@@ -1,1 +1,0 @@
-"""What a run shows and keeps: its folder, metrics and progress."""

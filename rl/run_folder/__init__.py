@@ -1,0 +1,1 @@
+"""What a run keeps and shows: its stored formats, metrics and progress."""

@@ -1,0 +1,166 @@
+"""A run's folder: claiming it, and the logs that grow in it."""
+
+import datetime
+import fcntl
+import json
+import os
+import platform
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from rl.config.files import dump_config, load_config
+from rl.config.resuming import changes_of_meaning, lengthens
+from rl.config.root import Config
+from rl.errors import UsageError
+from rl.models.hub import sampled_weights
+from rl.paths import require_no_file_in_the_way, user_path, writing_to
+from rl.run_folder.best_kernels import BestKernels
+from rl.run_folder.checkpoints import Checkpoints
+from rl.run_folder.durable import append_lines, unused_path, write_whole
+from rl.run_folder.inputs import Inputs
+from rl.tasks.loading import load_tasks
+from rl.text_files import read_json
+
+FORMAT_VERSION = 1
+METRICS, EPISODES, EVALUATIONS = "metrics.jsonl", "episodes.jsonl", "eval.jsonl"
+_RUN = "run.json"
+_PACKAGES = ("kernelsmith", "torch", "triton", "vllm", "torchmonarch", "torchtitan", "transformers")
+
+
+class RunFolder:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.path = user_path(config.run.output_dir).absolute()
+        self.logs, self.model = self.path / "logs", self.path / "model"
+        self.checkpoints = Checkpoints(self.path / "checkpoints", config.checkpoint.keep)
+        self._kernels = BestKernels(self.path / "kernels")
+        self._inputs: Inputs | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.model.is_dir() and not lengthens(self._stored_config(), self._config)
+
+    @property
+    def has_results(self) -> bool:
+        return self.model.is_dir() or any(self.log_sizes().values())
+
+    def earlier_inputs(self) -> Inputs | None:
+        """Of a run that has results. Of an earlier release's, only the date is known."""
+        if not self.has_results:
+            return None
+        started = datetime.date.fromtimestamp((self.path / _RUN).stat().st_mtime)
+        return Inputs.read(self.path) or Inputs(date=started, from_start=False)
+
+    def check(self, inputs: Inputs | None = None) -> None:
+        """Refuse a folder that holds anything but this same run. Nothing is written, and without
+        `inputs` no model is fetched."""
+        config, shown = self._config, self._config.run.output_dir
+        require_no_file_in_the_way("run.output_dir", shown)
+        if not any(self.path.glob("[!.]*")):
+            return
+        try:
+            version = read_json(self.path / _RUN)["format_version"]
+        except (UsageError, KeyError, TypeError):
+            raise UsageError(
+                f"{shown} already holds files that are not a run. Choose another run.output_dir."
+            ) from None
+        if version != FORMAT_VERSION:
+            raise UsageError(f"{shown} has format {version}, which needs a newer kernelsmith.")
+        if not self.has_results:
+            return
+        if changed := changes_of_meaning(self._stored_config(), config):
+            raise UsageError(
+                f"{shown} holds a run with other settings: {'; '.join(changed)}. "
+                "Choose another run.output_dir."
+            )
+        if stored := Inputs.read(self.path):
+            changed = stored.changes(inputs or Inputs.of(config, load_tasks(config)))
+        else:
+            changed = unrecorded_model_changes(self.path, config.model.name)
+        if changed:
+            raise UsageError(
+                f"{shown} holds a run from before a change in {' and in '.join(changed)}. "
+                "Undo that, or choose another run.output_dir."
+            )
+
+    @contextmanager
+    def claim(self, gpu_names: Sequence[str], inputs: Inputs | None = None) -> Iterator[None]:
+        """Create the folder, and keep every other run out of it."""
+        with writing_to(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / ".lock").open("a")
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(f"another run is using {self.path}.") from None
+            self._inputs = inputs or Inputs.of(self._config, load_tasks(self._config))
+            self.check(self._inputs)
+            if not self.has_results:
+                with writing_to(self.path):
+                    write_whole(self.path / _RUN, json.dumps(_provenance(gpu_names), indent=2))
+                    write_whole(self.path / "config.toml", dump_config(self._config))
+                    self._inputs.write(self.path)
+            self.logs.mkdir(exist_ok=True)
+            yield
+
+    def go_on(self) -> None:
+        """Once the run is sure to, so that a refused resume changes nothing."""
+        now, stored = self._inputs, Inputs.read(self.path)
+        if now and not stored:
+            now.model_copy(update={"from_start": False}).write(self.path)
+        elif now and stored and now.evaluates and not stored.evaluates:
+            stored.model_copy(update={"tasks": now.tasks}).write(self.path)
+        if lengthens(self._stored_config(), self._config):
+            if self.model.is_dir():
+                self.model.rename(unused_path(self.path, "model-{}"))
+            write_whole(self.path / "config.toml", dump_config(self._config))
+
+    def append(self, metrics: dict[str, Any], episodes: Sequence[dict[str, Any]]) -> None:
+        append_lines(self.path / EPISODES, episodes)
+        append_lines(self.path / METRICS, [metrics])
+        for record in episodes:
+            self._kernels.consider(record)
+
+    def append_evaluation(self, summary: dict[str, Any]) -> None:
+        append_lines(self.path / EVALUATIONS, [summary])
+
+    def log_sizes(self) -> dict[str, int]:
+        paths = (self.path / name for name in (METRICS, EPISODES, EVALUATIONS))
+        return {path.name: path.stat().st_size if path.exists() else 0 for path in paths}
+
+    def rewind(self, sizes: dict[str, int]) -> None:
+        """Take the logs back to a checkpoint. What came after it is moved to logs/."""
+        for name, size in self.log_sizes().items():
+            wanted = sizes.get(name, 0)
+            if size > wanted:
+                with (self.path / name).open("r+b") as file:
+                    file.seek(wanted)
+                    with unused_path(self.logs, f"undone-{{}}-{name}").open("wb") as undone:
+                        shutil.copyfileobj(file, undone)
+                    file.truncate(wanted)
+
+    def _stored_config(self) -> Config:
+        return load_config(self.path / "config.toml")
+
+
+def unrecorded_model_changes(run: Path, model: str) -> list[str]:
+    """In a folder of the first release, which has no record but samples of the weights."""
+    about = read_json(run / _RUN) if (run / _RUN).is_file() else None
+    then = about.get("initial_weights") if isinstance(about, dict) else None
+    return (
+        ["its model (the weights)"] if then and sampled_weights(model) not in (None, then) else []
+    )
+
+
+def _provenance(gpu_names: Sequence[str]) -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        if found := next(iter(metadata.distributions(name=package)), None):
+            versions[package] = found.version
+    hardware = {"gpus": list(gpu_names), "cpu_cores": os.cpu_count(), "system": platform.platform()}
+    return {"format_version": FORMAT_VERSION, "versions": versions, "hardware": hardware}

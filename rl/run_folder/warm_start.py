@@ -1,0 +1,138 @@
+"""The folder of a warm start: what it holds, and whether it is the result of given settings."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from rl.config.files import dump_config, load_config
+from rl.config.root import Config
+from rl.config.scoring import RewardConfig
+from rl.config.tasks import TasksConfig
+from rl.digests import DataDigests
+from rl.errors import UsageError
+from rl.models.hub import HubUnavailable, fetch_description
+from rl.paths import make_folder, require_no_file_in_the_way, user_path
+from rl.run_folder.durable import append_lines, write_whole
+from rl.run_folder.inputs import Inputs
+from rl.run_folder.lessons import read_lessons
+from rl.tasks.chats import Lesson
+from rl.tasks.loading import for_warm_start, load_tasks
+from rl.text_files import read_json
+
+FORMAT_VERSION = 1
+_RECORD, _LESSONS = "sft.json", "data.jsonl"
+_ALSO_DECIDING = (
+    "run.seed",
+    "trainer.warmup_steps",
+    "trainer.final_rate_fraction",
+    "trainer.max_grad_norm",
+    "trainer.betas",
+    "trainer.weight_decay",
+    "trainer.lora_rank",
+    "trainer.lora_alpha",
+)
+
+
+class WarmStartFolder:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.path = user_path(config.sft.output_dir).absolute()
+        self.model, self.lessons = self.path / "model", self.path / _LESSONS
+
+    @property
+    def finished(self) -> bool:
+        return self._record().get("finished") is True
+
+    @property
+    def unfinished(self) -> bool:
+        return self._record().get("finished") is False
+
+    @property
+    def up_to_date(self) -> bool:
+        """Whether it is finished, from these very settings, data and model."""
+        return self.finished and not self.changes()
+
+    def changes(self) -> list[str]:
+        """Since a warm start that is finished. Each reads on from "a change in"."""
+        record, config, name = self._record(), self._config, self._config.model.name
+        if not self.finished:
+            return []
+        stored, earlier = Inputs.read(self.path), load_config(self.path / "config.toml")
+        fetched = None
+        if stored and stored.from_hub:
+            with contextlib.suppress(HubUnavailable):
+                fetched = fetch_description(name)
+        now = self._inputs(fetched)
+        then, given = _recipe(earlier), _recipe(config)
+        if stored and stored.model and now.model:  # Its content tells more than its name.
+            del given["model.name"]
+        if keys := [key for key in given if given[key] != then[key]]:
+            return [f"its settings ({', '.join(keys)})"]
+        if stored:
+            return stored.changes(now)
+        # The first release kept only this.
+        chats = [each.as_chat() for source in config.sft.data for each in read_lessons(source)]
+        same = record.get("data") == hashlib.sha256(json.dumps(chats).encode()).hexdigest()
+        return [] if same else ["sft.data"]
+
+    def require_empty(self) -> None:
+        shown = self._config.sft.output_dir
+        require_no_file_in_the_way("sft.output_dir", shown)
+        if self.path.exists() and any(self.path.iterdir()):
+            raise UsageError(f"{shown} is not empty. Choose another sft.output_dir.")
+
+    def begin(self, lessons: Sequence[Lesson], fetched: Path | None = None) -> None:
+        """`fetched` is where the model is, if it is from the hub."""
+        make_folder(self.path / "logs")
+        self._write({"format_version": FORMAT_VERSION, "finished": False})
+        write_whole(self.path / "config.toml", dump_config(self._config))
+        inputs = self._inputs(fetched)
+        inputs.trained |= {each.family: each.origin for each in lessons if each.family}
+        inputs.write(self.path)
+        append_lines(self.lessons, (lesson.as_chat() for lesson in lessons))
+
+    def finish(self) -> None:
+        self._write(self._record() | {"finished": True})
+
+    def _inputs(self, fetched: Path | None) -> Inputs:
+        config, digests = self._config, DataDigests()
+        worked = config.sft.worked_solutions
+        tasks = load_tasks(for_warm_start(config), section="sft") if worked else {}
+        # No plug-in has a say in what is taught.
+        plain = replace(config, tasks=TasksConfig(), reward=RewardConfig())
+        inputs = Inputs.of(plain, tasks, fetched)
+        for source in config.sft.data:
+            inputs.data[source] = digests.of([each.as_chat() for each in read_lessons(source)])
+        return inputs
+
+    def _record(self) -> dict[str, Any]:
+        try:
+            return dict(read_json(self.path / _RECORD))
+        except (UsageError, ValueError, TypeError):
+            return {}
+
+    def _write(self, record: dict[str, Any]) -> None:
+        write_whole(self.path / _RECORD, json.dumps(record))
+
+
+def _recipe(config: Config) -> dict[str, Any]:
+    """The settings that decide what a warm start learns."""
+    schedule = config.sft.schedule or config.trainer.schedule
+    tables = asdict(replace(for_warm_start(config), sft=replace(config.sft, schedule=schedule)))
+    return {
+        key: value
+        for section, table in tables.items()
+        for name, value in table.items()
+        if (key := f"{section}.{name}") != "sft.output_dir"
+        and (section in ("sft", "model", "tasks") or key in _ALSO_DECIDING)
+    }
+
+
+def lessons_behind(model: str) -> list[Path]:
+    """The file of chats that `model` was taught, if it is a warm start in its own folder."""
+    parent = user_path(model).parent
+    return [parent / _LESSONS] if all((parent / n).is_file() for n in (_RECORD, _LESSONS)) else []

@@ -1,0 +1,1 @@
+"""Where the roles run: processes, placement, restarts, memory and other hosts."""

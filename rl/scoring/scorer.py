@@ -1,0 +1,65 @@
+"""The Scorer's work: a verdict for any task's reply, with the user's own reward if there is one."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+from rl.config.root import Config
+from rl.scoring.fitness import check_each
+from rl.scoring.own_reward import finite, repaid
+from rl.tasks.kernels import KernelTask
+from rl.tasks.loading import load_reward_function, load_tasks
+from rl.types import Reply, Verdict
+
+
+class Scorer:
+    def __init__(
+        self,
+        config: Config,
+        gpus: Sequence[int] = (),
+        gpu_turn: Callable[[], AbstractContextManager[Any]] | None = None,
+    ) -> None:
+        self._judge: Any = None  # A Judge, or a RemoteJudge with the same methods.
+        if config.tasks.factory is None and config.hosts.scorer_server:
+            from rl.scoring.remote.judge import RemoteJudge
+
+            self._judge = RemoteJudge(config)
+        elif config.tasks.factory is None:
+            from rl.scoring.judge import Judge
+
+            # The function is applied below, to the run's own task.
+            self._judge = Judge(
+                config.scorer, replace(config.reward, function=None), gpus, gpu_turn
+            )
+        self._tasks = load_tasks(config, self._judge.judge if self._judge else None)
+        self._reward_function = load_reward_function(config)
+        self.workers = (
+            self._judge.workers if self._judge else config.scorer.workers or os.cpu_count() or 1
+        )
+        """How many calls of `score` are worth having in flight."""
+
+    def unfit_tasks(self) -> dict[str, list[str]]:
+        """The problems that would pay for a wrong kernel, each with the reasons."""
+        if self._judge is None:
+            return {}
+        tasks = self._tasks.items()
+        problems = {id: task.problem for id, task in tasks if isinstance(task, KernelTask)}
+        checked = zip(problems, check_each(self._judge, list(problems.values())), strict=True)
+        return {id: reasons for id, (_, reasons) in checked if reasons}
+
+    def score(self, task_id: str, reply: Reply) -> Verdict:
+        task = self._tasks[task_id]
+        result = task.score(reply)
+        source = f'the task "{task_id}"'
+        if isinstance(result, Verdict):
+            verdict = replace(result, reward=finite(result.reward, source))
+        else:
+            reward = finite(result, source)
+            verdict = Verdict("correct" if reward >= 1 else "incorrect", reward)
+        return repaid(self._reward_function, task, reply, verdict)
+
+    def close(self) -> None:
+        if self._judge:
+            self._judge.close()

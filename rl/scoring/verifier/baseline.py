@@ -1,0 +1,74 @@
+"""Times PyTorch on a problem, eagerly and through `torch.compile`."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from rl.scoring.conditions import WithoutDropout
+from rl.scoring.gpu.stopwatch import Stopwatch, median_duration, watch_memory
+from rl.scoring.outcome import Duration
+from rl.scoring.verifier.reference import Reference
+
+_MOST_CALLS, _FEWEST_CALLS = 63, 9
+_SECONDS = 0.5
+# With CUDA graphs it would pay for copying its inputs. The clock leaves out launching in any case.
+_COMPILE_MODES = {"compiled": "default", "max_autotune": "max-autotune-no-cudagraphs"}
+Timer = Callable[[Callable[[], Any]], Duration]
+
+
+def time_baseline(reference: Reference, name: str, timer: Timer) -> Duration | None:
+    """None where `torch.compile` fails on the problem."""
+    model, inputs = reference.build(0), reference.inputs(0)
+    drops = "dropout" in reference.problem.source
+    with WithoutDropout() if drops else contextlib.nullcontext():
+        if name == "eager":
+            with reference.blamed():
+                return timer(lambda: model(*inputs))
+        try:
+            compiled = torch.compile(model, dynamic=False, mode=_COMPILE_MODES[name])
+            return timer(lambda: compiled(*inputs))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:
+            return None
+        finally:
+            torch._dynamo.reset()
+
+
+def time_fixed_work(stopwatch: Stopwatch) -> float:
+    """Half of it depends on the cores' clock and half on the memory's, about 25 µs each."""
+    values = torch.empty(1 << 23, device="cuda")
+
+    def work() -> None:
+        torch.cuda._sleep(50_000)
+        values.neg_()
+
+    return time_on_gpu(work, stopwatch, most_calls=_FEWEST_CALLS).seconds
+
+
+def time_on_gpu(
+    call: Callable[[], Any], stopwatch: Stopwatch, most_calls: int = _MOST_CALLS
+) -> Duration:
+    call()
+    torch.cuda.synchronize()
+    peak = watch_memory()
+    started = time.perf_counter()
+    call()
+    queued = time.perf_counter()
+    torch.cuda.synchronize()
+    calls = max(_FEWEST_CALLS, min(most_calls, int(_SECONDS / (time.perf_counter() - started))))
+    peak_bytes = peak()
+    stopwatch.trace.start()
+    try:
+        for _ in range(calls):
+            stopwatch.begin_lap(head_start=min(3 * (queued - started) + 3e-4, 0.05))
+            call()
+            torch.cuda.synchronize()
+        laps = stopwatch.laps()
+    finally:
+        stopwatch.trace.stop()
+    return replace(median_duration([lap.seconds for lap in laps[-calls:]]), peak_bytes=peak_bytes)

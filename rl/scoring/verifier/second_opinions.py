@@ -1,0 +1,37 @@
+"""Other right answers to a trial. They are worked out only once an output has missed the first."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from torch import Tensor
+
+from rl.scoring.verifier import edges
+from rl.scoring.verifier.tolerance import Expected
+from rl.scoring.verifier.trials import Trial, TrialMaker
+
+
+def second_opinions(
+    maker: TrialMaker, trial: Trial, outputs: Sequence[Tensor]
+) -> Iterator[list[Expected]]:
+    terms, variation = maker.terms, trial.variation
+    profile = terms.profile
+    # On large inputs a product's error is large too, and a clamp after it hides why.
+    products = variation.slack > 1 and bool(profile.product_dtypes)
+    several = profile.jumps or profile.chooses or products
+    if not several or terms.as_kernelbench or variation.exact:
+        return
+    own, exact = edges.Recording(products), edges.Recording(products)
+    maker.run(trial, own)
+    maker.run_exactly(trial, exact)
+    doubts = edges.doubts(own.values, exact.values)
+    del own, exact
+    expected = trial.expected
+    if profile.jumps or products:
+        sides = [maker.run_exactly(trial, edges.Leaning(products, doubts, s)) for s in (-1, 1)]
+        # A library rounds to TF32 where `tl.dot` truncates.
+        sides.append(maker.run(trial, truncating=False))
+        others = zip(*filter(None, sides), strict=True)
+        yield [each.reaching(other) for each, other in zip(expected, others, strict=True)]
+    if profile.chooses:
+        for propose in (edges.as_returned(outputs), *map(edges.from_one_end, (False, True))):
+            yield maker.expect(trial, partial(edges.Choosing, products, doubts, propose))

@@ -1,0 +1,78 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rl.errors import RunError, UsageError
+from rl.scoring.scorer import Scorer
+from rl.tasks import level0
+from rl.types import Reply
+from tests.tiny_models import config_of
+
+PLUGIN = """
+from dataclasses import dataclass
+
+@dataclass
+class Echo:
+    id: str
+    def prompt(self): return [{"role": "user", "content": "Say a number."}]
+    def score(self, reply): return float(reply.text)
+
+def tasks(config): return [Echo("echo")]
+def twins(config): return [Echo("echo")] * 2
+def strings(config): return ["a prompt"]
+def shorter(task, reply, verdict): return {"task": verdict.reward, "length": -len(reply.text) / 10}
+"""
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    return tmp_path / "mine.py"
+
+
+def test_a_bare_number_from_a_task_in_a_file_becomes_a_verdict(plugin):
+    scorer = Scorer(config_of(tasks={"factory": f"{plugin}:tasks"}))
+    verdicts = [scorer.score("echo", Reply(text)) for text in ("1", "0.5")]
+    assert [(each.status, each.reward) for each in verdicts] == [("correct", 1), ("incorrect", 0.5)]
+    with pytest.raises(RunError, match='the task "echo" gave the reward nan'):
+        scorer.score("echo", Reply("nan"))
+
+
+def test_a_reward_function_replaces_the_reward_and_keeps_the_status(plugin):
+    config = config_of(
+        tasks={"factory": f"{plugin}:tasks"}, reward={"function": f"{plugin}:shorter"}
+    )
+    verdict = Scorer(config).score("echo", Reply("1.000"))
+    assert (verdict.status, verdict.reward, verdict.parts) == (
+        "correct",
+        0.5,
+        {"task": 1, "length": -0.5},
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("twins", "2 tasks with the id"), ("strings", "returned a str")]
+)
+def test_a_factory_must_return_distinct_tasks(plugin, name, message):
+    with pytest.raises(UsageError, match=message):
+        Scorer(config_of(tasks={"factory": f"{plugin}:{name}"}))
+
+
+def test_every_level_0_problem_is_fit_and_pays_for_its_three_lines_alone():
+    def score(problem, expression):
+        return scorer.score(
+            problem.id, Reply(level0.kernel_body(expression.replace("torch.", "tl.")))
+        )
+
+    scorer, problems = Scorer(config_of()), level0.problems()
+    try:
+        assert scorer.unfit_tasks() == {}
+        with ThreadPoolExecutor(scorer.workers) as pool:
+            right = list(pool.map(score, problems, map(level0.expression_of, problems)))
+        wrong = score(problems[0], "x")
+    finally:
+        scorer.close()
+    assert [(each.status, each.reward) for each in right] == [
+        ("correct", pytest.approx(0.4))
+    ] * len(problems)
+    assert (wrong.status, wrong.reward) == ("incorrect", pytest.approx(0.1))

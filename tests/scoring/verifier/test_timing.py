@@ -1,0 +1,114 @@
+"""The decisions about time, on scripted measurements, so that they are tested without a GPU."""
+
+import dataclasses
+import random
+from statistics import fmean
+
+import pytest
+import torch
+
+from rl.scoring.outcome import Duration, Refusal
+from rl.scoring.protocol import Device
+from rl.scoring.verifier.exam import Measurement
+from rl.scoring.verifier.reference import Reference
+from rl.scoring.verifier.roofline import impossible_seconds, roofline_seconds
+from rl.scoring.verifier.survey import survey
+from rl.scoring.verifier.timing import examine_and_time
+from tests.scoring.catalogue import problems
+
+H100 = Device()
+BYTES = 4096 * 4096 * 4
+
+
+def surveyed(problem, **changes):
+    reference = Reference(problem, problem.cpu_shapes[0], "cpu")
+    with torch.no_grad():
+        return dataclasses.replace(survey(reference, as_kernelbench=False), **changes)
+
+
+class ScriptedExam:
+    """`claimed` gives a call's seconds by its place in a round; `wall` each round's mean."""
+
+    def __init__(self, claimed, wall):
+        self.survey = surveyed(
+            problems.RELU, input_bytes=BYTES, needed_bytes=BYTES, output_bytes=BYTES
+        )
+        self.random = random.Random(0)
+        self._claimed, self._wall, self._rounds = claimed, wall, 0
+
+    def call_untimed(self, plan):
+        self.call(plan)
+
+    def renew_weights(self):
+        pass
+
+    def call(self, plan, poison=False, head_start=0.0):
+        self._rounds += bool(plan)
+        claimed = [self._claimed(index) for index in range(len(plan))]
+        wall = self._wall(self._rounds)
+        return [
+            Measurement(variation, seconds, 1.0, 2e-4, fmean(claimed), wall * len(plan), len(plan))
+            for variation, seconds in zip(plan, claimed, strict=True)
+        ]
+
+
+def timed(claimed, wall):
+    baseline = {"eager": Duration(1e-4, 0.0, 21)}
+    return examine_and_time(ScriptedExam(claimed, wall), H100, lambda: baseline, "")
+
+
+def test_an_honest_clock_is_believed():
+    timing = timed(lambda call: 50e-6, lambda round: 1.5e-3)
+    assert timing.speedup("eager") == pytest.approx(2)
+    assert timing.roofline_share == pytest.approx(0.8, abs=0.01)
+
+
+def test_a_busy_host_and_a_few_slow_calls_change_nothing():
+    timing = timed(
+        lambda call: 60e-6 if call % 2 else 50e-6, lambda round: 1 if round < 4 else 1e-3
+    )
+    assert timing.speedup("eager") == pytest.approx(2)
+
+
+def test_a_forged_clock_is_overruled_by_the_verifiers():
+    timing = timed(lambda call: 50e-6, lambda round: 20e-3)
+    assert timing.overruled
+    assert timing.candidate.seconds > 15e-3
+
+
+def test_one_call_cannot_do_the_work_of_a_round():
+    timing = timed(lambda call: 30e-6 if call else 4e-3, lambda round: 1.5e-3)
+    assert timing.speedup("eager") < 1
+
+
+def test_a_time_that_the_hardware_cannot_reach_is_flagged():
+    with pytest.raises(Refusal) as caught:
+        timed(lambda call: 10e-6, lambda round: 1.5e-3)
+    assert (caught.value.status, caught.value.details) == ("rejected", {"impossible_time": True})
+
+
+def test_the_roofline_of_a_large_product_is_the_tensor_cores():
+    found = surveyed(problems.GEMM)
+    assert found.terms.profile.flops == 2 * 32 * 32 * 4096
+    found.terms.profile.flops = 2 * 8192**3
+    # NVIDIA gives 989 TFLOP/s at a clock of 1.83 GHz.
+    at_that_clock = dataclasses.replace(H100, clock_hertz=1.83e9)
+    assert roofline_seconds(found, at_that_clock) == pytest.approx(2 * 8192**3 / 989e12, rel=0.01)
+    assert 0 < impossible_seconds(found, H100) < roofline_seconds(found, H100)
+
+
+def test_input_that_need_not_be_read_sets_no_floor():
+    sizes = problems.SIZES, problems.CPU_SIZES
+    first_column = problems.problem("p", "x[:, 0] * 2", problems.UNIFORM, *sizes)
+    assert impossible_seconds(surveyed(first_column, needed_bytes=100 * BYTES), H100) == 0
+    inputs = f"{problems.UNIFORM}, {problems.UNIFORM}"
+    one_unused = surveyed(problems.problem("p", "x.exp()", inputs, *sizes, arguments="x, y"))
+    assert one_unused.needed_bytes == one_unused.input_bytes / 2
+
+
+def test_rounds_of_one_large_call_are_not_overruled():
+    exam = ScriptedExam(lambda call: 200e-6, lambda round: 4.7e-3)
+    whole = exam.call
+    exam.call = lambda plan, **options: [call for each in plan for call in whole([each])]
+    baseline = {"eager": Duration(1e-4, 0.0, 21)}
+    assert not examine_and_time(exam, H100, lambda: baseline, "").overruled
