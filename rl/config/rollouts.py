@@ -14,6 +14,8 @@ class RolloutsConfig:
     """The most replies in an episode. After each, the model sees the Scorer's feedback."""
     stop_when_correct: bool = True
     """End an episode at its first correct reply. Otherwise later turns may make it faster."""
+    keep_reasoning: bool = True
+    """Whether later turns see the reasoning of earlier replies, or only what followed it."""
     discount: float = 0.4
     """The share of a later turn's improvement that the turn before it is credited with."""
     max_staleness: int = 0
