@@ -12,6 +12,7 @@ import sys
 import pytest
 
 from benchmarks import needs
+from docs import make_reference
 from rl.config import flags
 from tests.runs import ROOT
 
@@ -31,7 +32,8 @@ def commands_in(text):
     return [line for line in lines if OURS.fullmatch(line)]
 
 
-COMMANDS = sorted({each for page in PAGES for each in commands_in(page.read_text())})
+WRITTEN = [page for page in PAGES if page != make_reference.PAGE]
+COMMANDS = sorted({each for page in WRITTEN for each in commands_in(page.read_text())})
 
 
 class Understood(BaseException):
@@ -98,3 +100,8 @@ def test_a_documented_command_is_understood(understands, command, capsys):
 def test_a_stale_command_would_be_noticed(understands, command):
     assert commands_in(f"Run:\n\n```sh\n{command}\n```\n") == [command]
     assert not understands(command)
+
+
+def test_the_reference_is_what_the_code_makes():
+    stored = make_reference.PAGE.read_text(encoding="utf-8")
+    assert stored == make_reference.reference(), "Run `python -m docs.make_reference`."
