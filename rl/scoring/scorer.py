@@ -1,7 +1,7 @@
 """The Scorer's work: a verdict for any task's reply, with the user's own reward if there is one."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
@@ -9,8 +9,9 @@ from typing import Any
 from rl.config.root import Config
 from rl.scoring.fitness import check_each
 from rl.scoring.own_reward import finite, repaid
-from rl.tasks.kernels import KernelTask
+from rl.tasks.kernels import KernelTask, Subject, subject_of
 from rl.tasks.loading import load_reward_function, load_tasks
+from rl.tasks.protocol import Task
 from rl.types import Reply, Verdict
 
 
@@ -34,6 +35,7 @@ class Scorer:
                 config.scorer, replace(config.reward, function=None), gpus, gpu_turn
             )
         self._tasks = load_tasks(config, self._judge.judge if self._judge else None)
+        self._settings = config.tasks
         self._reward_function = load_reward_function(config)
         self.workers = (
             self._judge.workers if self._judge else config.scorer.workers or os.cpu_count() or 1
@@ -49,10 +51,17 @@ class Scorer:
         checked = zip(problems, check_each(self._judge, list(problems.values())), strict=True)
         return {id: reasons for id, (_, reasons) in checked if reasons}
 
-    def score(self, task_id: str, reply: Reply) -> Verdict:
-        task = self._tasks[task_id]
+    def by_id(self, tasks: Mapping[str, Task]) -> Callable[[str, Reply], Verdict]:
+        """For stored replies, which name their task."""
+        return lambda id, reply: self.score(subject_of(id, tasks[id]), reply)
+
+    def score(self, subject: Subject, reply: Reply) -> Verdict:
+        if isinstance(subject, str):
+            task = self._tasks[subject]
+        else:
+            task = KernelTask(subject, self._settings, self._judge.judge)
         result = task.score(reply)
-        source = f'the task "{task_id}"'
+        source = f'the task "{task.id}"'
         if isinstance(result, Verdict):
             verdict = replace(result, reward=finite(result.reward, source))
         else:

@@ -7,7 +7,11 @@ from rl.config.tasks import TasksConfig
 from rl.problem import Problem
 from rl.tasks.generated.suite import structure_of
 from rl.tasks.prompts import kernel_prompt
+from rl.tasks.protocol import Task
 from rl.types import Message, Reply, Verdict
+
+# What the Scorer is sent with a reply. A user's own task may not pickle, so it goes by its id.
+Subject = Problem | str
 
 
 @dataclass(frozen=True)
@@ -36,3 +40,7 @@ class KernelTask:
         if self.judge is None:
             raise TypeError(f"{self.id} was loaded for its prompt alone, without a judge")
         return self.judge(self.problem, reply)
+
+
+def subject_of(id: str, task: Task) -> Subject:
+    return task.problem if isinstance(task, KernelTask) else id

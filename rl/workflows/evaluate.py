@@ -14,14 +14,24 @@ from rl.controller.screening import fit_tasks
 from rl.errors import ScorerFault, UsageError
 from rl.evaluation.rates import summarise, unscored
 from rl.evaluation.repairs import repair_rates
+from rl.paths import user_path
 from rl.run_folder.progress import Progress
 from rl.runtime.mesh import together
+from rl.tasks.loading import for_evaluation
 from rl.tasks.protocol import level_of
 from rl.types import Completion, Episode, Group, Reply, Turn
 from rl.workflows.kernel_files import read_kernels
 
 # Each problem's replies. None stands for one that was lost with a fault of the Scorer.
 Replies = Mapping[str, Sequence[Reply | None]]
+
+
+async def evaluate(config: Config, logs: Path, progress: Progress) -> dict[str, Any]:
+    """Of the kernels in `eval.kernels`, or else of the model."""
+    config = for_evaluation(config)
+    if config.eval.kernels is None:
+        return await evaluate_model(config, logs, progress)
+    return await evaluate_kernels(config, user_path(config.eval.kernels), progress)
 
 
 async def evaluate_model(config: Config, logs: Path, progress: Progress) -> dict[str, Any]:
