@@ -108,6 +108,19 @@ def _malformed(name: str, value: object, meant: str) -> VerdictError:
 
 
 @dataclass(frozen=True)
+class Truncation:
+    """Which tokens may be sampled: the `top_k` likeliest, and of those the fewest that make up
+    `top_p` of their probability, after the temperature."""
+
+    top_p: float = 1.0
+    top_k: int = 0
+    """0 keeps all."""
+
+
+WHOLE = Truncation()
+
+
+@dataclass(frozen=True)
 class Request:
     """One reply that the Generator is asked for."""
 
@@ -116,6 +129,7 @@ class Request:
     seed: int
     max_new_tokens: int
     temperature: float
+    truncation: Truncation = WHOLE
 
 
 @dataclass(frozen=True)
@@ -165,6 +179,8 @@ class Group:
     episodes: list[Episode]
     faults: list[str] = field(default_factory=list)
     """For each reply on which the Scorer itself failed, the reason. Its episode ends before it."""
+    compared: bool = False
+    """The credits are advantages already, and are trained on as they are."""
 
     @property
     def judged(self) -> list[Episode]:
@@ -179,6 +195,8 @@ class Group:
     @property
     def flat(self) -> bool:
         """No reply did better than another, so the group teaches nothing."""
+        if self.compared:
+            return not any(credit for rivals in self.rivals() for _, credit in rivals)
         return all(len({credit for _, credit in rivals}) < 2 for rivals in self.rivals())
 
     def rivals(self) -> list[list[tuple[Turn, float]]]:

@@ -1,12 +1,27 @@
 """The `[generator]` section."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from rl.config.limits import above, at_least
+from rl.config.vllm_arguments import check_for_bitwise_mode, parse_arguments
 from rl.errors import UsageError
+from rl.types import WHOLE, Truncation
 
 # vLLM samples at this temperature when asked for a lower one.
 LOWEST_TEMPERATURE = 0.01
+
+
+def check_truncation(section: str, truncation: Truncation) -> None:
+    if not 0 < truncation.top_p <= 1:
+        raise UsageError(
+            f"{section}.top_p = {truncation.top_p} must be above 0 and at most 1, which keeps "
+            "every token."
+        )
+    if truncation.top_k < 0:
+        raise UsageError(
+            f"{section}.top_k = {truncation.top_k} must be 0 or more. 0 keeps every token."
+        )
 
 
 @dataclass(frozen=True)
@@ -22,9 +37,9 @@ class GeneratorConfig:
     temperature: float = 1.0
     """The sampling temperature. The Trainer's logprobs use it too."""
     top_p: float = 1.0
-    """Must stay 1: the loss assumes that every token could have been sampled."""
+    """Sample from the fewest tokens that make up this share. The Trainer cuts likewise."""
     top_k: int = 0
-    """Must stay 0, for the same reason."""
+    """Sample from this many of the likeliest tokens, before `top_p`. 0 keeps all."""
     max_new_tokens: int = 1024
     """The longest reply."""
     max_sequences: int = 256
@@ -33,6 +48,8 @@ class GeneratorConfig:
     """vLLM's KV cache for each rank. By default most of a GPU of its own, 10% of a shared one."""
     cuda_graphs: bool = True
     """Whether vLLM replays decoding from CUDA graphs."""
+    vllm_arguments: tuple[str, ...] = ()
+    """More of vLLM's engine arguments, each "name=value", as in "attention_backend=FLASH_ATTN"."""
 
     def __post_init__(self) -> None:
         at_least("generator.tp", self.tp, 1)
@@ -46,12 +63,30 @@ class GeneratorConfig:
                 f"generator.temperature = {self.temperature} makes every reply to a prompt the "
                 f"same, which leaves nothing to learn from. Use {LOWEST_TEMPERATURE} or more."
             )
+        parse_arguments(self.vllm_arguments)
+        check_truncation("generator", self.truncation)
         for key, value, neutral in (("top_p", self.top_p, 1.0), ("top_k", self.top_k, 0)):
             if value != neutral:
                 raise UsageError(
                     f"generator.{key} = {value} cuts tokens out of the distribution, which the "
                     f"loss cannot account for. Use {neutral}, and lower the temperature instead."
                 )
+
+    def check_for_bitwise_mode(self) -> None:
+        check_for_bitwise_mode(self.engine_arguments)
+        if self.truncation != WHOLE:
+            raise UsageError(
+                "run.bitwise cannot match generator.top_p or generator.top_k, as vLLM cuts with "
+                "another kernel in a small batch than in a large one. Leave them at 1 and 0."
+            )
+
+    @property
+    def truncation(self) -> Truncation:
+        return Truncation(self.top_p, self.top_k)
+
+    @property
+    def engine_arguments(self) -> dict[str, Any]:
+        return parse_arguments(self.vllm_arguments)
 
     @property
     def ranks(self) -> int:

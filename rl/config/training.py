@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from rl.config.limits import above, at_least, between
-from rl.errors import UsageError
+from rl.errors import UsageError, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -93,14 +93,17 @@ _DEFAULTS = {
     "gspo": (3e-4, 4e-4, 0.0),
     "cispo": (1.0, 4.0, 0.0),
 }
+_OWN_DEFAULTS = (0.2, 0.2, 0.0)
 
 
 @dataclass(frozen=True)
 class LossConfig:
     """The objective."""
 
-    name: Literal["grpo", "dapo", "dr_grpo", "gspo", "cispo"] = "grpo"
-    """Which loss."""
+    name: str = "grpo"
+    """grpo, dapo, dr_grpo, gspo, cispo, or a subclass of PolicyLoss as "file.py:Class"."""
+    advantages: str | None = None
+    """A "file.py:function" from a group's episodes to the advantage of each of their turns."""
     kl_weight: float | None = None
     """The weight of the KL term. By default 0.04 for grpo, else 0."""
     clip_low: float | None = None
@@ -111,6 +114,12 @@ class LossConfig:
     """The cap on the weights that correct for the Generator's arithmetic. 0 turns them off."""
 
     def __post_init__(self) -> None:
+        if self.name not in _DEFAULTS and not self.is_own:
+            ours = ", ".join(f'"{name}"' for name in _DEFAULTS)
+            raise UsageError(
+                f'loss.name = "{self.name}" must be one of {ours}, or your own as '
+                f'"file.py:Class".{did_you_mean(self.name, _DEFAULTS)}'
+            )
         at_least("loss.kl_weight", self.kl, 0)
         between("loss.clip_low", self.lower_clip, 0, 1)
         at_least("loss.clip_high", self.upper_clip, 0)
@@ -118,13 +127,27 @@ class LossConfig:
             at_least("loss.importance_cap", self.importance_cap, 1)
 
     @property
+    def is_own(self) -> bool:
+        return ":" in self.name
+
+    @property
+    def plugins(self) -> dict[str, str]:
+        """The user's code, by the key that names it."""
+        named = {"loss.name": self.is_own and self.name, "loss.advantages": self.advantages}
+        return {key: path for key, path in named.items() if path}
+
+    @property
+    def _defaults(self) -> tuple[float, float, float]:
+        return _DEFAULTS.get(self.name, _OWN_DEFAULTS)
+
+    @property
     def lower_clip(self) -> float:
-        return _DEFAULTS[self.name][0] if self.clip_low is None else self.clip_low
+        return self._defaults[0] if self.clip_low is None else self.clip_low
 
     @property
     def upper_clip(self) -> float:
-        return _DEFAULTS[self.name][1] if self.clip_high is None else self.clip_high
+        return self._defaults[1] if self.clip_high is None else self.clip_high
 
     @property
     def kl(self) -> float:
-        return _DEFAULTS[self.name][2] if self.kl_weight is None else self.kl_weight
+        return self._defaults[2] if self.kl_weight is None else self.kl_weight

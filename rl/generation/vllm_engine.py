@@ -9,6 +9,7 @@ import torch.distributed as dist
 from vllm import EngineArgs, LLMEngine, SamplingParams
 
 from rl.config.root import Config
+from rl.config.vllm_arguments import with_users_arguments
 from rl.errors import RunError
 from rl.generation.engine import Sampled
 from rl.models.architecture import OUTPUT
@@ -30,30 +31,30 @@ class VllmEngine:
     def __init__(self, config: Config, setup: ModelSetup, shares_gpu: bool) -> None:
         settings = config.generator
         self._setup, self._tp = setup, settings.tp
-        self._engine = LLMEngine.from_engine_args(
-            EngineArgs(
-                model=str(setup.architecture.folder),
-                skip_tokenizer_init=True,
-                dtype="bfloat16",
-                seed=config.run.seed,
-                max_model_len=setup.context_length,
-                max_num_seqs=settings.max_sequences,
-                max_num_batched_tokens=max(PREFILL_TOKENS, settings.max_sequences),
-                tensor_parallel_size=settings.tp,
-                distributed_executor_backend="external_launcher",
-                # vLLM's own all-reduce needs a GPU for each rank.
-                disable_custom_all_reduce=len(set(settings.gpus)) < len(settings.gpus),
-                enable_prefix_caching=True,
-                # The logprobs after the temperature, and none of the model's sampling defaults.
-                logprobs_mode="processed_logprobs",
-                generation_config="vllm",
-                enforce_eager=not settings.cuda_graphs,
-                compilation_config={"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"},
-                disable_log_stats=True,
-                **_memory_arguments(settings.kv_cache_gib, shares_gpu),
-                **_bitwise_arguments(config.run.bitwise),
-            )
+        ours: dict[str, Any] = dict(
+            model=str(setup.architecture.folder),
+            skip_tokenizer_init=True,
+            dtype="bfloat16",
+            seed=config.run.seed,
+            max_model_len=setup.context_length,
+            max_num_seqs=settings.max_sequences,
+            max_num_batched_tokens=max(PREFILL_TOKENS, settings.max_sequences),
+            tensor_parallel_size=settings.tp,
+            distributed_executor_backend="external_launcher",
+            # vLLM's own all-reduce needs a GPU for each rank.
+            disable_custom_all_reduce=len(set(settings.gpus)) < len(settings.gpus),
+            enable_prefix_caching=True,
+            # The logprobs after temperature, top-k and top-p, and none of the model's defaults.
+            logprobs_mode="processed_logprobs",
+            generation_config="vllm",
+            enforce_eager=not settings.cuda_graphs,
+            compilation_config={"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"},
+            disable_log_stats=True,
+            **_memory_arguments(settings.kv_cache_gib, shares_gpu),
+            **_bitwise_arguments(config.run.bitwise),
         )
+        arguments = with_users_arguments(ours, settings.engine_arguments, EngineArgs)
+        self._engine = LLMEngine.from_engine_args(EngineArgs(**arguments))
         self.model: Any = self._engine.apply_model(lambda model: model)[0]
         self._holders = [module for module in self.model.modules() if module._parameters]
         self._memo = WeightsMemo(self._describe_weights)
@@ -64,6 +65,8 @@ class VllmEngine:
     def submit(self, request: Request) -> None:
         sampling = SamplingParams(
             temperature=request.temperature,
+            top_p=request.truncation.top_p,
+            top_k=request.truncation.top_k,
             max_tokens=request.max_new_tokens,
             seed=request.seed,
             stop_token_ids=list(self._setup.stop_tokens),

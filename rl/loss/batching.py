@@ -16,9 +16,10 @@ Example = tuple[list[int], list[int], list[float], float]
 def build_batch(groups: Sequence[Group], loss: PolicyLoss) -> Batch:
     """One sequence for each turn that is trained on. Only its own reply is in the mask."""
     examples: list[Example] = []
-    for rivals in (rivals for group in groups for rivals in group.rivals()):
+    for group, rivals in ((each, rivals) for each in groups for rivals in each.rivals()):
         credits = torch.tensor([credit for _, credit in rivals], dtype=torch.float64)
-        for (turn, _), advantage in zip(rivals, loss.advantages(credits).tolist(), strict=True):
+        advantages = credits if group.compared else loss.advantages(credits)
+        for (turn, _), advantage in zip(rivals, advantages.tolist(), strict=True):
             examples.append(
                 (turn.prompt, turn.completion.tokens, turn.completion.logprobs, advantage)
             )

@@ -1,7 +1,7 @@
 """What each turn of an episode is trained towards."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from rl.config.rollouts import RolloutsConfig
@@ -25,6 +25,29 @@ def credit_group(group: Group, settings: RolloutsConfig, max_new_tokens: int) ->
     }
     episodes = [replace(each, credits=credits.get(each.sample)) for each in group.episodes]
     return replace(group, episodes=episodes)
+
+
+def with_advantages(group: Group, advantages: Iterable[Iterable[float | None]]) -> Group:
+    """`advantages` has one for each turn of `group.judged`. What was left out stays so."""
+    judged = group.judged
+    try:
+        rows = [[None if each is None else float(each) for each in row] for row in advantages]
+    except TypeError:
+        raise ValueError("it must return, for each episode, a list of numbers.") from None
+    found, wanted = [len(row) for row in rows], [len(each.turns) for each in judged]
+    if found != wanted:
+        raise ValueError(f"it returned lists of {found} numbers for episodes of {wanted} turns.")
+    if not all(each is None or math.isfinite(each) for row in rows for each in row):
+        raise ValueError("it returned a number that is not finite.")
+    credits = {
+        episode.sample: [
+            None if episode.credits and episode.credits[number] is None else advantage
+            for number, advantage in enumerate(row)
+        ]
+        for episode, row in zip(judged, rows, strict=True)
+    }
+    episodes = [replace(each, credits=credits.get(each.sample)) for each in group.episodes]
+    return replace(group, episodes=episodes, compared=True)
 
 
 def credit_turns(
