@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from rl.config.flags import parse_command_line
-from rl.paths import user_path
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -17,17 +16,12 @@ def main(arguments: Sequence[str]) -> int:
     from rl.interrupts import run_interruptibly
     from rl.run_folder.progress import Progress
     from rl.run_folder.strict_json import strict_json
-    from rl.tasks.loading import for_evaluation
-    from rl.workflows.evaluate import evaluate_kernels, evaluate_model
+    from rl.workflows.evaluate import evaluate
     from rl.workflows.passing_logs import passing_logs
 
-    config, progress = for_evaluation(config), Progress(stderr=True)
+    progress = Progress(stderr=True)
     with passing_logs(config) as logs, progress.live():
         progress.doing("starting the actors")
-        if config.eval.kernels is None:
-            summary = run_interruptibly(evaluate_model(config, logs, progress))
-        else:
-            folder = user_path(config.eval.kernels)
-            summary = run_interruptibly(evaluate_kernels(config, folder, progress))
+        summary = run_interruptibly(evaluate(config, logs, progress))
     print(strict_json(summary) if options.json else table(summary))
     return 0 if summary["levels"] else 1

@@ -63,7 +63,8 @@ def main(arguments: Sequence[str]) -> int:
             raise UsageError(f"{path} does not exist. Is {options.run} the folder of a run?")
     config = load_config(options.config or saved_config)
     config = replace(config, scorer=scorer_settings(options, config.scorer))
-    count, was_timed = _survey(stored, set(load_tasks(config)))
+    tasks = load_tasks(config)
+    count, was_timed = _survey(stored, set(tasks))
     gpus = chosen_gpus(options)
     if was_timed and not gpus and options.device != "cpu":
         raise UsageError(
@@ -78,7 +79,7 @@ def main(arguments: Sequence[str]) -> int:
         records = itertools.islice(read_episodes(stored, lambda _: None), count)
         episodes = (record.model_dump(exclude_unset=True) for _, record in records)
         try:
-            tally = _write(rescore_all(episodes, scorer.score, scorer.workers), count, file)
+            tally = _write(rescore_all(episodes, scorer.by_id(tasks), scorer.workers), count, file)
         except BaseException:
             output.unlink()  # Half a file would pass for a whole one.
             raise

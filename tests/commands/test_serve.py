@@ -15,6 +15,7 @@ from websockets.sync.client import connect
 from rl.__main__ import main
 from rl.config.schema import from_tables
 from rl.scoring.scorer import Scorer
+from rl.tasks.catalog import find_problem
 from rl.types import Reply
 
 TOKEN = "a-token-for-tests"
@@ -62,7 +63,7 @@ def test_server_judges_real_kernels_and_stops_without_a_trace(start_server, monk
         hosts = {"scorer_server": f"http://{address.partition('@')[2]}"}
         run = {"hosts": hosts, "scorer": {"device": "cpu"}, "tasks": {"problem": "relu"}}
         with closing(Scorer(from_tables(run))) as scorer:
-            verdict = scorer.score("relu", Reply((SOLUTIONS / "relu.py").read_text()))
+            verdict = scorer.score(find_problem("relu"), Reply((SOLUTIONS / "relu.py").read_text()))
         assert (verdict.status, verdict.reward) == ("correct", right["reward"]) and verdict.code
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGINT)
