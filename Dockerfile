@@ -3,8 +3,10 @@
 # The Scorer builds CUDA C++ with nvcc, which is why this is the devel image.
 FROM nvidia/cuda:13.0.1-devel-ubuntu24.04
 
+# NCCL loads libibverbs and the adapter's provider if they are there, and else falls back to TCP.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends python3-dev python3-venv \
+        libibverbs1 ibverbs-providers ibverbs-utils \
     && rm -rf /var/lib/apt/lists/*
 
 RUN python3 -m venv /opt/kernelsmith
