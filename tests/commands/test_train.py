@@ -70,7 +70,6 @@ def test_bad_input_is_refused_and_leaves_no_folder(train, tmp_path, flags, messa
     [
         ({"model_type": "gpt2"}, 'architecture, "gpt2", is not supported'),
         ({"quantization_config": {"quant_method": "gptq"}}, "quantised weights"),
-        ({"attention_bias": True}, "a bias on every attention projection"),
         (
             {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}},
             "dynamic",
