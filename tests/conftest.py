@@ -1,4 +1,5 @@
 import functools
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,26 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.device_count():
             pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def plug_ins_forgotten(tmp_path_factory):
+    """Or a test's `mine.py` would stand in for the next test's. Libraries stay loaded."""
+    modules, path = set(sys.modules), set(sys.path)
+    yield
+    temporary = str(tmp_path_factory.getbasetemp())
+
+    def is_plug_in(name):
+        # Not getattr, which would wake a lazy module.
+        found = getattr(sys.modules[name], "__dict__", {})
+        places = [found.get("__file__"), found.get("__path__")]
+        return name.startswith("kernelsmith_plugin:") or temporary in repr(places)
+
+    for name in list(filter(is_plug_in, set(sys.modules) - modules)):
+        del sys.modules[name]
+    sys.path[:] = [each for each in sys.path if each in path or temporary not in str(each)]
+    for folder in [each for each in sys.path_importer_cache if temporary in str(each)]:
+        del sys.path_importer_cache[folder]
 
 
 @pytest.fixture(scope="session")
