@@ -33,7 +33,7 @@ _REFUSED = {
     "A sync writes the Trainer's weights into vLLM's own, which must keep their form and place": (
         "dtype quantization* load_format model_impl model_class_overrides worker_cls enable_lora "
         "enable_expert_parallel enable_eplb enable_elastic_ep cpu_offload_* offload_* "
-        "enable_sleep_mode enable_cumem_allocator weight_transfer_config"
+        "enable_sleep_mode enable_cumem_allocator weight_transfer_config moe_backend"
     ),
     "A sync could not drop the prefixes that older weights have left there": (
         "kv_transfer_config kv_offloading_* scheduler_cls"

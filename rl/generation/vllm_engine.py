@@ -44,6 +44,8 @@ class VllmEngine:
             # vLLM's own all-reduce needs a GPU for each rank.
             disable_custom_all_reduce=len(set(settings.gpus)) < len(settings.gpus),
             enable_prefix_caching=True,
+            # The other back ends rearrange the experts' weights, which a sync writes in place.
+            moe_backend="triton",
             # The logprobs after temperature, top-k and top-p, and none of the model's defaults.
             logprobs_mode="processed_logprobs",
             generation_config="vllm",

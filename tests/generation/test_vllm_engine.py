@@ -1,0 +1,163 @@
+"""vLLM in the real actors, with all ranks on one GPU. transformers in fp32 is the judge."""
+
+import asyncio
+import dataclasses
+from fnmatch import filter as matching
+from functools import partial
+
+import pytest
+import torch
+
+from benchmarks.sync.pair import TEMPERATURE, Workload, start_pair
+from benchmarks.sync.random_model import random_model
+from rl.config import vllm_arguments
+from rl.errors import UsageError
+from rl.models.truncation import truncate
+from rl.sync.calls import SyncError, Verify
+from rl.sync.coordinator import WeightSync
+from rl.types import WHOLE, Request, Truncation
+from tests.tiny_models import load_plain
+
+pytestmark = pytest.mark.gpu
+
+WORK = Workload(prompts=4, samples=4, prompt_tokens=64, reply_tokens=32)
+# Longer than vLLM's blocks, so that its prefix cache holds a part.
+PROMPT = list(range(100, 170))
+# The mean gap that a run allows to bf16.
+ROUNDING = 0.1
+# Stale weights are then plain to see.
+LARGE_RATE = 2e-3
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return partial(random_model, parent=tmp_path_factory.mktemp("models"))
+
+
+def on_pair(folder, scenario, **layout):
+    async def run():
+        async with start_pair(folder, **layout) as pair:
+            await scenario(pair)
+
+    asyncio.run(run())
+
+
+async def sample(pair, count=16, truncation=WHOLE, prompt=PROMPT):
+    requests = [Request(str(n), prompt, n, 24 + n, TEMPERATURE, truncation) for n in range(count)]
+    return await asyncio.gather(*pair.generator.submit(requests))
+
+
+@torch.no_grad()
+def gap_to(plain, replies, truncation=WHOLE):
+    gaps = []
+    for reply in replies:
+        tokens = torch.tensor(reply.tokens)
+        logits = plain(torch.tensor([PROMPT + reply.tokens])).logits[0, len(PROMPT) - 1 : -1]
+        tempered = truncate(logits, tokens, TEMPERATURE, truncation) / TEMPERATURE
+        expected = tempered.log_softmax(-1).gather(1, tokens[:, None])[:, 0]
+        gaps.append((expected - torch.tensor(reply.logprobs)).abs())
+    return torch.cat(gaps).mean().item()
+
+
+async def gap_to_trainer(pair):
+    batch = await pair.sample(WORK, seed=99)
+    return (await pair.gaps(batch))[batch.loss_mask].mean().item()
+
+
+def test_replies_are_drawn_from_the_models_distribution_cut_or_whole(model):
+    folder = model("small-qwen3")
+    plain = load_plain(folder)
+
+    async def scenario(pair):
+        await pair.generator.serve_as_loaded()
+        replies = await sample(pair)
+        assert [len(each.tokens) for each in replies] == [24 + n for n in range(16)]
+        assert {(each.finish_reason, each.policy_version) for each in replies} == {("length", 0)}
+        assert len({tuple(each.tokens[:24]) for each in replies}) == 16
+        assert gap_to(plain, replies) < ROUNDING
+
+        # vLLM cuts with one kernel below 8 replies, and with another from there on.
+        for truncation in (Truncation(top_p=0.5), Truncation(top_k=20), Truncation(0.8, 50)):
+            for count in (4, 16):
+                replies = await sample(pair, count, truncation)
+                assert gap_to(plain, replies, truncation) < ROUNDING < gap_to(plain, replies) / 3
+
+        # A prompt too short to be cached is computed alike each time.
+        first, again = [await sample(pair, 1, prompt=PROMPT[:5]) for _ in range(2)]
+        assert first[0].tokens == again[0].tokens
+
+    on_pair(folder, scenario)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [
+        ("small-qwen3", {}),
+        ("small-qwen2", {"generator_tp": 2, "dp_shard": 2}),
+        ("small-qwen3", {"generator_tp": 2, "tp": 2}),
+    ],
+    ids=["one rank each", "TP 2 from FSDP 2", "TP 2 from TP 2"],
+)
+def test_a_failed_sync_is_undone_and_the_next_one_arrives(model, shape, layout):
+    folder, faults = model(shape), []
+    plain = load_plain(folder)
+
+    async def scenario(pair):
+        trainer, generator = pair.trainer.mesh, pair.generator.mesh
+
+        async def receiver(rank, call):
+            # By then the new weights are in vLLM's live parameters.
+            if isinstance(call, Verify) and rank == generator.size - 1 and faults:
+                raise faults.pop()
+            return await generator.call(rank, "sync", call)
+
+        sync = WeightSync(
+            [partial(trainer.call, rank, "sync") for rank in range(trainer.size)],
+            [partial(receiver, rank) for rank in range(generator.size)],
+            pair.config.sync,
+        )
+        await sync.publish(0)
+        assert gap_to(plain, await sample(pair)) < ROUNDING
+        await pair.trainer.step(await pair.sample(WORK, seed=0), LARGE_RATE)
+
+        faults.append(ConnectionError("injected"))
+        with pytest.raises(SyncError, match="still serves version 0"):
+            await sync.publish(1)
+        replies, stale = await sample(pair), await gap_to_trainer(pair)
+        assert {each.policy_version for each in replies} == {0}
+        assert gap_to(plain, replies) < min(ROUNDING, stale / 5)
+
+        await sync.publish(1)
+        # The same prompts again, so that a prefix of the old weights would show too.
+        assert await gap_to_trainer(pair) < min(ROUNDING, stale / 5)
+        assert {each.policy_version for each in await sample(pair)} == {1}
+
+    on_pair(folder, scenario, **layout)
+
+
+@pytest.mark.parametrize("tp", [1, 2])
+def test_bitwise_mode_leaves_no_gap_before_or_after_a_sync(model, tp):
+    if torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("needs a Hopper GPU")
+
+    async def scenario(pair):
+        sync = pair.weight_sync()
+        for version in (0, 1):
+            await sync.publish(version)
+            stats = await pair.trainer.step(await pair.sample(WORK, version), LARGE_RATE)
+            assert stats.metrics["logprob/abs_diff_max"] == 0
+            assert await gap_to_trainer(pair) > 0
+
+    on_pair(model("small-qwen3"), scenario, bitwise=True, tp=tp, generator_tp=tp)
+
+
+def test_the_arguments_that_we_refuse_or_suggest_are_ones_that_vllm_has():
+    from vllm import EngineArgs
+
+    names = [each.name for each in dataclasses.fields(EngineArgs)]
+    refused = vllm_arguments._REFUSED | vllm_arguments._REFUSED_IN_BITWISE_MODE
+    assert [each for each in " ".join(refused.values()).split() if not matching(names, each)] == []
+    suggested = {"attention_backend": "FLASH_ATTN", "disable_custom_all_reduce": True}
+    assert vllm_arguments.with_users_arguments({}, suggested, EngineArgs) == suggested
+    with pytest.raises(UsageError, match="true or false"):
+        vllm_arguments.with_users_arguments({}, {"disable_custom_all_reduce": "no"}, EngineArgs)
