@@ -75,10 +75,12 @@ def fake_run(settings, *watchers):
             for watcher in watchers:
                 await watcher(call)
 
-        async with fake_actor_group(plan, folder.path.parent, watch, progress.warn) as roles:
-            await train(plan, roles, folder, progress, log=lambda metrics: None)
+        async with fake_actor_group(
+            config, plan, folder.path.parent, watch, progress.warn
+        ) as roles:
+            await train(config, plan, roles, folder, progress, log=lambda metrics: None)
 
-    with folder.claim([], plan.inputs):
+    with folder.claim([], plan.inputs(config)):
         asyncio.run(main())
     batches = [call.arguments[0] for call in calls if call.name == "step"]
     lines = {file.stem: read_lines(file) for file in folder.path.glob("*.jsonl")}

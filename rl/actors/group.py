@@ -26,6 +26,7 @@ from rl.runtime.placement import Placement, Role
 from rl.runtime.process import RoleActor
 from rl.runtime.supervision import Supervisor
 from rl.runtime.timed_mesh import TimedMesh
+from rl.tasks.loading import Section
 
 ACTORS: Mapping[Role, type[RoleActor]] = {
     "generator": GeneratorActor,
@@ -45,8 +46,9 @@ class ActorGroup:
         launcher: Launcher,
         warn: Callable[[str], None] | None = None,
         timeline: Timeline | None = None,
+        section: Section = "tasks",
     ) -> None:
-        self._timeline = timeline
+        self._timeline, self._section = timeline, section
         self._config, self._placement, self._launcher = config, placement, launcher
         self._scratch = launcher.scratch
         self._warn = warn or Progress(stderr=True).warn
@@ -88,7 +90,7 @@ class ActorGroup:
     @cached_property
     def sync(self) -> SyncHandle:
         turn = self._turn("trainer", "generator")
-        return SyncHandle(self._config, self.trainer, self.generator, turn, self._warn)
+        return SyncHandle(self._config.sync, self.trainer, self.generator, turn, self._warn)
 
     def finished_step(self, step: int) -> None:
         """Only a step that the run had not reached before gives the roles their restarts back."""
@@ -127,7 +129,7 @@ class ActorGroup:
         if role == "scorer":
             locks = self._scratch if placement.shares_gpu(role) else None
             self._scorer_workers = await mesh.call(
-                0, "start", config, len(placement.gpus[role]), locks
+                0, "start", config, len(placement.gpus[role]), locks, self._section
             )
         else:
             await together(
@@ -157,11 +159,13 @@ async def start_actor_group(
     logs: Path | None,
     actors: Mapping[Role, type[RoleActor]] = ACTORS,
     warn: Callable[[str], None] | None = None,
+    section: Section = "tasks",
 ) -> AsyncIterator[ActorGroup]:
-    async with open_launcher(config, placement, logs, actors, setup) as launcher:
+    """`section` says which tasks of `tasks.factory` the Scorer is to make."""
+    async with open_launcher(config, placement, logs, actors, setup, section) as launcher:
         wanted = logs if config.logging.timeline else None
         timeline = Timeline(unused_path(wanted, "timeline-{}.json")) if wanted else None
-        roles, finished = ActorGroup(config, placement, launcher, warn, timeline), False
+        roles, finished = ActorGroup(config, placement, launcher, warn, timeline, section), False
         try:
             await roles.load(setup)
             yield roles

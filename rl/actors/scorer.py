@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,33 +10,37 @@ from monarch.actor import concurrent_endpoint, endpoint
 
 from rl.config.root import Config
 from rl.errors import ActorLost, ScorerFault
+from rl.problem import Problem
 from rl.runtime.gpu_owner import GpuOwner
 from rl.runtime.mesh import Mesh
 from rl.runtime.out_of_memory import naming_remedies
 from rl.runtime.process import RoleActor
 from rl.runtime.supervision import Supervised, Work, supervised
+from rl.tasks.kernels import Subject, id_of
+from rl.tasks.loading import Section
 from rl.types import Reply, Verdict
 
 
 class ScorerActor(RoleActor):
     @endpoint
-    async def start(self, config: Config, gpus: int, locks: Path | None) -> int:
+    async def start(self, config: Config, gpus: int, locks: Path | None, section: Section) -> int:
         """`locks` is the GpuOwner's folder, where a GPU is shared. Returns the worker count."""
         from rl.scoring.scorer import Scorer
 
-        self.scorer = Scorer(config, range(gpus), GpuOwner(locks).scorer_turn if locks else None)
+        turn = GpuOwner(locks).scorer_turn if locks else None
+        self.scorer = Scorer(config, range(gpus), turn, section)
         self.threads = ThreadPoolExecutor(self.scorer.workers)
         return self.scorer.workers
 
     @endpoint
-    async def unfit_tasks(self) -> dict[str, list[str]]:
+    async def unfit(self, problems: Mapping[str, Problem]) -> dict[str, list[str]]:
         with naming_remedies("scorer", "work"):
-            return self.scorer.unfit_tasks()
+            return self.scorer.unfit(problems)
 
     @concurrent_endpoint
-    async def score(self, task_id: str, reply: Reply) -> Verdict:
+    async def score(self, subject: Subject, reply: Reply) -> Verdict:
         with naming_remedies("scorer", "work"):
-            return await asyncio.wrap_future(self.threads.submit(self.scorer.score, task_id, reply))
+            return await asyncio.wrap_future(self.threads.submit(self.scorer.score, subject, reply))
 
     @endpoint
     async def close(self) -> None:
@@ -56,12 +60,12 @@ class ScorerHandle:
     def mesh(self) -> Mesh:
         return self._role.mesh
 
-    async def unfit_tasks(self) -> dict[str, list[str]]:
-        return await self._role.redo(lambda mesh: mesh.call(0, "unfit_tasks"))
+    async def unfit(self, problems: Mapping[str, Problem]) -> dict[str, list[str]]:
+        return await self._role.redo(lambda mesh: mesh.call(0, "unfit", problems))
 
-    async def score(self, task_id: str, reply: Reply) -> Verdict:
+    async def score(self, subject: Subject, reply: Reply) -> Verdict:
         def work(mesh: Mesh) -> Awaitable[Verdict]:
-            return mesh.call(0, "score", task_id, reply)
+            return mesh.call(0, "score", subject, reply)
 
         # New replies wait for those that have met a loss. Otherwise deadly ones could take turns,
         # and use up the restarts before one of them is known.
@@ -78,13 +82,13 @@ class ScorerHandle:
         self._suspects += 1
         self._no_suspects.clear()
         try:
-            return await self._score_again(task_id, work)
+            return await self._score_again(subject, work)
         finally:
             self._suspects -= 1
             if not self._suspects:
                 self._no_suspects.set()
 
-    async def _score_again(self, task_id: str, work: Work[Verdict]) -> Verdict:
+    async def _score_again(self, subject: Subject, work: Work[Verdict]) -> Verdict:
         """Beside the other suspects. After a second loss alone, to see whether it is the cause."""
         async with self._places:
             await self._role.ready()
@@ -100,7 +104,7 @@ class ScorerHandle:
                 await self._role.ready()
                 self._role.forgive()
                 raise ScorerFault(
-                    f"a reply to {task_id} brings it down each time: {loss}"
+                    f"a reply to {id_of(subject)} brings it down each time: {loss}"
                 ) from None
 
     @contextlib.asynccontextmanager

@@ -7,7 +7,7 @@ from functools import partial
 
 from rl.actors.generator_handle import GeneratorHandle
 from rl.actors.trainer import TrainerHandle
-from rl.config.root import Config
+from rl.config.sync import SyncConfig
 from rl.errors import ActorLost, TrainerLost
 from rl.runtime.mesh import Mesh, Turn, call_all
 from rl.sync.calls import Describe, SyncError
@@ -22,13 +22,13 @@ class SyncHandle:
 
     def __init__(
         self,
-        config: Config,
+        settings: SyncConfig,
         trainer: TrainerHandle,
         generator: GeneratorHandle,
         turn: Turn,
         warn: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self._settings, self._trainer, self._generator = config.sync, trainer, generator
+        self._settings, self._trainer, self._generator = settings, trainer, generator
         self._turn, self._warn = turn, warn
         self._bound: tuple[Mesh, Mesh, WeightSync] | None = None
 

@@ -19,6 +19,8 @@ from rl.errors import UsageError
 
 @dataclass(frozen=True)
 class Config:
+    """All the sections together. `rl.load_config` makes one."""
+
     run: RunConfig = field(default_factory=RunConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     tasks: TasksConfig = field(default_factory=TasksConfig)

@@ -3,31 +3,40 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
-from rl.actors.generator_handle import GeneratorHandle
+from rl.actors.group import ActorGroup
 from rl.actors.scorer import ScorerHandle
 from rl.controller.preflight import Plan
+from rl.controller.sampling import Sampling
+from rl.controller.writers import Exchange, GeneratorWriter, Writer
 from rl.errors import ScorerFault
-from rl.models.chat import ChatFormat, Prompt
+from rl.models.chat import Prompt
+from rl.reasoning import without_reasoning
 from rl.runtime.mesh import together
 from rl.seeds import derive_seed
+from rl.tasks.kernels import subject_of
 from rl.tasks.prompts import revision_request
+from rl.tasks.protocol import Task
 from rl.types import Completion, Episode, Group, Reply, Request, Turn
 
 
 @dataclass(frozen=True)
-class Sampling:
-    samples: int
-    temperature: float
-    max_new_tokens: int
-    turns: int = 1
-    stop_when_correct: bool = True
+class Assignment:
+    """What one group is to play. A kernel's task may have been made at any time."""
+
+    name: str
+    """Seeds derive from it and from `id`."""
+    id: str
+    """The task's id in the job, where a held-out one has a prefix."""
+    task: Task
+    earlier: Sequence[Turn] = ()
+    """Turns to go on from, if they fit."""
 
 
 @dataclass
 class _Unfinished:
-    name: str
-    task: str
+    assignment: Assignment
     sample: int
+    opening: Prompt
     prompt: Prompt | None
     """For the next turn. None once the episode is over."""
     turns: list[Turn] = field(default_factory=list)
@@ -35,84 +44,79 @@ class _Unfinished:
 
 
 class EpisodePlayer:
-    def __init__(
-        self, plan: Plan, sampling: Sampling, generator: GeneratorHandle, scorer: ScorerHandle
-    ) -> None:
-        self._plan, self._sampling = plan, sampling
-        self._generator, self._scorer = generator, scorer
+    def __init__(self, writer: Writer, scorer: ScorerHandle, sampling: Sampling) -> None:
+        self._writer, self._scorer, self.sampling = writer, scorer, sampling
+
+    @classmethod
+    def of(cls, plan: Plan, roles: ActorGroup, sampling: Sampling) -> "EpisodePlayer":
+        writer = GeneratorWriter(roles.generator, plan.chat, plan.setup.context_length)
+        return cls(writer, roles.scorer, sampling)
 
     async def play(
-        self, tasks: Sequence[tuple[str, str]], on_writing: Callable[[int], None] = lambda _: None
+        self, assignments: Sequence[Assignment], on_writing: Callable[[int], None] = lambda _: None
     ) -> list[Group]:
-        """A group for each (name, task id); seeds derive from the name. The groups take their
-        turns together, so the engine's batches do not depend on how long scoring takes.
-        `on_writing` hears of each change in the number of replies being written."""
-        samples, prompts = range(self._sampling.samples), self._plan.prompts
-        groups = [
-            [_Unfinished(name, task, sample, prompts[task]) for sample in samples]
-            for name, task in tasks
-        ]
-        for _ in range(self._sampling.turns):
+        """The groups take their turns together, so the engine's batches do not depend on how long
+        scoring takes. `on_writing` hears of each change in the number of replies being written."""
+        groups = [self._begin(assignment) for assignment in assignments]
+        for _ in range(self.sampling.turns):
             turns = []
             for group in groups:
-                playing = [episode for episode in group if episode.prompt is not None]
-                written = self._generator.submit([self._request(each) for each in playing])
+                playing = [(each, each.prompt) for each in group if each.prompt is not None]
+                requests = [self._request(episode, prompt) for episode, prompt in playing]
+                written = self._writer.submit(requests, [prompt for _, prompt in playing])
                 on_writing(len(written))
-                for episode, reply in zip(playing, written, strict=True):
+                for (episode, prompt), reply in zip(playing, written, strict=True):
                     reply.add_done_callback(lambda _: on_writing(-1))
-                    turns.append(self._finish_turn(episode, reply))
+                    turns.append(self._finish_turn(episode, prompt, reply))
             await together(turns)
         return [
             Group(
-                task,
-                [Episode(task, each.sample, each.turns) for each in group if each.turns],
+                asked.id,
+                [Episode(asked.id, each.sample, each.turns) for each in group if each.turns],
                 [each.fault for each in group if each.fault is not None],
             )
-            for (_, task), group in zip(tasks, groups, strict=True)
+            for asked, group in zip(assignments, groups, strict=True)
         ]
 
-    def _request(self, episode: _Unfinished) -> Request:
-        assert episode.prompt is not None
-        id = f"{episode.name}/{episode.task}/{episode.sample}/{len(episode.turns)}"
-        seed, sampling = derive_seed(self._plan.config.run.seed, "sample", id), self._sampling
-        return Request(
-            id, list(episode.prompt), seed, sampling.max_new_tokens, sampling.temperature
-        )
+    def _begin(self, assignment: Assignment) -> list[_Unfinished]:
+        opening = self._writer.opening(assignment.task, self.sampling)
+        revision = self._revision(opening, assignment.earlier) if assignment.earlier else None
+        prompt = opening if revision is None else revision
+        return [_Unfinished(assignment, n, opening, prompt) for n in range(self.sampling.samples)]
 
-    async def _finish_turn(self, episode: _Unfinished, written: Awaitable[Completion]) -> None:
-        completion, prompt, chat = await written, episode.prompt, self._plan.chat
-        assert prompt is not None
+    def _request(self, episode: _Unfinished, prompt: Prompt) -> Request:
+        asked, sampling = episode.assignment, self.sampling
+        id = f"{asked.name}/{asked.id}/{episode.sample}/{len(episode.turns)}"
+        seed = derive_seed(sampling.seed, "sample", id)
+        return Request(id, list(prompt), seed, sampling.max_new_tokens, sampling.temperature)
+
+    async def _finish_turn(
+        self, episode: _Unfinished, prompt: Prompt, written: Awaitable[Completion]
+    ) -> None:
+        completion, asked, sampling = await written, episode.assignment, self.sampling
         episode.prompt = None
         reply = Reply(
-            chat.read_reply(prompt, completion.tokens),
+            self._writer.read(prompt, completion),
             cut_off=completion.finish_reason == "length",
-            seed=derive_seed(self._plan.config.run.seed, "score", completion.id),
+            seed=derive_seed(sampling.seed, "score", completion.id),
         )
         try:
-            verdict = await self._scorer.score(episode.task, reply)
+            verdict = await self._scorer.score(subject_of(asked.id, asked.task), reply)
         except ScorerFault as fault:
             episode.fault = str(fault)
             return
         episode.turns.append(Turn(list(prompt), completion, reply, verdict))
-        done = verdict.status == "correct" and self._sampling.stop_when_correct
-        if (
-            not done
-            and verdict.status != "not_judged"
-            and len(episode.turns) < self._sampling.turns
-        ):
-            room = self._plan.setup.context_length - self._sampling.max_new_tokens
-            episode.prompt = next_prompt(
-                chat, self._plan.prompts[episode.task], episode.turns, room
-            )
+        done = verdict.status == "correct" and sampling.stop_when_correct
+        if not done and verdict.status != "not_judged" and len(episode.turns) < sampling.turns:
+            episode.prompt = self._revision(episode.opening, [*asked.earlier, *episode.turns])
 
+    def _revision(self, opening: Prompt, turns: Sequence[Turn]) -> Prompt | None:
+        return self._writer.revision(opening, list(map(self._exchange, turns)), self.sampling)
 
-def next_prompt(chat: ChatFormat, task: Prompt, turns: Sequence[Turn], room: int) -> Prompt | None:
-    """The task's prompt and as many of the latest exchanges as fit; None if not even one does."""
-    for first in range(len(turns)):
-        prompt = task
-        for turn in turns[first:]:
-            feedback = revision_request(turn.verdict)
-            prompt = chat.follow(prompt, turn.reply.text, feedback, turn.completion.tokens)
-        if len(prompt) <= room:
-            return prompt
-    return None
+    def _exchange(self, turn: Turn) -> Exchange:
+        text, feedback = turn.reply.text, revision_request(turn.verdict)
+        if not self.sampling.keep_reasoning:
+            answer, _ = without_reasoning(text, turn.reply.cut_off)
+            if answer != text:
+                return Exchange(answer.lstrip("\n"), feedback, ())
+        return Exchange(text, feedback, turn.completion.tokens)

@@ -5,20 +5,27 @@ from contextlib import aclosing
 from typing import Any
 
 from rl.actors.group import ActorGroup
+from rl.config.root import Config
+from rl.controller.episodes import EpisodePlayer
 from rl.controller.evaluator import Evaluator
 from rl.controller.preflight import Plan
 from rl.controller.rollouts import Rollouts
 from rl.controller.run import Run
+from rl.controller.sampling import Sampling
 from rl.controller.saving import Saver
 from rl.controller.screening import InputWatch, fit_tasks
 from rl.errors import TrainerLost
+from rl.evaluation.overlap import sides, trained_on
 from rl.loss.batching import build_batch
+from rl.loss.policy_loss import PolicyLoss
 from rl.loss.registry import build_loss
 from rl.run_folder.folder import RunFolder
 from rl.run_folder.progress import Progress
+from rl.tasks.loading import HELD_OUT
 
 
 async def train(
+    config: Config,
     plan: Plan,
     roles: ActorGroup,
     folder: RunFolder,
@@ -27,14 +34,23 @@ async def train(
 ) -> None:
     """The actor group replaces the other roles unseen. A lost Trainer sends the run to its
     checkpoint."""
-    earlier, watch = folder.checkpoints.tasks(), InputWatch(plan, roles.scorer)
-    tasks, held_out = await fit_tasks(plan.prompts, roles.scorer, progress, earlier)
-    evaluator = Evaluator(plan, held_out, roles)
+    watch = InputWatch(config, folder.inputs, roles.scorer)
+    own, held_out = await fit_tasks(plan.tasks, roles.scorer, progress, folder.checkpoints.tasks())
+    tasks = {id: plan.tasks[id] for id in own}
+    player = EpisodePlayer.of(plan, roles, Sampling.of_training(config))
+    evaluator = _evaluator(config, plan, roles, held_out)
     while True:
+        rollouts = Rollouts(player, tasks, config.rollouts, config.run.prompts_per_step)
+        run = Run(config, plan, own, rollouts, watch, folder, progress, log)
+        saver = Saver(
+            config.checkpoint, config.run.stop_timeout, run, roles.trainer, folder, progress
+        )
         try:
-            return await _resume_and_train(
-                plan, tasks, evaluator, watch, roles, folder, progress, log
+            await _resume_and_train(
+                run, rollouts, build_loss(config), evaluator, watch, saver, roles
             )
+            progress.doing("saving the model")
+            return await roles.trainer.save_model(folder.model)
         except TrainerLost as loss:
             progress.doing("starting the trainer again")
             await roles.replace_trainer(loss)
@@ -42,27 +58,20 @@ async def train(
 
 
 async def _resume_and_train(
-    plan: Plan,
-    tasks: Sequence[str],
+    run: Run,
+    rollouts: Rollouts,
+    loss: PolicyLoss,
     evaluator: Evaluator,
     watch: InputWatch,
+    saver: Saver,
     roles: ActorGroup,
-    folder: RunFolder,
-    progress: Progress,
-    log: Callable[[dict[str, Any]], None],
 ) -> None:
-    rollouts = Rollouts(
-        plan, tasks, roles.generator, roles.scorer, lambda now: run.clock.enter(now)
-    )
-    run: Run = Run(plan, tasks, rollouts, watch, folder, progress, log)
-    saver = Saver(plan.config, run, roles.trainer, folder, progress)
-    loss = build_loss(plan.config)
     await roles.sync.publish(await saver.resume())
     await run.evaluate_if_due(evaluator, roles.generator)
 
     async with saver.saving_on_exit(), aclosing(rollouts):
         for step in run.steps():
-            groups = await rollouts.next_batch(step, run.total_steps)
+            groups = await rollouts.next_batch(step, run.total_steps, run.clock.enter)
             watch.check()
             run.clock.enter("reference")
             batch = await roles.reference.annotate(
@@ -79,5 +88,13 @@ async def _resume_and_train(
             await run.evaluate_if_due(evaluator, roles.generator)
             await saver.save_if_due()
 
-    progress.doing("saving the model")
-    await roles.trainer.save_model(folder.model)
+
+def _evaluator(config: Config, plan: Plan, roles: ActorGroup, fit: Sequence[str]) -> Evaluator:
+    measured, training = sides(plan.tasks)
+    return Evaluator(
+        EpisodePlayer.of(plan, roles, Sampling.of_evaluation(config)),
+        {HELD_OUT + id: task for id, task in measured.items()},
+        fit,
+        config.scorer,
+        trained_on(measured, config.model.name, training),
+    )

@@ -2,16 +2,16 @@
 
 import datetime
 import importlib.util
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import torch
 
 from rl.config.root import Config
+from rl.controller.sampling import Sampling
 from rl.errors import UsageError
 from rl.models.architecture import read_architecture
-from rl.models.chat import ChatFormat, Prompt
+from rl.models.chat import ChatFormat
 from rl.models.hub import fetch_description, fetch_weights
 from rl.models.setup import ModelSetup
 from rl.models.storage import check_weights
@@ -22,33 +22,26 @@ from rl.runtime.cluster.settings import check_cluster_settings
 from rl.runtime.placement import HERE, ROLES, Card, Placement, Role, place
 from rl.runtime.sizing.budget import Budget
 from rl.runtime.sizing.memory import GIB
-from rl.tasks.loading import (
-    HELD_OUT,
-    Section,
-    load_reward_function,
-    load_tasks,
-    sampling_of_evaluation,
-)
-from rl.tasks.protocol import Task, level_of, prompt_of
+from rl.tasks.loading import HELD_OUT, Section, load_reward_function, load_tasks
+from rl.tasks.protocol import Task, prompt_of
 
 
 @dataclass(frozen=True)
 class Plan:
-    config: Config
     placement: Placement
     setup: ModelSetup
     chat: ChatFormat
-    prompts: dict[str, Prompt]
-    """By task id."""
-    levels: dict[str, int]
-    tasks: dict[str, Task]
+    tasks: Mapping[str, Task]
+    """Those known at the start, by id."""
     date: datetime.date
     """The day that the chat template shows."""
+    longest_prompt: int
+    lack_of_room: list[str]
+    """Where the context may not hold the turns that are asked for."""
 
-    @cached_property
-    def inputs(self) -> Inputs:
+    def inputs(self, config: Config) -> Inputs:
         """This reads all the weights."""
-        inputs = Inputs.of(self.config, self.tasks, self.setup.architecture.folder)
+        inputs = Inputs.of(config, self.tasks, self.setup.architecture.folder)
         return inputs.model_copy(update={"date": self.date})
 
     @property
@@ -63,14 +56,16 @@ def prepare(
     roles: Collection[Role] = ROLES,
     *,
     copies: int = 1,
-    section: Section = "tasks",
+    tasks: Mapping[str, Task] | None = None,
+    sampling: Sampling | None = None,
     earlier: Inputs | None = None,
 ) -> Plan:
     """Check the config against this machine, the tasks and the model, and fetch the weights.
-    A run that resumes keeps to the date and to the hub's commit of its `earlier` start."""
+    A run that resumes keeps to the date and to the hub's commit of its `earlier` start.
+    `tasks` and their `sampling` are by default those of training."""
     placement = choose_placement(config, roles)
     check_machine(placement)
-    plan = check_model(config, placement, check_tasks(config, section), earlier)
+    plan = check_model(config, placement, tasks or check_tasks(config), earlier, sampling)
     Budget(config, placement, plan.setup, gpu_sizes(config, placement), copies=copies).enforce()
     ready_weights(config, plan.setup)
     return plan
@@ -135,34 +130,34 @@ def gpu_sizes(
 def check_tasks(config: Config, section: Section = "tasks") -> dict[str, Task]:
     check_loggers(config.logging.tensorboard, config.logging.wandb_project)
     load_reward_function(config)
-    return load_tasks(config, section=section)
+    return load_tasks(config, section)
 
 
 def check_model(
-    config: Config, placement: Placement, tasks: dict[str, Task], earlier: Inputs | None = None
+    config: Config,
+    placement: Placement,
+    tasks: Mapping[str, Task],
+    earlier: Inputs | None = None,
+    sampling: Sampling | None = None,
 ) -> Plan:
     """Reads the model's config and tokenizer, and none of its weights."""
     earlier = earlier or Inputs()
     setup, chat = describe_model(config, placement, earlier)
-    prompts = {id: chat.encode(prompt_of(task)) for id, task in tasks.items()}
-    needed, limit = 0, setup.context_length
-    evaluation = sampling_of_evaluation(config)
-    for id, prompt in sorted(prompts.items(), key=lambda item: -len(item[1])):
-        settings = evaluation if id.startswith(HELD_OUT) else config
-        length, reply = len(prompt), settings.generator.max_new_tokens
-        if length + reply > limit:
-            remedy = f"Use {limit - length} or fewer" if length < limit else "Shorten the prompt"
-            raise UsageError(
-                f'the prompt of "{id}" has {length} tokens; with generator.max_new_tokens = '
-                f"{reply} that exceeds the context of {limit}. {remedy}, or leave the task out."
-            )
-        revisions = settings.rollouts.turns - 1
-        history = revisions * (reply + chat.longest_feedback) if revisions else 0
-        needed = max(needed, length + history + reply)
-    levels = {id: level_of(task) for id, task in tasks.items()}
+    own, held_out = sampling or Sampling.of_training(config), Sampling.of_evaluation(config)
+    lengths = {id: len(chat.encode(prompt_of(task))) for id, task in tasks.items()}
+    longest: dict[Sampling, tuple[str, int]] = {}
+    for id, length in sorted(lengths.items(), key=lambda item: -item[1]):
+        longest.setdefault(held_out if id.startswith(HELD_OUT) else own, (id, length))
+    needed, limit, lacks = 0, setup.context_length, []
+    for each, (id, length) in longest.items():
+        each.require_room(id, length, limit)
+        feedback = chat.longest_feedback if each.turns > 1 else 0
+        needed = max(needed, each.longest_episode(length, feedback))
+        if lack := each.lack_of_room(id, length, feedback, limit):
+            lacks.append(lack)
     # No sequence can be longer than this, and the engine need not make room for more.
     setup = replace(setup, context_length=min(needed, limit))
-    return Plan(config, placement, setup, chat, prompts, levels, tasks, earlier.date)
+    return Plan(placement, setup, chat, tasks, earlier.date, max(lengths.values()), lacks)
 
 
 def describe_model(

@@ -1,19 +1,18 @@
 """Keeps the coming steps' episodes in flight, as far ahead as the staleness bound allows."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rl.actors.generator_handle import GeneratorHandle
-from rl.actors.scorer import ScorerHandle
-from rl.controller.episodes import EpisodePlayer, Sampling
-from rl.controller.preflight import Plan
+from rl.config.rollouts import RolloutsConfig
+from rl.controller.episodes import Assignment, EpisodePlayer
 from rl.errors import RunError
 from rl.loss.credit import credit_group
 from rl.runtime.mesh import together
 from rl.tasks.curriculum import Curriculum
 from rl.tasks.order import TaskOrder
+from rl.tasks.protocol import Task, level_of
 from rl.types import Group
 
 
@@ -27,38 +26,32 @@ class _Step:
 class Rollouts:
     def __init__(
         self,
-        plan: Plan,
-        task_ids: Sequence[str],
-        generator: GeneratorHandle,
-        scorer: ScorerHandle,
-        on_phase: Callable[[str], None],
+        player: EpisodePlayer,
+        tasks: Mapping[str, Task],
+        settings: RolloutsConfig,
+        prompts_per_step: int,
     ) -> None:
-        config = self._config = plan.config
-        sampling = Sampling(
-            config.run.samples_per_prompt,
-            config.generator.temperature,
-            config.generator.max_new_tokens,
-            config.rollouts.turns,
-            config.rollouts.stop_when_correct,
-        )
-        self._player = EpisodePlayer(plan, sampling, generator, scorer)
-        self._order: TaskOrder | Curriculum = TaskOrder(task_ids, config.run.seed)
-        if config.rollouts.curriculum:
-            levels = {id: plan.levels[id] for id in task_ids}
-            self._order = Curriculum(levels, config.run.seed, config.rollouts.promotion_rate)
-        self._on_phase = on_phase
+        self._player, self._tasks = player, tasks
+        self._settings, self._prompts_per_step = settings, prompts_per_step
+        self._order: TaskOrder | Curriculum = TaskOrder(list(tasks), player.sampling.seed)
+        if settings.curriculum:
+            levels = {id: level_of(task) for id, task in tasks.items()}
+            self._order = Curriculum(levels, player.sampling.seed, settings.promotion_rate)
+        self._on_phase: Callable[[str], None] = lambda _: None
         self._coming: dict[int, _Step] = {}
         self._awaited: _Step | None = None
 
-    async def next_batch(self, step: int, last_step: int) -> list[Group]:
+    async def next_batch(
+        self, step: int, last_step: int, on_phase: Callable[[str], None]
+    ) -> list[Group]:
         """Call once the Generator serves version `step - 1`. Work for a later step starts here
         at the earliest, which is what bounds its staleness."""
-        for ahead in range(step, min(step + self._config.rollouts.max_staleness, last_step) + 1):
+        for ahead in range(step, min(step + self._settings.max_staleness, last_step) + 1):
             if ahead not in self._coming:
-                self._coming[ahead] = _Step(self._order.take(self._config.run.prompts_per_step))
+                self._coming[ahead] = _Step(self._order.take(self._prompts_per_step))
             coming = self._coming[ahead]
             coming.work = coming.work or asyncio.create_task(self._gather(ahead, coming))
-        self._awaited = self._coming.pop(step)
+        self._awaited, self._on_phase = self._coming.pop(step), on_phase
         self._announce(self._awaited, 0)
         assert self._awaited.work is not None
         groups, self._awaited = await self._awaited.work, None
@@ -73,7 +66,7 @@ class Rollouts:
     def worth_training(self, groups: Sequence[Group]) -> Sequence[Group]:
         """With refilling, flat groups are dropped, unless there are no others."""
         mixed = [group for group in groups if not group.flat]
-        return mixed if mixed and self._config.rollouts.refill_groups else groups
+        return mixed if mixed and self._settings.refill_groups else groups
 
     def metrics(self) -> dict[str, float]:
         order = self._order
@@ -94,12 +87,15 @@ class Rollouts:
         self._coming = {int(number): _Step(tasks) for number, tasks in state["coming"].items()}
 
     async def _gather(self, number: int, step: _Step) -> list[Group]:
-        settings, tasks = self._config.rollouts, step.tasks
-        limit = self._config.generator.max_new_tokens
+        settings, tasks = self._settings, step.tasks
+        limit = self._player.sampling.max_new_tokens
         groups: list[Group] = []
         while tasks:
             # The slot tells apart two groups of one task in one step.
-            named = [(f"{number}/{slot}", task) for slot, task in enumerate(tasks, len(groups))]
+            named = [
+                Assignment(f"{number}/{slot}", id, self._tasks[id])
+                for slot, id in enumerate(tasks, len(groups))
+            ]
             # In step, a strict run repeats exactly; apart, no group waits for another.
             parties = [[each] for each in named] if settings.max_staleness else [named]
             played = await together(

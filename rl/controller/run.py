@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rl.actors.generator_handle import GeneratorHandle
+from rl.config.root import Config
 from rl.controller.evaluator import Evaluator
 from rl.controller.flat_steps import FlatStepWatch
 from rl.controller.preflight import Plan
@@ -27,6 +28,7 @@ from rl.types import Batch, Group, StepStats
 class Run:
     def __init__(
         self,
+        config: Config,
         plan: Plan,
         tasks: Sequence[str],
         rollouts: Rollouts,
@@ -35,7 +37,7 @@ class Run:
         progress: Progress,
         log: Callable[[dict[str, Any]], None],
     ) -> None:
-        config, self._rollouts, self._log = plan.config, rollouts, log
+        self._rollouts, self._log = rollouts, log
         self._plan, self._watch = plan, watch
         self._config, self._folder, self._progress = config, folder, progress
         self._tasks = list(tasks)
@@ -128,7 +130,7 @@ class Run:
         now: dict[str, str] = {"device": self._plan.setup.device}
         if OLD_PROMPTS in state["setting"]:
             now[OLD_PROMPTS] = old_prompts_digest(
-                {id: self._plan.prompts[id] for id in self._tasks}
+                self._plan.chat, {id: self._plan.tasks[id] for id in self._tasks}
             )
         for name, value in now.items():
             if state["setting"][name] != value:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rl.actors.trainer import TrainerHandle
-from rl.config.root import Config
+from rl.config.run import CheckpointConfig
 from rl.controller.run import Run
 from rl.errors import CheckpointError, KernelsmithError, RunError, TrainerLost
 from rl.run_folder.folder import RunFolder
@@ -24,13 +24,15 @@ class _ShortLog(CheckpointError):
 class Saver:
     def __init__(
         self,
-        config: Config,
+        settings: CheckpointConfig,
+        stop_timeout: float,
         run: Run,
         trainer: TrainerHandle,
         folder: RunFolder,
         progress: Progress,
     ) -> None:
-        self._config, self._run, self._trainer = config, run, trainer
+        self._every, self._stop_timeout = settings.every, stop_timeout
+        self._run, self._trainer = run, trainer
         self._folder, self._checkpoints, self._progress = folder, folder.checkpoints, progress
         self._saved = 0
         """The step of the newest checkpoint."""
@@ -79,7 +81,7 @@ class Saver:
         """Waits for the Trainer to copy its state, and not for the disk."""
         if self._writing and self._writing.done():
             self._writing.result()
-        if self._run.due(self._config.checkpoint.every):
+        if self._run.due(self._every):
             self._progress.doing("saving a checkpoint")
             await self._begin()
 
@@ -89,7 +91,7 @@ class Saver:
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:
-            if self._config.checkpoint.every:
+            if self._every:
                 await asyncio.wait([work], timeout=self._time_left())
             if work.cancel() or work.cancelled() or work.exception():
                 raise
@@ -153,7 +155,7 @@ class Saver:
 
     async def _save_before_leaving(self) -> None:
         step = self._run.finished_steps
-        if not (self._config.checkpoint.every and step):
+        if not (self._every and step):
             return
         self._progress.doing("saving a checkpoint")
         try:
@@ -163,7 +165,7 @@ class Saver:
                     await self._begin()
                     await self._written()
         except TimeoutError:
-            limit = self._config.run.stop_timeout
+            limit = self._stop_timeout
             self._progress.warn(f"saving did not end within run.stop_timeout = {limit:g} seconds.")
         except (RunError, OSError) as error:
             self._progress.warn(f"step {step} was not saved: {str(error).splitlines()[0]}")
@@ -175,5 +177,5 @@ class Saver:
         return "There is no checkpoint yet."
 
     def _time_left(self) -> float:
-        self._leave_by = self._leave_by or time.monotonic() + self._config.run.stop_timeout
+        self._leave_by = self._leave_by or time.monotonic() + self._stop_timeout
         return max(self._leave_by - time.monotonic(), 0)

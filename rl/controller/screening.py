@@ -1,62 +1,61 @@
 """Keeps a job to sound problems: none that would pay for a wrong kernel, or has been edited."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from rl.actors.scorer import ScorerHandle
-from rl.controller.preflight import Plan
+from rl.config.root import Config
 from rl.errors import ProblemError, RunError
-from rl.run_folder.inputs import code_digests, model_changes, model_digests
+from rl.run_folder.inputs import Inputs, code_digests, model_changes, model_digests
 from rl.run_folder.progress import Progress
-from rl.tasks.loading import HELD_OUT, load_tasks
+from rl.tasks.kernels import KernelTask
+from rl.tasks.loading import HELD_OUT
+from rl.tasks.protocol import Task
 
 
 async def fit_tasks(
-    ids: Collection[str],
+    tasks: Mapping[str, Task],
     scorer: ScorerHandle,
     progress: Progress,
     earlier: Collection[str] | None = None,
 ) -> tuple[list[str], list[str]]:
     """The job's own tasks, and those that it is evaluated on. A run that resumes keeps to the
     `earlier` choice of its own, as a check may fail for a passing reason."""
-    progress.doing(f"checking {len(ids)} tasks")
-    unfit = await scorer.unfit_tasks()
+    progress.doing(f"checking {len(tasks)} tasks")
+    problems = {id: task.problem for id, task in tasks.items() if isinstance(task, KernelTask)}
+    unfit = await scorer.unfit(problems)
     for id, reasons in unfit.items():
         progress.warn(f"skipping {id}, which is unfit: {'; '.join(reasons)}")
-    own = [id for id in ids if id not in unfit and not id.startswith(HELD_OUT)]
+    own = [id for id in tasks if id not in unfit and not id.startswith(HELD_OUT)]
     if earlier is not None:
         if lost := [id for id in earlier if id in unfit]:
             raise RunError(
                 f"the run cannot resume while {', '.join(lost[:5])} is unfit, as it has trained "
                 "on that. If the cause may pass, run the same command again."
             )
-        own = [id for id in ids if id in earlier]
+        own = [id for id in tasks if id in earlier]
     if not own:
         raise ProblemError("every problem is unfit.")
-    held_out = [id for id in ids if id.startswith(HELD_OUT)]
+    held_out = [id for id in tasks if id.startswith(HELD_OUT)]
     if held_out and all(id in unfit for id in held_out):
         raise ProblemError("every problem of [eval] is unfit.")
     return own, [id for id in held_out if id not in unfit]
 
 
 class InputWatch:
-    """A role that is started again reads its files again, and they may have been edited since."""
+    """A role that is started again reads plug-ins or weights that may have been edited since."""
 
-    def __init__(self, plan: Plan, scorer: ScorerHandle) -> None:
-        self._plan, self._scorer, self._checked = plan, scorer, scorer.mesh
+    def __init__(self, config: Config, inputs: Inputs, scorer: ScorerHandle) -> None:
+        self._config, self._then, self._scorer, self._checked = config, inputs, scorer, scorer.mesh
 
     def check(self) -> None:
         """Before the verdicts so far are used."""
-        if self._scorer.mesh is self._checked:
-            return
-        config, then, self._checked = self._plan.config, self._plan.inputs, self._scorer.mesh
-        changes = then.code_changes(code_digests(config))
-        if config.tasks.factory is None:
-            changes += then.problem_changes(load_tasks(config), list(then.tasks))
-        _stop_for(changes, "scorer")
+        if self._scorer.mesh is not self._checked:
+            self._checked = self._scorer.mesh
+            _stop_for(self._then.code_changes(code_digests(self._config)), "scorer")
 
     def check_model(self) -> None:
-        now = model_digests(self._plan.config.model.name)
-        _stop_for(model_changes(self._plan.inputs.model, now), "trainer")
+        now = model_digests(self._config.model.name)
+        _stop_for(model_changes(self._then.model, now), "trainer")
 
 
 def _stop_for(changes: list[str], role: str) -> None:

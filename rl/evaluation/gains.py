@@ -23,7 +23,7 @@ from rl.run_folder.inputs import Inputs
 from rl.run_folder.stored_lines import Step, read_records
 from rl.scoring.scorer import Scorer
 from rl.tasks.kernels import KernelTask
-from rl.tasks.loading import HELD_OUT, for_evaluation, load_tasks, training_tasks
+from rl.tasks.loading import HELD_OUT, load_tasks, training_tasks
 from rl.tasks.protocol import Task, family_of, level_of
 from rl.types import Episode, Group, Turn
 
@@ -50,24 +50,25 @@ def compare_runs(
     # Runs that are judged alike share a Scorer, which judges each distinct kernel once.
     scorers: dict[object, Scorer] = {}
     with ExitStack() as stack:
-        for run, (lines, trained) in found.items():
-            config, steps = for_evaluation(trained), [line.step for line in lines]
+        for run, (lines, config) in found.items():
+            steps = [line.step for line in lines]
             ends = [read_groups(episodes_file(run, step)) for step in steps]
-            tasks = load_tasks(config, section="eval")
+            tasks = load_tasks(config, "eval")
             measured = sorted({group.task for end in ends for group in end})
             recorded = _require_same_problems(run, steps, tasks, measured)
             _require_one_scorer(run, ends)
             if (seen := lines[-1].trained_on) is None:
                 asked = {id: tasks[id] for id in measured}
-                seen = len(trained_on(asked, trained.model.name, training_tasks(trained)))
+                seen = len(trained_on(asked, config.model.name, training_tasks(config)))
             standstill = _standstill(run, steps, ends)
             timed_in_training = bool(timed_baselines([*ends[0], *ends[1]]))
             if gpus and config.tasks.factory is None:
                 doing(f"verifying and timing the kernels of {run}")
-                alike = config.tasks, config.scorer, config.reward.baseline
+                alike = config.scorer, config.reward.baseline, config.hosts.scorer_server
                 if alike not in scorers:
                     scorers[alike] = stack.enter_context(closing(_scorer(config, gpus)))
-                ends = [confirm(end, scorers[alike].score, scorers[alike].workers) for end in ends]
+                scorer = scorers[alike]
+                ends = [confirm(end, scorer.by_id(tasks), scorer.workers) for end in ends]
             levels, families = ({id: of(tasks[id]) for id in tasks} for of in (level_of, family_of))
             figures = gains(ends[0], ends[1], levels, families)
             if standstill:  # Whatever differs between the ends, it is not the model.

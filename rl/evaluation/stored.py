@@ -6,13 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from rl.errors import ProblemError, ScorerFault
-from rl.run_folder.episodes import read_episodes
+from rl.run_folder.durable import write_whole
+from rl.run_folder.episodes import episode_record, read_episodes
+from rl.run_folder.strict_json import strict_json
 from rl.tasks.loading import HELD_OUT
 from rl.types import Group, Reply, Turn, Verdict
 
 
 def episodes_file(run: Path, step: int) -> Path:
     return run / "eval" / f"step-{step}.jsonl"
+
+
+def write_groups(file: Path, step: int, groups: Sequence[Group]) -> None:
+    records = (episode_record(step, each) for group in groups for each in group.episodes)
+    file.parent.mkdir(exist_ok=True)
+    write_whole(file, "".join(strict_json(record) + "\n" for record in records))
 
 
 def read_groups(file: Path) -> list[Group]:

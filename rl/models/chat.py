@@ -23,6 +23,12 @@ class Prompt(list[int]):
     text: str
     options: Mapping[str, Any]
 
+    @classmethod
+    def of(cls, tokens: list[int], chat: Chat, text: str, options: Mapping[str, Any]) -> "Prompt":
+        prompt = cls(tokens)
+        prompt.chat, prompt.text, prompt.options = chat, text, options
+        return prompt
+
 
 class ChatFormat:
     def __init__(
@@ -52,7 +58,7 @@ class ChatFormat:
     def encode(self, chat: Chat, options: Mapping[str, Any] | None = None) -> Prompt:
         """`options` are for the template: `tools`, say."""
         text = self.template.render(chat, options or {}, ask=True)
-        return _prompt(self._tokens(text), chat, text, options or {})
+        return Prompt.of(self._tokens(text), chat, text, options or {})
 
     def encode_reply(self, text: str, after: str = "") -> list[int]:
         """As the model would write it after a prompt's text, up to the token that ends its turn."""
@@ -82,7 +88,7 @@ class ChatFormat:
             return whole
         own = tokens[:-1] if tokens[-1] in self.stop_tokens else tokens
         rest = self._continuation(so_far, whole.text.removeprefix(so_far))
-        return _prompt([*prompt, *own, *rest], whole.chat, whole.text, whole.options)
+        return Prompt.of([*prompt, *own, *rest], whole.chat, whole.text, whole.options)
 
     @cached_property
     def longest_feedback(self) -> int:
@@ -151,12 +157,6 @@ class ChatFormat:
                 f"id {last}, and the embedding has {self._rows} rows (vocab_size). Use the "
                 "model's own tokenizer, or save the model after resize_token_embeddings."
             )
-
-
-def _prompt(tokens: list[int], chat: Chat, text: str, options: Mapping[str, Any]) -> Prompt:
-    prompt = Prompt(tokens)
-    prompt.chat, prompt.text, prompt.options = chat, text, options
-    return prompt
 
 
 def _load_tokenizer(folder: Path) -> Any:

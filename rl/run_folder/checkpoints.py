@@ -5,12 +5,14 @@ import hashlib
 import json
 import shutil
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from rl.errors import CheckpointError, UsageError
+from rl.models.chat import ChatFormat
 from rl.run_folder.durable import rename, unused_path, write_whole
+from rl.tasks.protocol import Task, prompt_of
 
 FORMAT_VERSION = 1
 _STATE = "state.json"
@@ -82,7 +84,8 @@ class Checkpoints:
         return checkpoint.rename(unused_path(self.path, f"damaged-{{}}-{checkpoint.name}"))
 
 
-def old_prompts_digest(prompts: Mapping[str, Sequence[int]]) -> str:
+def old_prompts_digest(chat: ChatFormat, tasks: Mapping[str, Task]) -> str:
+    prompts = {id: chat.encode(prompt_of(task)) for id, task in tasks.items()}
     return hashlib.sha256(json.dumps(sorted(prompts.items())).encode()).hexdigest()
 
 

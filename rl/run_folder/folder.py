@@ -38,7 +38,8 @@ class RunFolder:
         self.logs, self.model = self.path / "logs", self.path / "model"
         self.checkpoints = Checkpoints(self.path / "checkpoints", config.checkpoint.keep)
         self._kernels = BestKernels(self.path / "kernels")
-        self._inputs: Inputs | None = None
+        self.inputs = Inputs()
+        """What the run is made from, once the folder is claimed."""
 
     @property
     def finished(self) -> bool:
@@ -98,22 +99,22 @@ class RunFolder:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise UsageError(f"another run is using {self.path}.") from None
-            self._inputs = inputs or Inputs.of(self._config, load_tasks(self._config))
-            self.check(self._inputs)
+            self.inputs = inputs or Inputs.of(self._config, load_tasks(self._config))
+            self.check(self.inputs)
             if not self.has_results:
                 with writing_to(self.path):
                     write_whole(self.path / _RUN, json.dumps(_provenance(gpu_names), indent=2))
                     write_whole(self.path / "config.toml", dump_config(self._config))
-                    self._inputs.write(self.path)
+                    self.inputs.write(self.path)
             self.logs.mkdir(exist_ok=True)
             yield
 
     def go_on(self) -> None:
         """Once the run is sure to, so that a refused resume changes nothing."""
-        now, stored = self._inputs, Inputs.read(self.path)
-        if now and not stored:
+        now, stored = self.inputs, Inputs.read(self.path)
+        if not stored:
             now.model_copy(update={"from_start": False}).write(self.path)
-        elif now and stored and now.evaluates and not stored.evaluates:
+        elif now.evaluates and not stored.evaluates:
             stored.model_copy(update={"tasks": now.tasks}).write(self.path)
         if lengthens(self._stored_config(), self._config):
             if self.model.is_dir():

@@ -73,6 +73,6 @@ def _unrecorded_changes(run: Path, config: Config, tasks: Mapping[str, Task]) ->
             date = datetime.date.fromtimestamp(checkpoint.stat().st_mtime)
             chat = ChatFormat(fetch_description(config.model.name), config.model.thinking, date)
             ids = [id for id in state.get("tasks", tasks) if id in tasks]
-            now = old_prompts_digest({id: chat.encode(tasks[id].prompt()) for id in ids})
+            now = old_prompts_digest(chat, {id: tasks[id] for id in ids})
             return [] if now == state["setting"][OLD_PROMPTS] else [f"its {OLD_PROMPTS}"]
     return []

@@ -20,7 +20,7 @@ from rl.run_folder.durable import append_lines, write_whole
 from rl.run_folder.inputs import Inputs
 from rl.run_folder.lessons import read_lessons
 from rl.tasks.chats import Lesson
-from rl.tasks.loading import for_warm_start, load_tasks
+from rl.tasks.loading import load_tasks
 from rl.text_files import read_json
 
 FORMAT_VERSION = 1
@@ -101,7 +101,7 @@ class WarmStartFolder:
     def _inputs(self, fetched: Path | None) -> Inputs:
         config, digests = self._config, DataDigests()
         worked = config.sft.worked_solutions
-        tasks = load_tasks(for_warm_start(config), section="sft") if worked else {}
+        tasks = load_tasks(config, "sft") if worked else {}
         # No plug-in has a say in what is taught.
         plain = replace(config, tasks=TasksConfig(), reward=RewardConfig())
         inputs = Inputs.of(plain, tasks, fetched)
@@ -121,8 +121,9 @@ class WarmStartFolder:
 
 def _recipe(config: Config) -> dict[str, Any]:
     """The settings that decide what a warm start learns."""
-    schedule = config.sft.schedule or config.trainer.schedule
-    tables = asdict(replace(for_warm_start(config), sft=replace(config.sft, schedule=schedule)))
+    tables = asdict(config)
+    tables["sft"]["schedule"] = config.sft.schedule or config.trainer.schedule
+    tables["tasks"]["levels"] = config.sft.levels or config.tasks.levels
     return {
         key: value
         for section, table in tables.items()

@@ -22,6 +22,7 @@ from rl.runtime.process import RoleActor
 from rl.runtime.rank import RankContext, plan_ranks
 from rl.runtime.remote_mesh import RemoteMesh
 from rl.runtime.scorer_pool import ScorerPool
+from rl.tasks.loading import Section
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,10 @@ async def open_launcher(
     logs: Path | None,
     actors: Mapping[Role, type[RoleActor]],
     setup: ModelSetup | None = None,
+    section: Section = "tasks",
 ) -> AsyncIterator[Launcher]:
-    """No process that the launcher spawned outlives the block. `setup` is the model that other
-    hosts are checked for."""
+    """No process that the launcher spawned outlives the block. Other hosts are checked for the
+    model `setup`, and for the user's own tasks of `section`."""
     check_network_trusted(config, placement)
     start_monarch(config)
     shared = config.sync.rendezvous_dir if placement.remote else None
@@ -107,7 +109,7 @@ async def open_launcher(
         )
         scratch, hosts = Path(stack.enter_context(folder)), None
         if placement.remote:
-            opened = open_hosts(config, placement, setup, scratch, logs)
+            opened = open_hosts(config, placement, setup, scratch, logs, section)
             hosts = await stack.enter_async_context(opened)
         launcher = _MonarchLauncher(config, placement, logs, actors, scratch, hosts)
         stack.push_async_callback(launcher.stop)

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from rl.config.root import Config
+from rl.problem import Problem
 from rl.scoring.fitness import check_each
 from rl.scoring.own_reward import finite, repaid
 from rl.tasks.kernels import KernelTask, Subject, subject_of
-from rl.tasks.loading import load_reward_function, load_tasks
+from rl.tasks.loading import Section, load_reward_function, load_tasks
 from rl.tasks.protocol import Task
 from rl.types import Reply, Verdict
 
@@ -21,7 +22,10 @@ class Scorer:
         config: Config,
         gpus: Sequence[int] = (),
         gpu_turn: Callable[[], AbstractContextManager[Any]] | None = None,
+        section: Section = "tasks",
     ) -> None:
+        """Problems come with their replies. Only the tasks of `tasks.factory` are made here: those
+        of `section`."""
         self._judge: Any = None  # A Judge, or a RemoteJudge with the same methods.
         if config.tasks.factory is None and config.hosts.scorer_server:
             from rl.scoring.remote.judge import RemoteJudge
@@ -34,7 +38,7 @@ class Scorer:
             self._judge = Judge(
                 config.scorer, replace(config.reward, function=None), gpus, gpu_turn
             )
-        self._tasks = load_tasks(config, self._judge.judge if self._judge else None)
+        self._own_tasks = load_tasks(config, section) if config.tasks.factory else {}
         self._settings = config.tasks
         self._reward_function = load_reward_function(config)
         self.workers = (
@@ -42,14 +46,10 @@ class Scorer:
         )
         """How many calls of `score` are worth having in flight."""
 
-    def unfit_tasks(self) -> dict[str, list[str]]:
-        """The problems that would pay for a wrong kernel, each with the reasons."""
-        if self._judge is None:
-            return {}
-        tasks = self._tasks.items()
-        problems = {id: task.problem for id, task in tasks if isinstance(task, KernelTask)}
-        checked = zip(problems, check_each(self._judge, list(problems.values())), strict=True)
-        return {id: reasons for id, (_, reasons) in checked if reasons}
+    def unfit(self, problems: Mapping[str, Problem]) -> dict[str, list[str]]:
+        """Those that would pay for a wrong kernel, each with the reasons."""
+        checked = check_each(self._judge, list(problems.values())) if self._judge else ()
+        return {id: reasons for id, (_, reasons) in zip(problems, checked, strict=False) if reasons}
 
     def by_id(self, tasks: Mapping[str, Task]) -> Callable[[str, Reply], Verdict]:
         """For stored replies, which name their task."""
@@ -57,9 +57,9 @@ class Scorer:
 
     def score(self, subject: Subject, reply: Reply) -> Verdict:
         if isinstance(subject, str):
-            task = self._tasks[subject]
+            task = self._own_tasks[subject]
         else:
-            task = KernelTask(subject, self._settings, self._judge.judge)
+            task = KernelTask(subject, self._settings, self._judge and self._judge.judge)
         result = task.score(reply)
         source = f'the task "{task.id}"'
         if isinstance(result, Verdict):

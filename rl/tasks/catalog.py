@@ -1,5 +1,6 @@
 """Finds problems by source, level and id. It imports no torch and runs no problem's code."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from rl.errors import MissingLevel, ProblemError, did_you_mean
 from rl.paths import user_path
 from rl.problem import Problem
 from rl.tasks import folders, generated, level0, parquet
+from rl.tasks.problem_source import require_problem_format
 from rl.tasks.public_suites import KERNELBENCH, problem_folder
 from rl.tasks.suites import core, gemm, gptq
 
@@ -25,9 +27,14 @@ _ANY_SIZE = {"gemm": gemm.problem_named, "gptq": gptq.problem_named}
 HUB_PREFIX = "hf:"
 _ALIASES = {KERNELBENCH: f"{HUB_PREFIX}ScalingIntelligence/KernelBench"}
 
+Source = str | os.PathLike[str]
+ProblemLike = Source | Problem
+
 
 def load_problems(
-    sources: Sequence[str], levels: Sequence[int] = (), ids: Sequence[str] = ()
+    sources: Source | Sequence[Source],
+    levels: int | Sequence[int] = (),
+    ids: str | Sequence[str] = (),
 ) -> list[Problem]:
     """The problems of all sources, in a fixed order, narrowed to `levels` and `ids` if given.
 
@@ -35,18 +42,29 @@ def load_problems(
     of KernelBench or kernrl, "hf:OWNER/NAME", or "generated/SPLIT:COUNT[:SEED]". An id may hold the
     wildcards `*` and `?`.
     """
-    if not sources:
+    names = list(map(os.fspath, [sources] if isinstance(sources, str | os.PathLike) else sources))
+    levels = [levels] if isinstance(levels, int) else levels
+    if not names:
         raise ProblemError(f"no source of problems is named. {_source_advice()}")
-    problems = [problem for source in sources for problem in _load_source(source)]
+    problems = [problem for source in names for problem in _load_source(source)]
     if ids:
-        problems = _with_ids(problems, ids, sources)
+        problems = _with_ids(problems, [ids] if isinstance(ids, str) else ids, names)
     if levels:
-        problems = _at_levels(problems, levels, sources)
+        problems = _at_levels(problems, levels, names)
     return _each_once(problems)
 
 
-def find_problem(id_or_path: str) -> Problem:
-    """One problem, by a built-in id, the path of its file, or "SOURCE:ID"."""
+def find_problem(id_or_path: ProblemLike) -> Problem:
+    """One problem, by a built-in id, the path of its file, "SOURCE:ID", or its source itself."""
+    if isinstance(id_or_path, Problem):
+        return id_or_path
+    if not isinstance(id_or_path, str | os.PathLike):
+        kind = type(id_or_path).__name__
+        raise ProblemError(f"a problem is an id, a path, its source or a Problem, not a {kind}.")
+    if isinstance(id_or_path, str) and "\n" in id_or_path:
+        require_problem_format(id_or_path, "<problem>")
+        return Problem("problem", id_or_path)
+    id_or_path = os.fspath(id_or_path)
     path = _as_path(id_or_path)
     if path.is_file() and not folders.is_parquet(path):
         return folders.load_file(path)

@@ -44,3 +44,7 @@ class KernelTask:
 
 def subject_of(id: str, task: Task) -> Subject:
     return task.problem if isinstance(task, KernelTask) else id
+
+
+def id_of(subject: Subject) -> str:
+    return subject.id if isinstance(subject, Problem) else subject

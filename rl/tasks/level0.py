@@ -91,7 +91,7 @@ def problems() -> list[Problem]:
 
 
 def expression_of(problem: Problem) -> str:
-    return EXPRESSIONS[problem.id.removeprefix("L0_")]
+    return problem.source.partition("return ")[2].partition("\n")[0]
 
 
 def kernel_body(expression: str) -> str:

@@ -21,16 +21,25 @@ from rl.types import Reply, Verdict
 
 # Before the id of a task that a run is evaluated on.
 HELD_OUT = "eval/"
-Judging = Callable[[Problem, Reply], Verdict]
+# The part of the config that chooses a job's tasks.
 Section = Literal["tasks", "eval", "sft"]
 
 
-def load_tasks(
-    config: Config, judge: Judging | None = None, section: Section = "tasks"
-) -> dict[str, Task]:
-    """`section` is where an error sends the user, if the config is from `for_evaluation` or
-    `for_warm_start`."""
-    tasks, settings = _load(config, judge, section), config.eval
+def load_tasks(config: Config, section: Section = "tasks") -> dict[str, Task]:
+    """Those of a run, with what it is evaluated on; of `rl eval`; or those that a warm start takes
+    worked solutions from."""
+    if section == "eval":
+        return _load(_as_evaluated(config), section)
+    if section == "sft":
+        return training_tasks(config, section)
+    tasks = training_tasks(config)
+    held_out = load_tasks(config, "eval") if config.eval.every else {}
+    return tasks | {HELD_OUT + id: task for id, task in held_out.items()}
+
+
+def training_tasks(config: Config, section: Section = "tasks") -> dict[str, Task]:
+    chosen = replace(config.tasks, levels=getattr(config, section).levels or config.tasks.levels)
+    tasks, settings = _load(replace(config, tasks=chosen), section), config.eval
     if settings.holds_out and not settings.sources and config.tasks.problem is None:
         alike = twins(tasks, by_mark(_set_aside(config)))
         if not (tasks := {id: task for id, task in tasks.items() if id not in alike}):
@@ -38,17 +47,7 @@ def load_tasks(
             raise UsageError(
                 f"{key} leaves nothing to train on: each task is held out, or is like one that is."
             )
-    if settings.every:
-        tasks |= {HELD_OUT + id: task for id, task in evaluation_tasks(config, judge).items()}
     return tasks
-
-
-def evaluation_tasks(config: Config, judge: Judging | None = None) -> dict[str, Task]:
-    return _load(for_evaluation(config), judge, "eval")
-
-
-def training_tasks(config: Config) -> dict[str, Task]:
-    return load_tasks(replace(config, eval=replace(config.eval, every=0)))
 
 
 def describe_tasks(settings: TasksConfig, ids: Iterable[str]) -> str:
@@ -60,41 +59,29 @@ def describe_tasks(settings: TasksConfig, ids: Iterable[str]) -> str:
     return counted
 
 
-def for_evaluation(config: Config) -> Config:
-    """The config whose own tasks and sampling are those of `[eval]`."""
+def _as_evaluated(config: Config) -> Config:
+    """A factory reads its sources and its limits from the config, so those of `[eval]` go there."""
     settings, tasks = config.eval, config.tasks
     if settings.share:
         tasks = replace(tasks, ids=tuple(_set_aside(config)))
     elif settings.holds_out:
         sources = settings.sources or tasks.sources
         tasks = replace(tasks, sources=sources, levels=(), ids=settings.ids, problem=None)
-    return replace(
-        sampling_of_evaluation(config),
-        tasks=replace(tasks, levels=settings.levels or tasks.levels),
-        eval=replace(settings, every=0, ids=(), share=0.0),
-    )
-
-
-def sampling_of_evaluation(config: Config) -> Config:
-    length = config.eval.max_new_tokens or config.generator.max_new_tokens
+    length = settings.max_new_tokens or config.generator.max_new_tokens
     return replace(
         config,
+        tasks=replace(tasks, levels=settings.levels or tasks.levels),
         generator=replace(config.generator, max_new_tokens=length),
-        rollouts=replace(config.rollouts, turns=config.eval.turns),
+        rollouts=replace(config.rollouts, turns=settings.turns),
+        eval=replace(settings, every=0, ids=(), share=0.0),
     )
-
-
-def for_warm_start(config: Config) -> Config:
-    """The config whose own tasks are those that `[sft]` takes worked solutions from."""
-    tasks = replace(config.tasks, levels=config.sft.levels or config.tasks.levels)
-    return replace(config, tasks=tasks, eval=replace(config.eval, every=0))
 
 
 def _set_aside(config: Config) -> dict[str, Task]:
     """What `eval.ids` or `eval.share` takes from `tasks.sources`. Neither a seed nor a choice of
     levels has a say, so that a warm start, a run and a later `rl eval` all agree."""
     settings = replace(config.tasks, levels=(), ids=config.eval.ids or config.tasks.ids)
-    tasks = _load(replace(config, tasks=settings), None, "tasks")
+    tasks = _load(replace(config, tasks=settings), "tasks")
     if not config.eval.share:
         return tasks
     levels: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -119,7 +106,8 @@ def _chosen_problems(settings: TasksConfig, levels_key: str) -> list[Problem]:
         ) from None
 
 
-def _load(config: Config, judge: Judging | None, section: Section) -> dict[str, Task]:
+def _load(config: Config, section: Section) -> dict[str, Task]:
+    """`section` is where an error sends the user."""
     settings = config.tasks
     levels_key = f"{section if getattr(config, section).levels else 'tasks'}.levels"
     if settings.factory is None:
@@ -127,7 +115,7 @@ def _load(config: Config, judge: Judging | None, section: Section) -> dict[str, 
             problems = _chosen_problems(settings, levels_key)
         else:
             problems = [find_problem(settings.problem)]
-        return {problem.id: KernelTask(problem, settings, judge) for problem in problems}
+        return {problem.id: KernelTask(problem, settings) for problem in problems}
     factory = import_function("tasks.factory", settings.factory, ("config",))
     try:
         tasks = list(factory(config))

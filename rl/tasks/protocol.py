@@ -9,7 +9,9 @@ from rl.types import Message, Reply, Verdict
 
 @runtime_checkable
 class Task(Protocol):
-    """Tasks are built twice from the config: for their prompts, and in the Scorer.
+    """A prompt, and a way to score replies to it. `tasks.factory` returns these.
+
+    The factory is called twice, for the prompts and in the Scorer, so a task need not pickle.
     One may also have an integer `level`, for the curriculum and for evaluation, and a `family`."""
 
     @property

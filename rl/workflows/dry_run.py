@@ -25,12 +25,13 @@ def dry_run(config: Config, *, copies: int = 1, earlier: Inputs | None = None) -
         print(note)
     try:
         plan = check_model(config, placement, tasks, earlier)
-        fits = not placement.gpus_needed or _check_memory(plan, copies)
+        fits = not placement.gpus_needed or _check_memory(config, plan, copies)
         if user_path(config.model.name).is_dir():
             check_weights(plan.setup.architecture)
-        longest = max(map(len, plan.prompts.values()))
+        for lack in plan.lack_of_room:
+            print(printable(f"warning: {lack}"))
         valid = "valid" if fits else "well formed, but is likely to run out of GPU memory"
-        verdict = f"The config is {valid}. Its longest prompt has {longest} tokens."
+        verdict = f"The config is {valid}. Its longest prompt has {plan.longest_prompt} tokens."
     except HubUnavailable as error:
         # Planning a job for a cluster must work from a laptop or a login node too.
         verdict = f"warning: the model's heads, context and memory were NOT checked: {error}"
@@ -39,9 +40,9 @@ def dry_run(config: Config, *, copies: int = 1, earlier: Inputs | None = None) -
     print(printable(f"{config.model.name} on {chosen}, {needs}.\n{verdict}"))
 
 
-def _check_memory(plan: Plan, copies: int) -> bool:
+def _check_memory(config: Config, plan: Plan, copies: int) -> bool:
     """Whether the estimate fits."""
-    config, placement = plan.config, plan.placement
+    placement = plan.placement
     known = gpu_sizes(config, placement, hypothetical=True)
     cards = set(placement.all_cards)
     assumed = dict.fromkeys(cards, _USUAL_GPU_GIB * GIB) | known

@@ -6,19 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from rl.actors.group import start_actor_group
-from rl.actors.scorer import ScorerHandle
 from rl.config.root import Config
+from rl.controller.episodes import EpisodePlayer
 from rl.controller.evaluator import Evaluator
 from rl.controller.preflight import check_machine, check_tasks, choose_placement, prepare
+from rl.controller.sampling import Sampling
 from rl.controller.screening import fit_tasks
 from rl.errors import ScorerFault, UsageError
+from rl.evaluation.overlap import trained_on
 from rl.evaluation.rates import summarise, unscored
-from rl.evaluation.repairs import repair_rates
 from rl.paths import user_path
 from rl.run_folder.progress import Progress
 from rl.runtime.mesh import together
-from rl.tasks.loading import for_evaluation
-from rl.tasks.protocol import level_of
+from rl.tasks.kernels import subject_of
+from rl.tasks.protocol import Task, level_of
 from rl.types import Completion, Episode, Group, Reply, Turn
 from rl.workflows.kernel_files import read_kernels
 
@@ -28,40 +29,43 @@ Replies = Mapping[str, Sequence[Reply | None]]
 
 async def evaluate(config: Config, logs: Path, progress: Progress) -> dict[str, Any]:
     """Of the kernels in `eval.kernels`, or else of the model."""
-    config = for_evaluation(config)
+    first, *others = configs = _under_each_checks(config)
+    tasks, summaries = check_tasks(config, "eval"), dict[str, dict[str, Any]]()
+    replies: Replies
     if config.eval.kernels is None:
-        return await evaluate_model(config, logs, progress)
-    return await evaluate_kernels(config, user_path(config.eval.kernels), progress)
+        summary, groups = await _play(first, tasks, logs, progress)
+        summaries[first.scorer.checks], unjudged = summary, others
+        of_model = {"trained_on": summary.pop("trained_on")}
+        replies = {group.task: list(map(_first_reply, group.episodes)) for group in groups}
+    else:
+        check_machine(choose_placement(config, ["scorer"]))
+        kernels = read_kernels(user_path(config.eval.kernels), tasks, progress.warn)
+        replies, unjudged, of_model = (
+            {id: [Reply(code)] for id, code in kernels.items()},
+            configs,
+            {},
+        )
+    for each in unjudged:
+        summaries[each.scorer.checks] = await _judge(each, replies, tasks, progress)
+    return _combined(summaries, config.scorer.checks) | of_model
 
 
-async def evaluate_model(config: Config, logs: Path, progress: Progress) -> dict[str, Any]:
-    first, *others = _under_each_checks(config)
-    plan = prepare(first, ("generator", "scorer"), section="eval")
-    async with start_actor_group(first, plan.setup, plan.placement, logs) as roles:
-        tasks, _ = await fit_tasks(plan.prompts, roles.scorer, progress)
+async def _play(
+    config: Config, tasks: Mapping[str, Task], logs: Path, progress: Progress
+) -> tuple[dict[str, Any], list[Group]]:
+    sampling = Sampling.of_evaluation(config)
+    plan = prepare(config, ("generator", "scorer"), tasks=tasks, sampling=sampling)
+    async with start_actor_group(config, plan.setup, plan.placement, logs, section="eval") as roles:
+        fit, _ = await fit_tasks(tasks, roles.scorer, progress)
         await roles.generator.serve_as_loaded()
-        progress.doing(f"sampling and scoring {len(tasks)} problems")
-        evaluator = Evaluator(plan, tasks, roles)
+        progress.doing(f"sampling and scoring {len(fit)} problems")
+        player, seen = (
+            EpisodePlayer.of(plan, roles, sampling),
+            trained_on(tasks, config.model.name, {}),
+        )
+        evaluator = Evaluator(player, tasks, fit, config.scorer, seen)
         groups = await evaluator.play()
-    of_turns = {"turns": config.eval.turns, "repair_rates": repair_rates(groups)}
-    summaries: dict[str, dict[str, Any]] = {}
-    summaries[first.scorer.checks] = summarise(groups, plan.levels) | of_turns
-    replies = {group.task: list(map(_first_reply, group.episodes)) for group in groups}
-    for other in others:
-        summaries[other.scorer.checks] = await _judge(other, replies, plan.levels, progress)
-    return _combined(summaries, config.scorer.checks) | {"trained_on": evaluator.trained_on}
-
-
-async def evaluate_kernels(config: Config, folder: Path, progress: Progress) -> dict[str, Any]:
-    configs = _under_each_checks(config)
-    check_machine(choose_placement(config, ["scorer"]))
-    levels = {id: level_of(task) for id, task in check_tasks(config, "eval").items()}
-    kernels = read_kernels(folder, levels, progress.warn)
-    replies = {id: [Reply(code)] for id, code in kernels.items()}
-    summaries: dict[str, dict[str, Any]] = {
-        each.scorer.checks: await _judge(each, replies, levels, progress) for each in configs
-    }
-    return _combined(summaries, config.scorer.checks)
+    return evaluator.summary(groups), groups
 
 
 def _under_each_checks(config: Config) -> list[Config]:
@@ -96,28 +100,29 @@ def _first_reply(episode: Episode) -> Reply | None:
 
 
 async def _judge(
-    config: Config, replies: Replies, levels: Mapping[str, int], progress: Progress
+    config: Config, replies: Replies, tasks: Mapping[str, Task], progress: Progress
 ) -> dict[str, Any]:
     """By KernelBench's rules every problem counts, and one that cannot run has failed."""
     progress.doing("starting the Scorer")
-    async with start_actor_group(config, None, choose_placement(config, ["scorer"]), None) as roles:
-        fit, _ = await fit_tasks(replies, roles.scorer, progress)
+    placement = choose_placement(config, ["scorer"])
+    async with start_actor_group(config, None, placement, None, section="eval") as roles:
+        fit, _ = await fit_tasks({id: tasks[id] for id in replies}, roles.scorer, progress)
         progress.doing(f"scoring {len(fit)} problems by the {config.scorer.checks} checks")
 
-        async def judged(task: str) -> Group:
-            own = replies[task] if task in fit else [None] * len(replies[task])
-            episodes = (_episode(roles.scorer, task, *numbered) for numbered in enumerate(own))
-            return Group(task, await together(episodes))
+        async def episode(id: str, sample: int, reply: Reply | None) -> Episode:
+            if reply is None or id not in fit:
+                return unscored(id, sample, "")
+            try:
+                verdict = await roles.scorer.score(subject_of(id, tasks[id]), reply)
+            except ScorerFault as fault:
+                return unscored(id, sample, str(fault))
+            return Episode(
+                id, sample, [Turn([], Completion(id, [], [], "stop", 0), reply, verdict)]
+            )
+
+        async def judged(id: str) -> Group:
+            return Group(id, await together(episode(id, *each) for each in enumerate(replies[id])))
 
         counted = replies if config.scorer.checks == "kernelbench" else fit
+        levels = {id: level_of(task) for id, task in tasks.items()}
         return summarise(await together(map(judged, counted)), levels)
-
-
-async def _episode(scorer: ScorerHandle, task: str, sample: int, reply: Reply | None) -> Episode:
-    if reply is None:
-        return unscored(task, sample, "")
-    try:
-        verdict = await scorer.score(task, reply)
-    except ScorerFault as fault:
-        return unscored(task, sample, str(fault))
-    return Episode(task, sample, [Turn([], Completion(task, [], [], "stop", 0), reply, verdict)])

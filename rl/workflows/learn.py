@@ -23,7 +23,7 @@ from rl.run_folder.progress import Progress
 from rl.run_folder.warm_start import WarmStartFolder
 from rl.runtime.mesh import together
 from rl.scoring.sandbox.linux import die_with_parent
-from rl.tasks.loading import evaluation_tasks, for_warm_start, load_tasks, training_tasks
+from rl.tasks.loading import load_tasks, training_tasks
 from rl.workflows.dry_run import dry_run
 from rl.workflows.sft.examples import tokenise
 from rl.workflows.sft.job import check_data, warm_start
@@ -118,9 +118,11 @@ def require_held_out(config: Config) -> None:
     """No problem that is measured may be asked in training, or be of a family that is."""
     tasks = training_tasks(config)
     if config.sft.worked_solutions and config.sft.levels:
-        tasks |= load_tasks(for_warm_start(config), section="sft")
+        tasks |= load_tasks(config, "sft")
     lessons = [lesson for source in config.sft.data for lesson in read_lessons(source)]
-    refuse_overlap(config, trained_on(evaluation_tasks(config), config.model.name, tasks, lessons))
+    refuse_overlap(
+        config, trained_on(load_tasks(config, "eval"), config.model.name, tasks, lessons)
+    )
 
 
 async def _warm_start_once(config: Config, progress: Progress) -> None:

@@ -35,19 +35,19 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
         plan = prepare(config, earlier=folder.earlier_inputs())
         note = check_held_out(config, plan.tasks, begun=folder.has_results)
         progress.doing("recording what the run is made from")
-        inputs = plan.inputs
+        inputs = plan.inputs(config)
     progress.say(plan.placement.describe())
-    progress.say(f"Training on {describe_tasks(config.tasks, plan.prompts)}.")
+    progress.say(f"Training on {describe_tasks(config.tasks, plan.tasks)}.")
     if (pinned := inputs.pinned(config.model.name)) != config.model.name:
         progress.say(f"The run is bound to {pinned}.")
-    if note:
-        progress.say(note)
+    for line in filter(None, [note, *plan.lack_of_room]):
+        progress.say(line)
     with folder.claim(plan.gpu_names, inputs), report.written_at_the_end():
         progress.keep_warnings(folder.logs / "warnings.log")
         try:
-            task = next(iter(plan.prompts))
-            report.keep_prompt(task, plan.chat.decode(plan.prompts[task]))
-            run_interruptibly(_run(plan, folder, progress, actors))
+            id, task = next(iter(plan.tasks.items()))
+            report.keep_prompt(id, plan.chat.decode(plan.chat.encode(task.prompt())))
+            run_interruptibly(_run(config, plan, folder, progress, actors))
         except OSError as error:
             raise RunError(
                 f"{error.filename or folder.path}: {error.strerror or error}. Once that is put "
@@ -57,9 +57,12 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
 
 
 async def _run(
-    plan: Plan, folder: RunFolder, progress: Progress, actors: Mapping[Role, type[RoleActor]]
+    config: Config,
+    plan: Plan,
+    folder: RunFolder,
+    progress: Progress,
+    actors: Mapping[Role, type[RoleActor]],
 ) -> None:
-    config = plan.config
     start_monarch(config)  # It prints a line at its first use, which would land on the live one.
     progress.doing("starting the actors")
     switches = config.logging.tensorboard, config.logging.wandb_project
@@ -70,4 +73,4 @@ async def _run(
         async with start_actor_group(
             config, plan.setup, plan.placement, folder.logs, actors, progress.warn
         ) as roles:
-            await train(plan, roles, folder, progress, loggers.log)
+            await train(config, plan, roles, folder, progress, loggers.log)

@@ -70,14 +70,15 @@ class FakeMesh:
 
 
 class FakeLauncher:
-    def __init__(self, plan, scratch, actors, watcher):
-        self._plan, self.scratch, self._actors, self._watcher = plan, scratch, actors, watcher
+    def __init__(self, config, plan, scratch, actors, watcher):
+        self._config, self._plan, self.scratch = config, plan, scratch
+        self._actors, self._watcher = actors, watcher
         self.meshes = {}
 
     async def spawn(self, role):
         if role in self.meshes:
             await self.meshes[role].stop()
-        plans = plan_ranks(self._plan.config, self._plan.placement, role, self.scratch)
+        plans = plan_ranks(self._config, self._plan.placement, role, self.scratch)
         self.meshes[role] = FakeMesh(role, self._actors[role], len(plans), self._watcher)
         return Spawned(self.meshes[role], [context for context, _ in plans])
 
@@ -87,10 +88,10 @@ def sent(value):
 
 
 @contextlib.asynccontextmanager
-async def fake_actor_group(plan, scratch, watcher=_unwatched, warn=None, **actors):
+async def fake_actor_group(config, plan, scratch, watcher=_unwatched, warn=None, **actors):
     """Trainer and ReferenceModel share this process's group: use the fixture `single_rank`."""
-    launcher = FakeLauncher(plan, scratch, {**ACTORS, **actors}, watcher)
-    roles = ActorGroup(plan.config, plan.placement, launcher, warn)
+    launcher = FakeLauncher(config, plan, scratch, {**ACTORS, **actors}, watcher)
+    roles = ActorGroup(config, plan.placement, launcher, warn)
     with mock.patch.object(RankContext, "join"), mock.patch("rl.actors.trainer._ignore_sigterm"):
         try:  # A start that is still running must end before the test's process group does.
             await roles.load(plan.setup)

@@ -7,12 +7,18 @@ from dataclasses import replace
 import pytest
 import torch
 
+from rl.config.rollouts import RolloutsConfig
 from rl.config.schema import from_tables
+from rl.config.tasks import TasksConfig
+from rl.controller.episodes import Assignment, EpisodePlayer
 from rl.controller.preflight import prepare
 from rl.controller.rollouts import Rollouts
+from rl.controller.sampling import Sampling
 from rl.errors import RunError
 from rl.runtime.gpu_owner import GpuOwner
 from rl.runtime.mesh import together
+from rl.tasks import level0
+from rl.tasks.kernels import KernelTask
 from rl.types import Reply, Request
 from tests.actors.fake_mesh import fake_actor_group
 from tests.tiny_models import batch_of, load_plain, plain_logprobs, random_pairs
@@ -21,13 +27,14 @@ from tests.toy_task import toy_settings
 
 @pytest.fixture
 def with_actor_group(tiny_model, tmp_path, single_rank):
-    def run(scenario, placement=lambda placement: placement, **sections):
-        plan = prepare(from_tables(toy_settings(tiny_model(), tmp_path / "run", **sections)))
+    def run(scenario, placement=lambda placement: placement, tasks=None, **sections):
+        settings = toy_settings(tiny_model(), tmp_path / "run", **sections)
+        plan = prepare(config := from_tables(settings | {"tasks": tasks} if tasks else settings))
         roomy = replace(plan.setup, context_length=1024)
         plan = replace(plan, setup=roomy, placement=placement(plan.placement))
 
         async def main():
-            async with fake_actor_group(plan, tmp_path) as roles:
+            async with fake_actor_group(config, plan, tmp_path) as roles:
                 return await asyncio.wait_for(scenario(roles, plan), 120)
 
         return asyncio.run(main())
@@ -151,14 +158,40 @@ def test_the_scorer_gives_a_tasks_verdict(with_actor_group):
     ]
 
 
+def test_a_problem_made_after_the_start_is_checked_played_and_scored(with_actor_group):
+    known = level0.problems()[0]
+    source = known.source.replace(level0.expression_of(known), "x * 7 + 5")
+    made = replace(known, id="made", source=source)
+
+    async def scenario(roles, plan):
+        assert list(plan.tasks) == [known.id]
+        await roles.generator.serve_as_loaded()
+        unfit = await roles.scorer.unfit({"made": made, "broken": replace(made, source="1 / 0")})
+        player = EpisodePlayer.of(plan, roles, Sampling(2, 1.0, 4))
+        [group] = await player.play([Assignment("late", "made", KernelTask(made, TasksConfig()))])
+        right = Reply(level0.kernel_body("x * 7 + 5"))
+        verdicts = await together(roles.scorer.score(each, right) for each in (made, known))
+        return unfit, group, plan.chat, verdicts
+
+    unfit, group, chat, verdicts = with_actor_group(scenario, tasks={"ids": [known.id]})
+    assert list(unfit) == ["broken"]
+    assert (len(group.judged), group.faults) == (2, [])
+    assert "y = x * 7 + 5" in chat.decode(group.episodes[0].turns[0].prompt)
+    assert [each.status for each in verdicts] == ["correct", "incorrect"]
+
+
 def test_a_scorer_fault_costs_its_episode_and_is_never_a_verdict(with_actor_group):
     async def scenario(roles, plan):
         await roles.sync.publish(0)
-        groups = await Rollouts(
-            plan, ["one", "two"], roles.generator, roles.scorer, print
-        ).next_batch(1, 2)
+        player = EpisodePlayer.of(plan, roles, Sampling(8, 0.8, 12))
+
+        def batch(step, *ids):
+            tasks = {id: plan.tasks[id] for id in ids}
+            return Rollouts(player, tasks, RolloutsConfig(), 2).next_batch(step, 2, print)
+
+        groups = await batch(1, "one", "two")
         with pytest.raises(RunError, match="failed on every reply of step 2: the judge fell over"):
-            await Rollouts(plan, ["two"], roles.generator, roles.scorer, print).next_batch(2, 2)
+            await batch(2, "two")
         return {group.task: (len(group.episodes), len(group.faults)) for group in groups}
 
     reward = {"function": "tests.toy_task:faulty_for_two"}

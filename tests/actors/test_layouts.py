@@ -91,7 +91,7 @@ async def exercise(processes, folder, layout, scratch, checkpoint=None):
         found.gradients.append(await ask("gradients", batch))
     found.reference_error = (await ask("as_reference", config, setup, batch) - logprobs).abs().max()
     found.stats = await trainer.step(batch, 1e-2)
-    await SyncHandle(config, trainer, generator, contextlib.nullcontext).publish(1)
+    await SyncHandle(config.sync, trainer, generator, contextlib.nullcontext).publish(1)
     found.trained = await ask("whole_weights")
     found.served = await generator.mesh.call(0, "live_weights")
     found.checkpoint = scratch / "checkpoint"

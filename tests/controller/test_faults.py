@@ -53,7 +53,7 @@ def test_a_lost_generator_scorer_or_reference_changes_no_result(run, unbroken, c
     roles = ("generator", "scorer", "reference", "trainer")
     assert [starts(result, role) for role in roles] == [6, 2, 3, 1]
     assert len(result.batches) == 3
-    assert sum(call.name == "unfit_tasks" for call in result.calls) == 1
+    assert sum(call.name == "unfit" for call in result.calls) == 1
     told = "warning: the reference died in start. Starting the reference again (2 of 5)."
     assert told in capsys.readouterr().out
 

@@ -113,17 +113,17 @@ def test_a_resume_refuses_other_tasks_and_changes_nothing(run, monkeypatch):
 
 def test_a_resume_keeps_the_tasks_that_the_first_check_chose(run, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Scorer, "unfit_tasks", lambda _: {"two": ["no memory"]})
+        patch.setattr(Scorer, "unfit", lambda *_: {"two": ["no memory"]})
         run(run={"steps": 1})
     assert {each["task"] for each in run(run={"steps": 2}).episodes} == {"one", "three"}
-    monkeypatch.setattr(Scorer, "unfit_tasks", lambda _: {"one": ["no memory"]})
+    monkeypatch.setattr(Scorer, "unfit", lambda *_: {"one": ["no memory"]})
     with pytest.raises(RunError, match="while one is unfit"):
         run(run={"steps": 3})
 
 
 def test_a_run_with_nothing_fit_to_evaluate_on_is_refused(run, monkeypatch):
     unfit = {f"eval/{id}": ["no memory"] for id in ("one", "two", "three")}
-    monkeypatch.setattr(Scorer, "unfit_tasks", lambda _: unfit)
+    monkeypatch.setattr(Scorer, "unfit", lambda *_: unfit)
     with pytest.raises(ProblemError, match=r"every problem of \[eval\] is unfit"):
         run(eval={"every": 1})
 

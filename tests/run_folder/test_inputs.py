@@ -203,13 +203,13 @@ def test_a_run_keeps_its_commit_and_its_date_when_the_hub_and_the_day_move_on(hu
     edit(first / "chat_template.jinja", "{% for", "{{ strftime_now('%d %b %Y') }}{% for")
     folder = RunFolder(config := from_tables(toy_settings("team/model", tmp_path / "run")))
     began = prepare(config, earlier=Inputs(date=datetime.date(2024, 2, 29)))
-    with folder.claim([], began.inputs):
+    with folder.claim([], began.inputs(config)):
         folder.append({"step": 1}, [])
     hub("b")
     resumed = prepare(config, earlier=folder.earlier_inputs())
-    folder.check(resumed.inputs)
-    assert resumed.setup.architecture.folder == first and resumed.prompts == began.prompts
-    assert "29 Feb 2024" in resumed.chat.decode(resumed.prompts["one"])
+    folder.check(resumed.inputs(config))
+    assert resumed.setup.architecture.folder == first
+    assert "29 Feb 2024" in resumed.chat.encode(resumed.tasks["one"].prompt()).text
 
 
 def test_a_warm_start_is_not_kept_for_another_base_model(hub, tmp_path):

@@ -60,13 +60,11 @@ def test_a_factory_must_return_distinct_tasks(plugin, name, message):
 
 def test_every_level_0_problem_is_fit_and_pays_for_its_three_lines_alone():
     def score(problem, expression):
-        return scorer.score(
-            problem.id, Reply(level0.kernel_body(expression.replace("torch.", "tl.")))
-        )
+        return scorer.score(problem, Reply(level0.kernel_body(expression.replace("torch.", "tl."))))
 
     scorer, problems = Scorer(config_of()), level0.problems()
     try:
-        assert scorer.unfit_tasks() == {}
+        assert scorer.unfit({problem.id: problem for problem in problems}) == {}
         with ThreadPoolExecutor(scorer.workers) as pool:
             right = list(pool.map(score, problems, map(level0.expression_of, problems)))
         wrong = score(problems[0], "x")

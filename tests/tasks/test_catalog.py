@@ -377,3 +377,15 @@ def test_hub_data_set_is_read_through_the_hub_clients_cache(hub_cache):
 def test_unreachable_hub_suggests_a_checkout(hub_cache):
     with pytest.raises(ProblemError, match=r"could not be downloaded.*Name a checkout"):
         ids_of("kernelbench")
+
+
+def test_a_problem_is_found_by_its_path_by_its_source_and_as_itself(tmp_path):
+    relu = find_problem("relu")
+    (file := tmp_path / "mine.py").write_text(relu.source)
+    assert {find_problem(each).source for each in (file, relu.source, relu)} == {relu.source}
+    assert load_problems(file) == load_problems([file]) == [find_problem(str(file))]
+    assert load_problems("core", relu.level, "relu") == [relu]
+    with pytest.raises(ProblemError, match="not a dict"):
+        find_problem({})
+    with pytest.raises(ProblemError, match="Model"):
+        find_problem("import torch\nx = 1\n")

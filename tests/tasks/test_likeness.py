@@ -5,13 +5,7 @@ import pytest
 from rl.config.schema import from_tables
 from rl.errors import UsageError
 from rl.tasks.likeness import by_mark, gist, quoted, twins
-from rl.tasks.loading import (
-    evaluation_tasks,
-    for_evaluation,
-    for_warm_start,
-    load_tasks,
-    training_tasks,
-)
+from rl.tasks.loading import load_tasks, training_tasks
 from tests.toy_task import WriteLetters
 
 PROBLEM = """\
@@ -54,7 +48,7 @@ def test_a_copy_is_known_by_what_it_computes(problems):
 def test_a_problem_that_is_held_out_takes_its_copies_out_of_training(problems):
     config = from_tables({"tasks": problems, "eval": {"ids": ["orig*"], "every": 1}})
     assert set(load_tasks(config)) == {*OTHERS, "eval/original"}
-    assert set(load_tasks(for_evaluation(config))) == {"original"}
+    assert set(load_tasks(config, "eval")) == {"original"}
 
 
 def test_a_share_is_held_out_of_every_stage_whatever_its_levels_and_seed():
@@ -62,17 +56,17 @@ def test_a_share_is_held_out_of_every_stage_whatever_its_levels_and_seed():
         tables = {"tasks": {"sources": ["generated/train:120"], **tasks}, "run": {"seed": seed}}
         return from_tables(tables | {"eval": {"share": 0.1}, "sft": {"levels": [1]}})
 
-    held = evaluation_tasks(config())
+    held = load_tasks(config(), "eval")
     assert {task.level for task in held.values()} == {1, 2, 3, 4, 5, 6} and len(held) < 40
     narrow = config(seed=5, levels=[2])
-    assert set(evaluation_tasks(narrow)) == {id for id in held if held[id].level == 2}
-    for trained in (training_tasks(narrow), load_tasks(for_warm_start(narrow))):
+    assert set(load_tasks(narrow, "eval")) == {id for id in held if held[id].level == 2}
+    for trained in (training_tasks(narrow), load_tasks(narrow, "sft")):
         assert trained and not twins(held, by_mark(trained))
 
 
 def test_a_share_is_of_that_size():
     config = from_tables({"eval": {"share": 0.25}})
-    assert (len(training_tasks(config)), len(evaluation_tasks(config))) == (18, 6)
+    assert (len(training_tasks(config)), len(load_tasks(config, "eval"))) == (18, 6)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from rl.run_folder.episodes import episode_record
 from rl.run_folder.own_files import own_file
 from rl.run_folder.progress import Progress
 from rl.run_folder.warm_start import WarmStartFolder
-from rl.tasks.loading import evaluation_tasks, load_tasks
+from rl.tasks.loading import load_tasks
 from rl.workflows.learn import learn, require_held_out
 from rl.workflows.sft.job import check_data
 from tests.episodes import group_of
@@ -37,7 +37,7 @@ def test_the_training_problem_that_clashes_is_named():
 
 def test_a_test_problem_in_a_chat_file_of_other_words_is_not_held_out(tmp_path):
     config = apply_overrides(load_config("learn"), ["--tasks.sources", "generated/train:6"])
-    source = list(evaluation_tasks(config).values())[7].problem.source
+    source = list(load_tasks(config, "eval").values())[7].problem.source
     asked = {"role": "user", "content": f"Make it fast:\n```python\n# Mine.\n{source}```"}
     chat = {"messages": [asked, {"role": "assistant", "content": "No."}]}
     (tmp_path / "a.jsonl").write_text(json.dumps(chat))

@@ -7,8 +7,9 @@ from rl.config.root import Config
 from rl.models.hub import model_files
 from rl.models.setup import ModelSetup
 from rl.run_folder.inputs import files_digests
-from rl.runtime.cluster.survey import Expectations, software, task_inputs
+from rl.runtime.cluster.survey import Expectations, plugin_inputs, software
 from rl.runtime.placement import HERE, Placement
+from rl.tasks.loading import Section
 
 
 def expectations(
@@ -18,12 +19,13 @@ def expectations(
     controller: str,
     held_lock: Path,
     written: Mapping[Path, str],
+    section: Section,
 ) -> dict[str, Expectations]:
     holders = set(placement.hosts("generator", "trainer", "reference")) - {HERE}
     files = model_files(setup.architecture.folder) if setup and holders else {}
     model = {files[name]: digest for name, digest in files_digests(files).items()}
     scorers = set(placement.hosts("scorer")) - {HERE}
-    tasks = (config, task_inputs(config)) if scorers else None
+    tasks = (config, section, plugin_inputs(config, section)) if scorers else None
     own = software()
     return {
         host: Expectations(

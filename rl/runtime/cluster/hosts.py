@@ -26,6 +26,7 @@ from rl.runtime.mesh import together
 from rl.runtime.monarch_mesh import ignore_faults, stop_processes
 from rl.runtime.placement import HERE, Card, Placement
 from rl.runtime.sizing.budget import Budget
+from rl.tasks.loading import Section
 
 FORMAT_VERSION = 1
 
@@ -40,7 +41,12 @@ class Hosts:
 
 @contextlib.asynccontextmanager
 async def open_hosts(
-    config: Config, placement: Placement, setup: ModelSetup | None, scratch: Path, logs: Path | None
+    config: Config,
+    placement: Placement,
+    setup: ModelSetup | None,
+    scratch: Path,
+    logs: Path | None,
+    section: Section,
 ) -> AsyncIterator[Hosts]:
     """`scratch` is a folder of this run's own in the rendezvous folder."""
     address = controller_address(config)
@@ -55,7 +61,7 @@ async def open_hosts(
         ):
             written = {lock.path: f"sync.rendezvous_dir ({scratch.parent})"}
             written |= {Path(mark.name): f"the run's folder ({logs.parent})"} if logs else {}
-            expected = expectations(config, placement, setup, address, lock.path, written)
+            expected = expectations(config, placement, setup, address, lock.path, written, section)
             found = await together(
                 _survey(name, workers[name], expected[name], config) for name in wanted
             )

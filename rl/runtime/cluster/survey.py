@@ -17,7 +17,7 @@ from rl.digests import file_digest, text_digest
 from rl.errors import UsageError
 from rl.run_folder.inputs import Inputs, code_digests, task_digests
 from rl.runtime.cluster.machine import Machine, outward_endpoint
-from rl.tasks.loading import load_tasks
+from rl.tasks.loading import Section, load_tasks
 
 _PACKAGES = ("torch", "triton", "torchmonarch", "torchtitan", "transformers")
 
@@ -39,8 +39,8 @@ class Expectations:
     folder: Path
     gpus: int
     vllm: bool
-    tasks: tuple[Config, Inputs] | None = None
-    """The Scorer loads the tasks for itself, and they must be those that the prompts came from."""
+    tasks: tuple[Config, Section, Inputs] | None = None
+    """The Scorer loads a user's tasks and reward for itself, and they must be the controller's."""
 
 
 @dataclass(frozen=True)
@@ -101,17 +101,17 @@ def lacks(expected: Expectations) -> Iterator[str]:
         except OSError as error:
             yield f"it cannot read {path}: {error.strerror}"
     if expected.tasks:
-        config, wanted_inputs = expected.tasks
+        config, section, wanted_inputs = expected.tasks
         try:
-            changes = wanted_inputs.changes(task_inputs(config))
+            changes = wanted_inputs.changes(plugin_inputs(config, section))
         except UsageError as error:
             yield f"it cannot load the tasks: {str(error).rstrip('.')}"
         else:
             yield from (f"it differs from the controller in {change}" for change in changes)
 
 
-def task_inputs(config: Config) -> Inputs:
-    tasks = task_digests(load_tasks(config))
+def plugin_inputs(config: Config, section: Section) -> Inputs:
+    tasks = task_digests(load_tasks(config, section)) if config.tasks.factory else {}
     return Inputs(tasks=tasks, code=code_digests(config))
 
 

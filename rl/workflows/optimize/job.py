@@ -8,29 +8,32 @@ from pathlib import Path
 
 from rl.actors.group import start_actor_group
 from rl.config.root import Config
-from rl.controller.preflight import check_machine, check_tasks, choose_placement, prepare
+from rl.controller.episodes import EpisodePlayer
+from rl.controller.preflight import check_machine, choose_placement, prepare
+from rl.controller.sampling import Sampling
 from rl.controller.screening import fit_tasks
 from rl.errors import ScorerFault, UsageError
 from rl.paths import user_path, writing_to
 from rl.problem import Problem
 from rl.run_folder.best_kernels import module_name
 from rl.run_folder.progress import Progress
-from rl.tasks.catalog import find_problem
-from rl.types import Reply, Verdict
+from rl.tasks.catalog import ProblemLike, find_problem
+from rl.tasks.kernels import KernelTask
+from rl.tasks.loading import load_reward_function
+from rl.types import Verdict
 from rl.workflows.optimize.guarding import with_guard
 from rl.workflows.optimize.rounds import Search
-from rl.workflows.optimize.writers import LocalWriter, ServerWriter, Writer
+from rl.workflows.optimize.writers import ServerWriter
 
 
-async def optimize(config: Config, name: str, logs: Path, progress: Progress) -> bool:
-    """Whether a correct kernel was found. The best is written even if the search is cut short."""
-    problem, settings = find_problem(name), config.optimize
-    config = replace(
-        config,
-        tasks=replace(config.tasks, problem=name, factory=None),
-        rollouts=replace(config.rollouts, turns=2),
-        eval=replace(config.eval, every=0),
-    )
+async def optimize(
+    config: Config, wanted: ProblemLike, logs: Path, progress: Progress
+) -> Path | None:
+    """The file of the best correct kernel, which is written even if the search is cut short."""
+    problem, settings = find_problem(wanted), config.optimize
+    # The Scorer is to judge kernels, whatever the config trains on.
+    config = replace(config, tasks=replace(config.tasks, factory=None))
+    tasks = {problem.id: KernelTask(problem, config.tasks)}
     output = user_path(settings.output or f"{module_name(problem.id)}_kernel.py")
     if output.exists() or not output.parent.is_dir():
         raise UsageError(
@@ -38,30 +41,27 @@ async def optimize(config: Config, name: str, logs: Path, progress: Progress) ->
         )
     with writing_to(output):
         tempfile.TemporaryFile(dir=output.parent).close()
-    plan = None if settings.server else prepare(config, ("generator", "scorer"))
+    load_reward_function(config)
+    sampling, plan = replace(Sampling.of_training(config), samples=1, turns=1), None
+    if not settings.server:
+        revising = replace(sampling, turns=2)
+        plan = prepare(config, ("generator", "scorer"), tasks=tasks, sampling=revising)
     placement = plan.placement if plan else choose_placement(config, ["scorer"])
     check_machine(placement)
     progress.doing("starting the actors")
     async with contextlib.AsyncExitStack() as stack:
-        writer: Writer
         if plan is None:
-            writer = await stack.enter_async_context(contextlib.aclosing(ServerWriter(config)))
+            writer = ServerWriter(settings, config.model.name)
+            stack.push_async_callback(writer.aclose)
         starting = start_actor_group(config, plan.setup if plan else None, placement, logs)
         roles = await stack.enter_async_context(starting)
-
-        async def score(reply: Reply) -> Verdict:
-            try:
-                return await roles.scorer.score(problem.id, reply)
-            except ScorerFault as fault:
-                progress.warn(f"the Scorer failed on a reply: {fault}")
-                return Verdict("not_judged", 0.0)
-
-        await fit_tasks([problem.id], roles.scorer, progress)
+        await fit_tasks(tasks, roles.scorer, progress)
         if plan:
-            writer = LocalWriter(plan, roles.generator)
             await roles.generator.serve_as_loaded()
-        prompt = check_tasks(config)[problem.id].prompt()
-        search = Search(prompt, writer, score, settings.samples, config.run.seed)
+            player = EpisodePlayer.of(plan, roles, sampling)
+        else:
+            player = EpisodePlayer(writer, roles.scorer, sampling)
+        search = Search(tasks[problem.id], player, settings.samples, progress.warn)
         progress.doing(f"searching for up to {settings.seconds:g} s")
         try:
             with contextlib.suppress(TimeoutError):
@@ -70,13 +70,13 @@ async def optimize(config: Config, name: str, logs: Path, progress: Progress) ->
             found = conclude(search, problem, output, progress)
     if list(search.statuses) == ["not_judged"]:
         raise ScorerFault("the Scorer gave a verdict on no reply, so none is known to be wrong.")
-    return found
+    return output if found else None
 
 
 def conclude(search: Search, problem: Problem, output: Path, progress: Progress) -> bool:
     counts = ", ".join(f"{count} {status}" for status, count in search.statuses.most_common())
     progress.say(f"Judged {search.statuses.total()} replies{f': {counts}' if counts else ''}.")
-    verdict = search.best[1] if search.best else None
+    verdict = search.best.verdict if search.best else None
     if verdict is None or verdict.status != "correct" or verdict.code is None:
         progress.say("No correct kernel was found, so nothing was written.")
         return False

@@ -1,62 +1,35 @@
-"""Where replies come from: the Generator, or an OpenAI-compatible server."""
+"""Has an OpenAI-compatible server write the replies."""
 
 import asyncio
 import os
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
 import httpx
 
-from rl.actors.generator_handle import GeneratorHandle
-from rl.config.root import Config
-from rl.controller.preflight import Plan
+from rl.config.search import OptimizeConfig
+from rl.controller.sampling import Sampling
+from rl.controller.writers import Exchange
 from rl.errors import RunError, UsageError
+from rl.models.chat import Prompt
 from rl.scoring.remote.access import without_login
-from rl.types import Message, Reply, Request
+from rl.tasks.protocol import Task, prompt_of
+from rl.types import Completion, Request
 
 _ATTEMPTS = 4
 
 
-class _BadRequest(RunError):
+class BadRequest(RunError):
     """The server will not take this request, and may take another."""
 
 
-class Writer(Protocol):
-    async def write(
-        self, prompt: Sequence[Message], attempt: tuple[str, str] | None, seed: int
-    ) -> Reply:
-        """`attempt` is an earlier reply and the feedback on it, to be revised."""
-
-
-class LocalWriter:
-    def __init__(self, plan: Plan, generator: GeneratorHandle) -> None:
-        self._plan, self._generator = plan, generator
-        self._requests = 0
-
-    async def write(
-        self, prompt: Sequence[Message], attempt: tuple[str, str] | None, seed: int
-    ) -> Reply:
-        chat, settings = self._plan.chat, self._plan.config.generator
-        asked = chat.encode(prompt)
-        revision = chat.follow(asked, *attempt) if attempt else asked
-        if len(revision) + settings.max_new_tokens <= self._plan.setup.context_length:
-            asked = revision
-        self._requests += 1
-        request = Request(
-            str(self._requests), list(asked), seed, settings.max_new_tokens, settings.temperature
-        )
-        done = await self._generator.submit([request])[0]
-        return Reply(chat.read_reply(asked, done.tokens), done.finish_reason == "length", seed)
-
-
 class ServerWriter:
-    """A key goes only where the user has sent it: not along a redirect, nor through a proxy that
-    could read it."""
+    """Its prompts and completions have no tokens. A key goes only where the user has sent it: not
+    along a redirect, nor through a proxy that could read it."""
 
-    def __init__(self, config: Config) -> None:
-        settings = config.optimize
+    def __init__(self, settings: OptimizeConfig, model: str) -> None:
         assert settings.server is not None
-        self._config = config
+        self._model = model
+        self._texts: dict[str, str] = {}
         self._url = f"{settings.server.rstrip('/')}/chat/completions"
         self._name = without_login(self._url)
         self._key = _key_for(settings.server, settings.api_key_variable)
@@ -71,34 +44,40 @@ class ServerWriter:
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    async def write(
-        self, prompt: Sequence[Message], attempt: tuple[str, str] | None, seed: int
-    ) -> Reply:
-        messages = list(prompt)
-        if attempt:
-            messages += [
-                {"role": "assistant", "content": attempt[0]},
-                {"role": "user", "content": attempt[1]},
-            ]
-        settings = self._config.generator
+    def opening(self, task: Task, sampling: Sampling) -> Prompt:
+        return Prompt.of([], prompt_of(task), "", {})
+
+    def revision(self, opening: Prompt, history: Sequence[Exchange], sampling: Sampling) -> Prompt:
+        said = [
+            {"role": role, "content": text}
+            for each in history
+            for role, text in (("assistant", each.reply), ("user", each.feedback))
+        ]
+        return Prompt.of([], [*opening.chat, *said], "", {})
+
+    def submit(
+        self, requests: Sequence[Request], prompts: Sequence[Prompt]
+    ) -> list[asyncio.Task[Completion]]:
+        return [asyncio.create_task(each) for each in map(self._write, requests, prompts)]
+
+    def read(self, prompt: Prompt, completion: Completion) -> str:
+        return self._texts.pop(completion.id)
+
+    async def _write(self, request: Request, prompt: Prompt) -> Completion:
         body = {
-            "model": self._config.model.name,
-            "messages": messages,
-            "temperature": settings.temperature,
-            "max_completion_tokens": settings.max_new_tokens,
+            "model": self._model,
+            "messages": prompt.chat,
+            "temperature": request.temperature,
+            "max_completion_tokens": request.max_new_tokens,
         }
-        try:
-            response = await self._post(body)
-        except _BadRequest:
-            if attempt is None:
-                raise
-            return await self.write(prompt, None, seed)  # The history may not fit its context.
+        response = await self._post(body)
         try:
             choice = response.json()["choices"][0]
-            text = choice["message"]["content"] or ""
-            return Reply(text + "", choice.get("finish_reason") == "length", seed)
+            self._texts[request.id] = (choice["message"]["content"] or "") + ""
+            cut_off = choice.get("finish_reason") == "length"
         except (ValueError, LookupError, TypeError, RecursionError):
             raise RunError(f"{self._name} did not answer with a chat completion.") from None
+        return Completion(request.id, [], [], "length" if cut_off else "stop", 0)
 
     async def _post(self, body: Mapping[str, object]) -> httpx.Response:
         """A busy or unreachable server is tried again; any other refusal is final."""
@@ -113,7 +92,7 @@ class ServerWriter:
                 return response
             failure = self._refusal(response)
             if response.status_code in (400, 413):
-                raise _BadRequest(f"{self._name} {failure}")
+                raise BadRequest(f"{self._name} {failure}")
             if response.status_code != 429 and not response.is_server_error:
                 break
         raise RunError(f"{self._name} {failure}")

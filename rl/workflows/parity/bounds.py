@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-from rl.controller.preflight import Plan
+from rl.config.root import Config
+from rl.models.setup import ModelSetup
 from rl.runtime.placement import Role
 
 # Where rounding is measured, a difference may be this many times as large.
@@ -23,12 +24,11 @@ class Bounds:
     """Rounding can hide a fault. It is measured, which lowers `mean` and raises `layer`."""
 
 
-def bounds_of(plan: Plan, role: Role) -> Bounds:
-    config = plan.config
+def bounds_of(config: Config, setup: ModelSetup, role: Role) -> Bounds:
     same_sums = role != "reference" or config.reference.tp == config.trainer.tp
     if config.run.bitwise and same_sums:
         return Bounds(mean=0.0, token=0.0, layer=0.0, coarsest_rounding=0.15)
-    if plan.setup.dtype == torch.float32:
+    if setup.dtype == torch.float32:
         return Bounds(mean=1e-4, token=1e-3, layer=1e-4, coarsest_rounding=0.02)
     # In bf16 single tokens stray far, so only the mean is held to a bound.
     mean = 0.25 / min(config.generator.temperature, 1)

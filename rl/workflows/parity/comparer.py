@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from rl.config.root import Config
 from rl.controller.preflight import Plan
 from rl.models.layer_isolation import Isolated, Isolation
 from rl.types import Batch
@@ -29,10 +30,12 @@ def isolation_of(plan: Plan, batch: Batch) -> Isolation:
 class Comparer:
     """`tasks` has the task of each sequence. Any comparison but the first follows an update."""
 
-    def __init__(self, plan: Plan, trainer: Subject, subject: Subject, tasks: list[str]) -> None:
+    def __init__(
+        self, config: Config, plan: Plan, trainer: Subject, subject: Subject, tasks: list[str]
+    ) -> None:
         self._plan, self._trainer, self._subject, self._tasks = plan, trainer, subject, tasks
-        self.bounds = bounds_of(plan, subject.role)
-        self._temperature = plan.config.generator.temperature
+        self.bounds = bounds_of(config, plan.setup, subject.role)
+        self._temperature = config.generator.temperature
         self._updated = False
 
     async def compare(self, batch: Batch, found: Tensor, layers_only: bool = False) -> Comparison:

@@ -19,6 +19,6 @@ def check_parity(config: Config) -> tuple[Placement, ParityReport]:
             async with start_actor_group(
                 config, plan.setup, plan.placement, logs, PROBED_ACTORS
             ) as roles:
-                return await ParityProbe(plan, roles).run()
+                return await ParityProbe(config, plan, roles).run()
 
     return plan.placement, run_interruptibly(probe())

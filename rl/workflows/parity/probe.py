@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import cycle, islice
 
 from rl.actors.group import ActorGroup
+from rl.config.root import Config
 from rl.controller.preflight import Plan
 from rl.loss.batching import lay_out
 from rl.runtime.mesh import together
@@ -22,17 +23,17 @@ RATES = (1e-4, 4e-4, 2e-3, 1e-2, 5e-2)
 class ParityProbe:
     """Needs an actor group of `PROBED_ACTORS`."""
 
-    def __init__(self, plan: Plan, roles: ActorGroup) -> None:
-        self._plan, self._roles = plan, roles
-        self._temperature = plan.config.generator.temperature
-        tasks = islice(cycle(plan.prompts), PROMPTS)
+    def __init__(self, config: Config, plan: Plan, roles: ActorGroup) -> None:
+        self._config, self._plan, self._roles = config, plan, roles
+        self._temperature = config.generator.temperature
+        tasks = islice(cycle(plan.tasks), PROMPTS)
         self._tasks = [task for task in tasks for _ in range(SAMPLES)]
         self._report = ParityReport()
         self._version = 0
         self._trainer = Subject(
             "Trainer", "trainer", roles.trainer.mesh, range(roles.trainer.mesh.size)
         )
-        mesh, tp = roles.generator.mesh, plan.config.generator.tp
+        mesh, tp = roles.generator.mesh, config.generator.tp
         self._replicas = [
             Subject(
                 "Generator" if mesh.size == tp else f"Generator replica {first // tp}",
@@ -77,7 +78,8 @@ class ParityProbe:
 
     async def _sample(self, length: int) -> list[Batch]:
         """One batch from each replica."""
-        config, prompts = self._plan.config, self._plan.prompts
+        config, plan = self._config, self._plan
+        prompts = {id: list(plan.chat.encode(plan.tasks[id].prompt())) for id in self._tasks}
         length = min(length, config.generator.max_new_tokens)
         ids = [f"parity/{self._version}/{length}/{slot}" for slot in range(len(self._tasks))]
         requests = [
@@ -119,7 +121,7 @@ class ParityProbe:
         return comparison.mismatch
 
     def _comparer(self, subject: Subject) -> Comparer:
-        return Comparer(self._plan, self._trainer, subject, self._tasks)
+        return Comparer(self._config, self._plan, self._trainer, subject, self._tasks)
 
     async def _move_logprobs(self, batch: Batch) -> Mismatch | None:
         trainer, temperature = self._roles.trainer, self._temperature

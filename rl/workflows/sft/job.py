@@ -16,7 +16,7 @@ from rl.run_folder.loggers.loggers import Loggers, check_loggers
 from rl.run_folder.progress import Progress
 from rl.run_folder.warm_start import WarmStartFolder
 from rl.tasks.chats import Lesson
-from rl.tasks.loading import evaluation_tasks
+from rl.tasks.loading import load_tasks
 from rl.workflows.sft.examples import hold_out, tokenise
 from rl.workflows.sft.loop import imitate
 from rl.workflows.sft.worked import solved_tasks, worked_lessons
@@ -31,7 +31,7 @@ def check_data(config: Config) -> list[Lesson]:
     lessons = [lesson for source in config.sft.data for lesson in read_lessons(source)]
     if config.eval.holds_out:
         refuse_overlap(
-            config, trained_on(evaluation_tasks(config), config.model.name, taught, lessons)
+            config, trained_on(load_tasks(config, "eval"), config.model.name, taught, lessons)
         )
     return lessons
 

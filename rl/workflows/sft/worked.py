@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 
 from rl.actors.group import start_actor_group
-from rl.actors.scorer import ScorerHandle
 from rl.config.root import Config
 from rl.controller.preflight import check_tasks, choose_placement
 from rl.errors import UsageError
@@ -12,7 +11,6 @@ from rl.runtime.mesh import together
 from rl.tasks.chats import Lesson
 from rl.tasks.generated import worked_solution
 from rl.tasks.kernels import KernelTask
-from rl.tasks.loading import for_warm_start
 from rl.tasks.prompts import revision_request
 from rl.types import Message, Reply, Verdict
 from rl.workflows.sft.bug_injection import inject_bugs
@@ -21,7 +19,7 @@ from rl.workflows.sft.bug_injection import inject_bugs
 def solved_tasks(config: Config) -> dict[str, KernelTask]:
     tasks = {
         id: task
-        for id, task in check_tasks(for_warm_start(config), "sft").items()
+        for id, task in check_tasks(config, "sft").items()
         if isinstance(task, KernelTask) and worked_solution(task.problem)
     }
     if not tasks:
@@ -31,19 +29,24 @@ def solved_tasks(config: Config) -> dict[str, KernelTask]:
 
 
 async def worked_lessons(config: Config, progress: Progress) -> list[Lesson]:
-    config, tasks = for_warm_start(config), solved_tasks(config)
+    tasks = solved_tasks(config)
     solutions = _solutions(tasks.values(), stepwise=False)
     progress.doing(f"verifying {len(solutions)} worked solutions")
     async with start_actor_group(config, None, choose_placement(config, ["scorer"]), None) as roles:
-        if not (right := await _accepted(roles.scorer, solutions, progress)):
+
+        async def judged(replies: Mapping[str, str]) -> dict[str, Verdict]:
+            work = (roles.scorer.score(tasks[id].problem, Reply(replies[id])) for id in replies)
+            return dict(zip(replies, await together(work), strict=True))
+
+        if not (right := _accepted(solutions, await judged(solutions), progress)):
             raise UsageError("the Scorer accepted none of the worked solutions.")
         wrong = inject_bugs(right, config.sft.repairs, config.run.seed)
         progress.doing(f"getting feedback on {len(wrong)} buggy solutions")
-        verdicts = await _judged(roles.scorer, wrong)
+        verdicts = await judged(wrong)
         failed = [id for id in wrong if verdicts[id].status not in ("correct", "not_judged")]
         # Taught the same text for both turns, a small model only repeats its first reply.
         revisions = _solutions((tasks[id] for id in failed), stepwise=True)
-        revisions = await _accepted(roles.scorer, revisions, progress)
+        revisions = _accepted(revisions, await judged(revisions), progress)
     return [Lesson(tasks[id].prompt(), reply, id) for id, reply in right.items()] + [
         Lesson(tasks[id].prompt() + _exchange(wrong[id], verdicts[id]), reply, id)
         for id, reply in revisions.items()
@@ -65,18 +68,13 @@ def _exchange(reply: str, verdict: Verdict) -> list[Message]:
     ]
 
 
-async def _accepted(
-    scorer: ScorerHandle, solutions: Mapping[str, str], progress: Progress
+def _accepted(
+    solutions: Mapping[str, str], verdicts: Mapping[str, Verdict], progress: Progress
 ) -> dict[str, str]:
     accepted = {}
-    for id, verdict in (await _judged(scorer, solutions)).items():
+    for id, verdict in verdicts.items():
         if verdict.status == "correct":
             accepted[id] = solutions[id]
         else:
             progress.warn(f"leaving out the solution of {id}, judged {verdict.status}")
     return accepted
-
-
-async def _judged(scorer: ScorerHandle, replies: Mapping[str, str]) -> dict[str, Verdict]:
-    verdicts = await together(scorer.score(id, Reply(text)) for id, text in replies.items())
-    return dict(zip(replies, verdicts, strict=True))

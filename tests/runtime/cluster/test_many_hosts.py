@@ -72,13 +72,13 @@ def test_processes_on_other_hosts_end_with_a_killed_controller(network, tmp_path
 
 def test_a_host_that_shares_no_folder_is_refused(network):
     private = network.private
-    network.run(CONTROL, f"echo Model = get_inputs = 1 > {private}/problem.py")
+    network.run(CONTROL, f"echo from tests.toy_task import tasks > {private}/own.py")
     settings = {"run": {"output_dir": str(private / "run"), "device": "cpu"}}
-    settings |= {"tasks": {"sources": [str(private / "problem.py")]}}
+    settings |= {"tasks": {"factory": f"{private}/own.py:tasks"}}
     job = JobOn(network, on_workers(settings, private, scorer=["one"]), module=IDLE).wait(2)
     assert "host one cannot take part: it does not share sync.rendezvous_dir" in job.output
     assert "it does not share the run's folder" in job.output
-    assert f'it cannot load the tasks: "{private}/problem.py"' in job.output
+    assert f'it cannot load the tasks: tasks.factory: "{private}/own.py"' in job.output
 
 
 def test_a_run_without_a_launcher_listens_on_loopback_alone(network, tiny_model, tmp_path):

@@ -187,12 +187,12 @@ def test_scorers_share_the_replies_and_pool_their_findings():
         size = 3
 
         async def call(self, rank, endpoint, *arguments):
-            return {"start": 4, "score": rank, "unfit_tasks": {f"p{rank}": ["why"]}}[endpoint]
+            return {"start": 4, "score": rank, "unfit": {f"p{rank}": ["why"]}}[endpoint]
 
     def call(*arguments):
         return asyncio.run(ScorerPool(Scorers()).call(0, *arguments))
 
-    assert call("start") == 12 and call("unfit_tasks").keys() == {"p0", "p1", "p2"}
+    assert call("start") == 12 and call("unfit").keys() == {"p0", "p1", "p2"}
     first, again = (
         [call("score", "task", Reply(f"reply {number}", seed=seed)) for number in range(90)]
         for seed in (1, 2)

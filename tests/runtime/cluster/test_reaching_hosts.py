@@ -13,7 +13,7 @@ from rl.digests import file_digest
 from rl.errors import RunError, UsageError
 from rl.runtime.cluster import reaching
 from rl.runtime.cluster.allocation import RunningWorkers, Worker
-from rl.runtime.cluster.survey import Expectations, lacks, software, task_inputs
+from rl.runtime.cluster.survey import Expectations, lacks, plugin_inputs, software
 from rl.runtime.cluster.tether import Tether
 from rl.runtime.cluster.transport import controller_address
 from tests.tiny_models import config_of
@@ -84,17 +84,20 @@ def test_a_worker_on_a_taken_port_says_so(capsys):
     assert "cannot listen on 127.0.0.1" in capsys.readouterr().err
 
 
-def test_other_code_other_problems_and_missing_locks_are_found(tmp_path):
-    problem, weights = tmp_path / "one.py", tmp_path / "model.safetensors"
-    problem.write_text("Model = get_inputs = 1")
+def test_other_code_other_tasks_and_missing_locks_are_found(tmp_path):
+    questions, weights = tmp_path / "one.jsonl", tmp_path / "model.safetensors"
+    questions.write_text('{"question": "One?", "answer": "#### 1"}')
     weights.write_bytes(b"1234")
-    config = config_of(tasks={"sources": [str(problem)]})
+    config = config_of(tasks={"factory": "rl.tasks.gsm8k:tasks", "sources": [str(questions)]})
     with closing(Tether(tmp_path)) as lock:
-        read, tasks = {weights: file_digest(weights)}, (config, task_inputs(config))
+        read, tasks = (
+            {weights: file_digest(weights)},
+            (config, "tasks", plugin_inputs(config, "tasks")),
+        )
         same = Expectations("", None, software(), lock.path, {}, read, tmp_path, 0, False, tasks)
         assert list(lacks(same)) == []
-        problem.write_text("Model = get_inputs = 2")
+        questions.write_text('{"question": "One?", "answer": "#### 2"}')
         weights.write_bytes(b"1235")
     found = "; ".join(lacks(replace(same, software=software() | {"kernelsmith": "older"})))
     assert "the controller older" in found and "locks" in found
-    assert 'the source of "one"' in found and "model.safetensors differs" in found
+    assert f'the answer of "{questions}:1"' in found and "model.safetensors differs" in found

@@ -40,7 +40,7 @@ async def serving(port=0, problem=RELU, timed=True, judge=None, **sections):
 @asynccontextmanager
 async def scorer_of(port, **sections):
     url = f"http://127.0.0.1:{port}"
-    config = config_of(hosts={"scorer_server": url}, tasks={"problem": "relu"}, **sections)
+    config = config_of(hosts={"scorer_server": url}, **sections)
     scorer = await asyncio.to_thread(Scorer, config)
     try:
         yield scorer
@@ -49,7 +49,7 @@ async def scorer_of(port, **sections):
 
 
 def score(scorer, text, **fields):
-    return asyncio.to_thread(scorer.score, "relu", Reply(text, **fields))
+    return asyncio.to_thread(scorer.score, RELU, Reply(text, **fields))
 
 
 def test_a_verdict_arrives_whole_and_a_fault_as_a_fault():
@@ -58,7 +58,7 @@ def test_a_verdict_arrives_whole_and_a_fault_as_a_fault():
     async def scenario():
         moved = replace(RELU, origin="elsewhere")
         async with serving(problem=moved, judge=judge) as port, scorer_of(port) as scorer:
-            assert await asyncio.to_thread(scorer.unfit_tasks) == {}
+            assert await asyncio.to_thread(scorer.unfit, {"relu": RELU}) == {}
             with pytest.raises(ScorerFault, match="fell off the bus"):
                 await score(scorer, "fault")
             return await score(scorer, "correct 1.5", cut_off=True, seed=7)
@@ -81,7 +81,7 @@ def test_a_verdict_arrives_whole_and_a_fault_as_a_fault():
 def test_a_server_that_would_pay_otherwise_is_refused(server, message):
     async def scenario():
         async with serving(**server) as port, scorer_of(port) as scorer:
-            await asyncio.to_thread(scorer.unfit_tasks)
+            await asyncio.to_thread(scorer.unfit, {"relu": RELU})
 
     with pytest.raises(UsageError, match=message):
         asyncio.run(scenario())

@@ -14,7 +14,7 @@ import pytest
 from rl.errors import UsageError
 from rl.run_folder.progress import Progress
 from rl.tasks.catalog import find_problem
-from rl.types import Reply, Verdict
+from rl.types import Verdict
 from rl.workflows.optimize.guarding import MARK
 from rl.workflows.optimize.job import conclude
 from tests.runs import ROOT, Job
@@ -92,7 +92,9 @@ def test_feedback_leads_to_a_verified_kernel_in_a_file(server, tmp_path, monkeyp
     ],
 )
 def test_the_outcome_is_said_plainly(tmp_path, capsys, verdict, words):
-    search = SimpleNamespace(best=(Reply(""), verdict), statuses=Counter([verdict.status]))
+    search = SimpleNamespace(
+        best=SimpleNamespace(verdict=verdict), statuses=Counter([verdict.status])
+    )
     found = conclude(search, RELU, tmp_path / "best.py", Progress())
     assert words in capsys.readouterr().out
     assert found == (tmp_path / "best.py").exists() == (verdict.status == "correct")
@@ -104,7 +106,7 @@ def test_the_outcome_is_said_plainly(tmp_path, capsys, verdict, words):
 def test_a_kernel_whose_file_was_taken_meanwhile_is_shown_and_the_file_is_kept(tmp_path, capsys):
     verdict = Verdict("correct", 0.9, speedup=2.0, code="x = 1")
     (tmp_path / "best.py").write_text("another's")
-    search = SimpleNamespace(best=(Reply(""), verdict), statuses=Counter(["correct"]))
+    search = SimpleNamespace(best=SimpleNamespace(verdict=verdict), statuses=Counter(["correct"]))
     with pytest.raises(UsageError, match=r"best\.py cannot be written: File exists"):
         conclude(search, RELU, tmp_path / "best.py", Progress())
     assert "\nx = 1" in capsys.readouterr().out

@@ -4,16 +4,16 @@ import asyncio
 import contextlib
 import json
 import threading
-from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from rl.config.files import load_config
-from rl.config.root import Config
 from rl.config.search import OptimizeConfig
 from rl.errors import RunError, UsageError
+from rl.types import Request
 from rl.workflows.optimize.writers import ServerWriter, _key_for
+from tests.toy_task import WriteLetters
 
 KEY = "made-up-key"
 COMPLETION = json.dumps({"choices": [{"message": {"content": "hello"}}]})
@@ -50,11 +50,13 @@ def server(status=200, body=COMPLETION, location=None):
 
 def ask(url, variable=None):
     async def write():
-        config = replace(Config(), optimize=OptimizeConfig(server=url, api_key_variable=variable))
-        async with contextlib.aclosing(ServerWriter(config)) as writer:
-            return await writer.write([{"role": "user", "content": "hi"}], None, 0)
+        settings = OptimizeConfig(server=url, api_key_variable=variable)
+        async with contextlib.aclosing(ServerWriter(settings, "theirs")) as writer:
+            prompt = writer.opening(WriteLetters("hi"), None)
+            [written] = writer.submit([Request("id", [], 0, 8, 1.0)], [prompt])
+            return writer.read(prompt, await written)
 
-    return asyncio.run(write()).text
+    return asyncio.run(write())
 
 
 def test_the_key_goes_to_a_server_only_if_the_user_sends_it_there(monkeypatch):

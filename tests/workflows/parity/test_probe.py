@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from dataclasses import replace
 
 import pytest
 import torch
@@ -45,15 +44,15 @@ def probe(tiny_model, tmp_path, single_rank):
 
         async def job():
             actors = PROBED_ACTORS | {"generator": FaultyGenerator}
-            async with fake_actor_group(plan, tmp_path, **actors) as roles:
+            async with fake_actor_group(config, plan, tmp_path, **actors) as roles:
                 if reference_fault:
                     reference_fault(roles.reference.mesh.actors[0].reference.model.module)
-                return await ParityProbe(plan, roles).run()
+                return await ParityProbe(config, plan, roles).run()
 
         if not reference_fault:
             sections.setdefault("loss", {"kl_weight": 0.0})
         settings = toy_settings(model or tiny_model(), tmp_path / "run", **sections)
-        plan = prepare(from_tables(settings))
+        plan = prepare(config := from_tables(settings))
         return asyncio.run(job())
 
     return run
@@ -163,7 +162,7 @@ def test_the_bounds_follow_the_layout_and_not_the_runs_own_bound(tiny_model, tmp
     plan = prepare(from_tables(toy_settings(tiny_model(), tmp_path / "run")))
 
     def bounds(role, **sections):
-        return bounds_of(replace(plan, config=config_of(**sections)), role)
+        return bounds_of(config_of(**sections), plan.setup, role)
 
     assert bounds("generator", run={"max_logprob_gap": 5.0}) == bounds("generator")
     bitwise = {"run": {"bitwise": True}, "trainer": {"tp": 2}, "generator": {"tp": 2}}
