@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from rl.config.generation import LOWEST_TEMPERATURE
+from rl.config.generation import LOWEST_TEMPERATURE, check_truncation
 from rl.config.limits import at_least, between
 from rl.errors import UsageError
+from rl.types import Truncation
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class EvalConfig:
     """Replies to each problem."""
     temperature: float = 0.7
     """The sampling temperature."""
+    top_p: float = 1.0
+    """Sample from the fewest tokens that make up this share, whatever training does."""
+    top_k: int = 0
+    """Sample from this many of the likeliest tokens. 0 keeps all, and 1 is greedy."""
     max_new_tokens: int | None = None
     """The longest reply. By default the Generator's."""
     turns: int = 1
@@ -42,9 +47,14 @@ class EvalConfig:
             raise UsageError(f"eval.share and {other} both choose what is held out. Keep one.")
         at_least("eval.samples", self.samples, 1)
         at_least("eval.temperature", self.temperature, LOWEST_TEMPERATURE)
+        check_truncation("eval", self.truncation)
         at_least("eval.turns", self.turns, 1)
         if self.max_new_tokens is not None:
             at_least("eval.max_new_tokens", self.max_new_tokens, 1)
+
+    @property
+    def truncation(self) -> Truncation:
+        return Truncation(self.top_p, self.top_k)
 
     @property
     def holds_out(self) -> bool:

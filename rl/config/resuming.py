@@ -30,6 +30,7 @@ _INCIDENTAL = (
     "generator.max_sequences",
     "generator.kv_cache_gib",
     "generator.cuda_graphs",
+    "generator.vllm_arguments",
     "scorer.reference_timeout",
     "scorer.workers",
     "scorer.spares",

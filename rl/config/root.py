@@ -44,6 +44,8 @@ class Config:
     optimize: OptimizeConfig = field(default_factory=OptimizeConfig)
 
     def __post_init__(self) -> None:
+        if self.run.bitwise:
+            self.generator.check_for_bitwise_mode()
         if self.run.bitwise and self.trainer.tp != self.generator.tp:
             raise UsageError(
                 f"run.bitwise needs the same TP size on both sides, but trainer.tp = "
@@ -65,7 +67,8 @@ class Config:
         if self.run.max_logprob_gap is not None:
             return self.run.max_logprob_gap
         if device == "cpu" and not self.rollouts.max_staleness:
-            return 1e-4
+            # With top_p, rounding now and then moves one token over the edge of a nucleus.
+            return 1e-4 if self.generator.top_p == 1 else 1e-2
         # bf16 alone gives up to 0.055 over the temperature, and stale replies add to that.
         return 0.1 / min(self.generator.temperature, 1.0)
 

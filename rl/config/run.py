@@ -32,7 +32,8 @@ class RunConfig:
     verify_logprob_identity: bool = False
     """Stop unless the Trainer's logprobs equal the Generator's exactly. Needs `bitwise`."""
     max_logprob_gap: float | None = None
-    """Stop when Generator and Trainer logprobs differ by more on average. 0.1; on a CPU 1e-4."""
+    """Stop when Generator and Trainer logprobs differ by more on average. By default 0.1; on a
+    CPU 1e-4, or 0.01 with top_p."""
     call_timeout: float = 1800.0
     """Seconds after which an actor that has not answered counts as lost, and is started again."""
     max_restarts: int = 5
@@ -76,7 +77,7 @@ class ModelConfig:
     """The model to train."""
 
     name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    """A hub id or a folder. Llama, Qwen2 and Qwen3 architectures are supported."""
+    """A hub id or a folder: a dense causal model of transformers, or Qwen3-MoE."""
     context_length: int | None = None
     """The most tokens in a prompt and its reply together. By default, the model's own limit."""
     thinking: bool | None = None

@@ -88,7 +88,14 @@ class EpisodePlayer:
         asked, sampling = episode.assignment, self.sampling
         id = f"{asked.name}/{asked.id}/{episode.sample}/{len(episode.turns)}"
         seed = derive_seed(sampling.seed, "sample", id)
-        return Request(id, list(prompt), seed, sampling.max_new_tokens, sampling.temperature)
+        return Request(
+            id,
+            list(prompt),
+            seed,
+            sampling.max_new_tokens,
+            sampling.temperature,
+            sampling.truncation,
+        )
 
     async def _finish_turn(
         self, episode: _Unfinished, prompt: Prompt, written: Awaitable[Completion]

@@ -48,6 +48,8 @@ class FlatStepWatch:
 
 def _equally_rewarded(group: Group) -> bool:
     """A penalty for length makes credits differ, and teaches nothing of the task."""
+    if group.compared:  # The user's own advantages are what is learnt from.
+        return group.flat
     return all(len({turn.verdict.reward for turn, _ in each}) < 2 for each in group.rivals())
 
 

@@ -18,10 +18,10 @@ from rl.errors import TrainerLost
 from rl.evaluation.overlap import sides, trained_on
 from rl.loss.batching import build_batch
 from rl.loss.policy_loss import PolicyLoss
-from rl.loss.registry import build_loss
 from rl.run_folder.folder import RunFolder
 from rl.run_folder.progress import Progress
 from rl.tasks.loading import HELD_OUT
+from rl.training.objective import build_credit, build_loss
 
 
 async def train(
@@ -40,7 +40,9 @@ async def train(
     player = EpisodePlayer.of(plan, roles, Sampling.of_training(config))
     evaluator = _evaluator(config, plan, roles, held_out)
     while True:
-        rollouts = Rollouts(player, tasks, config.rollouts, config.run.prompts_per_step)
+        rollouts = Rollouts(
+            player, tasks, build_credit(config), config.rollouts, config.run.prompts_per_step
+        )
         run = Run(config, plan, own, rollouts, watch, folder, progress, log)
         saver = Saver(
             config.checkpoint, config.run.stop_timeout, run, roles.trainer, folder, progress
@@ -54,7 +56,7 @@ async def train(
         except TrainerLost as loss:
             progress.doing("starting the trainer again")
             await roles.replace_trainer(loss)
-            watch.check_model()
+            watch.check_trainer()
 
 
 async def _resume_and_train(

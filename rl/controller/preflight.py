@@ -19,11 +19,13 @@ from rl.paths import user_path
 from rl.run_folder.inputs import Inputs
 from rl.run_folder.loggers.loggers import check_loggers
 from rl.runtime.cluster.settings import check_cluster_settings
+from rl.runtime.node.checks import check_node
 from rl.runtime.placement import HERE, ROLES, Card, Placement, Role, place
 from rl.runtime.sizing.budget import Budget
 from rl.runtime.sizing.memory import GIB
 from rl.tasks.loading import HELD_OUT, Section, load_reward_function, load_tasks
 from rl.tasks.protocol import Task, prompt_of
+from rl.training.objective import check_objective
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ def prepare(
     placement = choose_placement(config, roles)
     check_machine(placement)
     plan = check_model(config, placement, tasks or check_tasks(config), earlier, sampling)
+    check_node(config, placement, plan.setup.architecture.head_size)
     Budget(config, placement, plan.setup, gpu_sizes(config, placement), copies=copies).enforce()
     ready_weights(config, plan.setup)
     return plan
@@ -130,6 +133,7 @@ def gpu_sizes(
 def check_tasks(config: Config, section: Section = "tasks") -> dict[str, Task]:
     check_loggers(config.logging.tensorboard, config.logging.wandb_project)
     load_reward_function(config)
+    check_objective(config)
     return load_tasks(config, section)
 
 

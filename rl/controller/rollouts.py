@@ -8,7 +8,6 @@ from typing import Any
 from rl.config.rollouts import RolloutsConfig
 from rl.controller.episodes import Assignment, EpisodePlayer
 from rl.errors import RunError
-from rl.loss.credit import credit_group
 from rl.runtime.mesh import together
 from rl.tasks.curriculum import Curriculum
 from rl.tasks.order import TaskOrder
@@ -28,10 +27,11 @@ class Rollouts:
         self,
         player: EpisodePlayer,
         tasks: Mapping[str, Task],
+        credit: Callable[[Group], Group],
         settings: RolloutsConfig,
         prompts_per_step: int,
     ) -> None:
-        self._player, self._tasks = player, tasks
+        self._player, self._tasks, self._credit = player, tasks, credit
         self._settings, self._prompts_per_step = settings, prompts_per_step
         self._order: TaskOrder | Curriculum = TaskOrder(list(tasks), player.sampling.seed)
         if settings.curriculum:
@@ -88,7 +88,6 @@ class Rollouts:
 
     async def _gather(self, number: int, step: _Step) -> list[Group]:
         settings, tasks = self._settings, step.tasks
-        limit = self._player.sampling.max_new_tokens
         groups: list[Group] = []
         while tasks:
             # The slot tells apart two groups of one task in one step.
@@ -102,7 +101,7 @@ class Rollouts:
                 self._player.play(party, lambda change: self._announce(step, change))
                 for party in parties
             )
-            groups += [credit_group(group, settings, limit) for party in played for group in party]
+            groups += [self._credit(group) for party in played for group in party]
             missing = len(step.tasks) - sum(not group.flat for group in groups)
             count = min(missing, len(step.tasks) + settings.refill_groups - len(groups))
             tasks = self._order.take(count) if count else []

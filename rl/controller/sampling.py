@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from rl.config.root import Config
 from rl.errors import UsageError
+from rl.types import WHOLE, Truncation
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Sampling:
     stop_when_correct: bool = True
     keep_reasoning: bool = True
     seed: int = 0
+    truncation: Truncation = WHOLE
 
     @classmethod
     def of_training(cls, config: Config) -> "Sampling":
@@ -26,6 +28,7 @@ class Sampling:
             config.rollouts.stop_when_correct,
             config.rollouts.keep_reasoning,
             config.run.seed,
+            config.generator.truncation,
         )
 
     @classmethod
@@ -36,6 +39,7 @@ class Sampling:
             temperature=config.eval.temperature,
             max_new_tokens=config.eval.max_new_tokens or config.generator.max_new_tokens,
             turns=config.eval.turns,
+            truncation=config.eval.truncation,
         )
 
     def require_room(self, task: str, prompt: int, context: int) -> None:

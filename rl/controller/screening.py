@@ -5,7 +5,15 @@ from collections.abc import Collection, Mapping
 from rl.actors.scorer import ScorerHandle
 from rl.config.root import Config
 from rl.errors import ProblemError, RunError
-from rl.run_folder.inputs import Inputs, code_digests, model_changes, model_digests
+from rl.run_folder.inputs import (
+    FACTORY,
+    LOSS,
+    REWARD,
+    Inputs,
+    code_digests,
+    model_changes,
+    model_digests,
+)
 from rl.run_folder.progress import Progress
 from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import HELD_OUT
@@ -51,11 +59,15 @@ class InputWatch:
         """Before the verdicts so far are used."""
         if self._scorer.mesh is not self._checked:
             self._checked = self._scorer.mesh
-            _stop_for(self._then.code_changes(code_digests(self._config)), "scorer")
+            _stop_for(self._code_changes(FACTORY, REWARD), "scorer")
 
-    def check_model(self) -> None:
+    def check_trainer(self) -> None:
         now = model_digests(self._config.model.name)
-        _stop_for(model_changes(self._then.model, now), "trainer")
+        _stop_for(model_changes(self._then.model, now) + self._code_changes(LOSS), "trainer")
+
+    def _code_changes(self, *keys: str) -> list[str]:
+        now = code_digests(self._config)
+        return self._then.code_changes({key: now[key] for key in keys if key in now})
 
 
 def _stop_for(changes: list[str], role: str) -> None:

@@ -20,12 +20,13 @@ from rl.tasks.kernels import KernelTask
 from rl.tasks.likeness import by_mark
 from rl.tasks.loading import HELD_OUT, load_reward_function
 from rl.tasks.plugin_files import plugin_files
+from rl.tasks.plugins import import_function
 from rl.tasks.protocol import Task, family_of, level_of, prompt_of
 from rl.text_files import read_text
 
 FORMAT_VERSION = 1
 INPUTS = "inputs.json"
-FACTORY, _REWARD = "tasks.factory", "reward.function"
+FACTORY, REWARD, LOSS = "tasks.factory", "reward.function", "loss.name"
 _COMMIT, _WORDING = "commit", "wording"
 _NAMED_AT_MOST = 4
 
@@ -147,7 +148,9 @@ def model_changes(then: Digests, now: Digests) -> list[str]:
 
 def code_digests(config: Config) -> dict[str, Digests]:
     load_reward_function(config)  # On import, a plug-in may add the folders that it imports from.
-    named = {FACTORY: config.tasks.factory, _REWARD: config.reward.function}
+    for key, path in config.loss.plugins.items():
+        import_function(key, path, ("settings", "max_new_tokens") if key == LOSS else ("episodes",))
+    named = {FACTORY: config.tasks.factory, REWARD: config.reward.function, **config.loss.plugins}
     found = {key: files_digests(plugin_files(path)) for key, path in named.items() if path}
     if FACTORY in found:
         sources = {source: user_path(source) for source in config.tasks.sources}

@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from rl.config.files import load_config
@@ -60,7 +59,7 @@ def _changes_since(
     """In what decides whether a reply is correct. The reward's size does not."""
     if not (inputs := Inputs.read(run)):
         return _unrecorded_changes(run, config, tasks)
-    code = code_digests(replace(config, reward=replace(config.reward, function=None)))
+    code = code_digests(Config(tasks=config.tasks))
     return inputs.problem_changes(tasks, ids) + inputs.code_changes(code)
 
 

@@ -4,14 +4,12 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from rl.config.files import dump_config, load_config
 from rl.config.root import Config
-from rl.config.scoring import RewardConfig
-from rl.config.tasks import TasksConfig
 from rl.digests import DataDigests
 from rl.errors import UsageError
 from rl.models.hub import HubUnavailable, fetch_description
@@ -103,8 +101,7 @@ class WarmStartFolder:
         worked = config.sft.worked_solutions
         tasks = load_tasks(config, "sft") if worked else {}
         # No plug-in has a say in what is taught.
-        plain = replace(config, tasks=TasksConfig(), reward=RewardConfig())
-        inputs = Inputs.of(plain, tasks, fetched)
+        inputs = Inputs.of(Config(model=config.model), tasks, fetched)
         for source in config.sft.data:
             inputs.data[source] = digests.of([each.as_chat() for each in read_lessons(source)])
         return inputs

@@ -187,7 +187,9 @@ def test_a_scorer_fault_costs_its_episode_and_is_never_a_verdict(with_actor_grou
 
         def batch(step, *ids):
             tasks = {id: plan.tasks[id] for id in ids}
-            return Rollouts(player, tasks, RolloutsConfig(), 2).next_batch(step, 2, print)
+            return Rollouts(player, tasks, lambda group: group, RolloutsConfig(), 2).next_batch(
+                step, 2, print
+            )
 
         groups = await batch(1, "one", "two")
         with pytest.raises(RunError, match="failed on every reply of step 2: the judge fell over"):

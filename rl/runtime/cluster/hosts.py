@@ -27,6 +27,7 @@ from rl.runtime.monarch_mesh import ignore_faults, stop_processes
 from rl.runtime.placement import HERE, Card, Placement
 from rl.runtime.sizing.budget import Budget
 from rl.tasks.loading import Section
+from rl.terminal import printable
 
 FORMAT_VERSION = 1
 
@@ -67,6 +68,9 @@ async def open_hosts(
             )
         surveys = dict(zip(wanted, found, strict=True))
         _refuse_unfit(surveys)
+        for name, survey in surveys.items():
+            for doubt in survey.doubts:
+                print(printable(f"warning: host {name}: {doubt}."), file=sys.stderr)
         _require_one_kind_of_scorer_gpu(placement, surveys)
         if setup and placement.device == "cuda":
             _check_memory(config, placement, setup, surveys)

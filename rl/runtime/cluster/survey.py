@@ -5,8 +5,8 @@ import fcntl
 import importlib.util
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from rl.digests import file_digest, text_digest
 from rl.errors import UsageError
 from rl.run_folder.inputs import Inputs, code_digests, task_digests
 from rl.runtime.cluster.machine import Machine, outward_endpoint
+from rl.runtime.node.checks import examine
+from rl.runtime.node.needs import NodeNeeds
 from rl.tasks.loading import Section, load_tasks
 
 _PACKAGES = ("torch", "triton", "torchmonarch", "torchtitan", "transformers")
@@ -35,12 +37,13 @@ class Expectations:
     written: Mapping[Path, str]
     """Files that the controller has just made, each with the name of its folder in messages."""
     read: Mapping[Path, str]
-    """The files of the model, each with its digest."""
+    """The files of the model and of the user's loss, each with its digest."""
     folder: Path
     gpus: int
     vllm: bool
     tasks: tuple[Config, Section, Inputs] | None = None
     """The Scorer loads a user's tasks and reward for itself, and they must be the controller's."""
+    node: NodeNeeds = field(default_factory=NodeNeeds)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Survey:
     gpus: list[tuple[str, int]]
     """The name and the bytes of each."""
     complaints: list[str]
+    doubts: Sequence[str] = ()
 
 
 class SurveyActor(Actor):
@@ -56,8 +60,9 @@ class SurveyActor(Actor):
     async def survey(self, expected: Expectations) -> Survey:
         with contextlib.suppress(OSError):  # As the roles will. A missing folder is told of.
             os.chdir(expected.folder)
-        complaints, gpus = list(lacks(expected)), []
-        if expected.gpus:
+        refused, doubts = examine(expected.node) if expected.gpus else ([], [])
+        complaints, gpus = [*lacks(expected), *refused], []
+        if expected.gpus and not refused:  # With too old a driver, this would raise.
             import torch
 
             cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
@@ -65,7 +70,7 @@ class SurveyActor(Actor):
             if len(gpus) < expected.gpus:
                 complaints.append(f"it shows {len(gpus)} GPUs, and needs {expected.gpus}")
         machine = Machine(outward_endpoint(expected.controller, expected.interface))
-        return Survey(machine, gpus, complaints)
+        return Survey(machine, gpus, complaints, doubts)
 
 
 def software() -> dict[str, str]:
@@ -112,7 +117,7 @@ def lacks(expected: Expectations) -> Iterator[str]:
 
 def plugin_inputs(config: Config, section: Section) -> Inputs:
     tasks = task_digests(load_tasks(config, section)) if config.tasks.factory else {}
-    return Inputs(tasks=tasks, code=code_digests(config))
+    return Inputs(tasks=tasks, code=code_digests(Config(tasks=config.tasks, reward=config.reward)))
 
 
 def _is_locked(path: Path) -> bool:

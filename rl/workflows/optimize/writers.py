@@ -13,7 +13,7 @@ from rl.errors import RunError, UsageError
 from rl.models.chat import Prompt
 from rl.scoring.remote.access import without_login
 from rl.tasks.protocol import Task, prompt_of
-from rl.types import Completion, Request
+from rl.types import WHOLE, Completion, Request
 
 _ATTEMPTS = 4
 
@@ -70,6 +70,10 @@ class ServerWriter:
             "temperature": request.temperature,
             "max_completion_tokens": request.max_new_tokens,
         }
+        # Only where they are set, as OpenAI's own server knows no top_k.
+        for name in ("top_p", "top_k"):
+            if (value := getattr(request.truncation, name)) != getattr(WHOLE, name):
+                body[name] = value
         response = await self._post(body)
         try:
             choice = response.json()["choices"][0]

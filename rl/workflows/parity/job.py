@@ -1,5 +1,7 @@
 """`rl parity` as a job: the roles of a run, and the probe on them."""
 
+from dataclasses import replace
+
 from rl.actors.group import start_actor_group
 from rl.config.root import Config
 from rl.controller.preflight import prepare
@@ -12,6 +14,8 @@ from rl.workflows.passing_logs import passing_logs
 
 
 def check_parity(config: Config) -> tuple[Placement, ParityReport]:
+    # The whole distribution shows every fault of the model that a part of it would.
+    config = replace(config, generator=replace(config.generator, top_p=1.0, top_k=0))
     plan = prepare(config)
 
     async def probe() -> ParityReport:

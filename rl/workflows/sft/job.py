@@ -15,6 +15,7 @@ from rl.run_folder.lessons import read_lessons
 from rl.run_folder.loggers.loggers import Loggers, check_loggers
 from rl.run_folder.progress import Progress
 from rl.run_folder.warm_start import WarmStartFolder
+from rl.runtime.node.checks import check_node
 from rl.tasks.chats import Lesson
 from rl.tasks.loading import load_tasks
 from rl.workflows.sft.examples import hold_out, tokenise
@@ -44,6 +45,7 @@ async def warm_start(config: Config, progress: Progress) -> Path:
     lessons = check_data(config)
     placement = choose_placement(config, ["trainer"])
     check_machine(placement)
+    check_node(config, placement)
     setup, chat = describe_model(config, placement)
     pairs = tokenise(lessons, chat, setup.context_length)
     ready_weights(config, setup)
