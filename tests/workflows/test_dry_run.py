@@ -10,8 +10,9 @@ from tests.toy_task import toy_settings
 @pytest.fixture
 def said(tiny_model, tmp_path, capsys):
     def said(context, **sections):
-        model = {"context_length": context}
-        dry_run(from_tables(toy_settings(tiny_model(), tmp_path, model=model, **sections)))
+        settings = toy_settings(tiny_model(), tmp_path, **sections)
+        settings["model"]["context_length"] = context
+        dry_run(from_tables(settings))
         return capsys.readouterr().out
 
     return said
