@@ -33,6 +33,10 @@ def write_report(runs: Sequence[Path], target: Path, known: Sequence[Path] = ())
     diagnoses = [diagnosis.diagnose(run) for run in read]
     page = _render(read, diagnoses, known_code, [path.name for path in known])
     with writing_to(target):
+        if not _may_replace(target):
+            raise UsageError(
+                f"{target} is not a page of kernelsmith's. Move it, or give another --output."
+            )
         target.parent.mkdir(parents=True, exist_ok=True)
         write_whole(target, page)
     return [
@@ -40,6 +44,14 @@ def write_report(runs: Sequence[Path], target: Path, known: Sequence[Path] = ())
         for run, found in zip(read, diagnoses, strict=True)
         for remark in [*run.notes, *(f"{each.title}." for each in found.findings)]
     ]
+
+
+def _may_replace(target: Path) -> bool:
+    if not target.is_file():
+        return True
+    with target.open("rb") as file:
+        head = file.read(1 << 16)
+    return not head or " · kernelsmith</title>".encode() in head
 
 
 def _names(folders: Sequence[Path]) -> list[str]:

@@ -252,3 +252,16 @@ def test_memory_does_not_grow_with_the_episodes(run):
         tracemalloc.stop()
     assert "2,000 of 2,000 replies" in (run / "report.html").read_text()
     assert peak < 5e6
+
+
+def test_a_page_replaces_an_earlier_one_and_never_a_file_of_the_users(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text('{"step": 1}\n')
+    write_report([tmp_path], page := tmp_path / "report.html")
+    first = page.read_bytes()
+    (tmp_path / "metrics.jsonl").write_text('{"step": 1}\n{"step": 2}\n')
+    write_report([tmp_path], page)
+    assert page.read_bytes() != first
+    page.write_text("<title>My notes</title>")
+    with pytest.raises(UsageError, match="is not a page of kernelsmith's"):
+        write_report([tmp_path], page)
+    assert page.read_text() == "<title>My notes</title>"
