@@ -13,7 +13,7 @@ from typing import Protocol, TypeVar
 
 from monarch.actor import HostMesh, attach_to_workers
 
-from rl.config.root import Config
+from rl.config.cluster import ClusterConfig
 from rl.errors import UsageError
 from rl.runtime.cluster.transport import cluster_key
 
@@ -54,21 +54,20 @@ class Stranger(RuntimeError):
 class RunningWorkers:
     """Hosts on which the user has started `kernelsmith worker`. They outlive the run."""
 
-    def __init__(self, config: Config, hosts: Mapping[str, int]) -> None:
-        self._port, self._hosts = config.cluster.port, hosts
-        self._config, self._patience = config, config.cluster.patience
+    def __init__(self, cluster: ClusterConfig, hosts: Mapping[str, int]) -> None:
+        self._cluster, self._port, self._hosts = cluster, cluster.port, hosts
 
     def acquire(self) -> Mapping[str, Worker]:
         try:
-            wait_for_workers(self._hosts, self._port, self._patience)
+            wait_for_workers(self._hosts, self._port, self._cluster.patience)
         except NoWorker as error:
             command = f"kernelsmith worker --host {error.host} --port {self._port}"
             raise UsageError(f"{error}. Start one there with `{command}`.") from None
         try:
-            return {name: attach(self._config, name, self._port) for name in self._hosts}
+            return {name: attach(self._cluster, name, self._port) for name in self._hosts}
         except Stranger as error:
             raise UsageError(
-                f"{error}. Copy {self._config.cluster.key_file} (cluster.key_file) to that host, "
+                f"{error}. Copy {self._cluster.key_file} (cluster.key_file) to that host, "
                 "and start its worker again, of this version and with the copy as --key-file."
             ) from None
 
@@ -76,10 +75,10 @@ class RunningWorkers:
         pass
 
 
-def attach(config: Config, host: str, port: int) -> Worker:
+def attach(cluster: ClusterConfig, host: str, port: int) -> Worker:
     try:
         address = socket.gethostbyname(host)
-        cluster_key(config).greet(address, port)
+        cluster_key(cluster).greet(address, port)
     except OSError as error:
         cause = getattr(error, "verify_message", error)
         raise Stranger(

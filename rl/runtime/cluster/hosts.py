@@ -64,7 +64,8 @@ async def open_hosts(
             written |= {Path(mark.name): f"the run's folder ({logs.parent})"} if logs else {}
             expected = expectations(config, placement, setup, address, lock.path, written, section)
             found = await together(
-                _survey(name, workers[name], expected[name], config) for name in wanted
+                _survey(name, workers[name], expected[name], config.cluster.patience)
+                for name in wanted
             )
         surveys = dict(zip(wanted, found, strict=True))
         _refuse_unfit(surveys)
@@ -87,22 +88,22 @@ async def open_hosts(
 
 def _allocation(config: Config, hosts: Mapping[str, int], logs: Path, scratch: Path) -> Allocation:
     if config.cluster.launcher == "workers":
-        return RunningWorkers(config, hosts)
+        return RunningWorkers(config.cluster, hosts)
     key_file = scratch / "cluster.key"
-    cluster_key(config).save(key_file)
+    cluster_key(config.cluster).save(key_file)
     if config.cluster.launcher == "slurm":
         from rl.runtime.cluster.slurm import SlurmNodes
 
-        return SlurmNodes(config, hosts, logs, key_file)
+        return SlurmNodes(config.cluster, config.slurm, hosts, logs, key_file)
     from rl.runtime.cluster.kubernetes import KubernetesPods
 
-    return KubernetesPods(config, hosts, logs, key_file)
+    return KubernetesPods(config.cluster, config.kubernetes, hosts, logs, key_file)
 
 
-async def _survey(name: str, worker: Worker, expected: Expectations, config: Config) -> Survey:
+async def _survey(name: str, worker: Worker, expected: Expectations, patience: float) -> Survey:
     process = worker.mesh.spawn_procs(name="survey", bootstrap_command=bootstrap_command({}))
     try:
-        async with asyncio.timeout(config.cluster.patience):
+        async with asyncio.timeout(patience):
             return await process.spawn("survey", SurveyActor).survey.call_one(expected)
     except ActorError as error:
         raise UsageError(f"host {name}: {error.exception}") from None

@@ -14,7 +14,7 @@ from monarch.config import configured
 from monarch.job.kubernetes import KubernetesJob
 from urllib3.exceptions import HTTPError
 
-from rl.config.root import Config
+from rl.config.cluster import ClusterConfig, KubernetesConfig
 from rl.errors import RunError, UsageError
 from rl.runtime.cluster.allocation import Worker, attach, wait_for_workers, worker_command
 
@@ -25,11 +25,16 @@ _REQUEST_SECONDS = 60
 
 class KubernetesPods(KubernetesJob):
     def __init__(
-        self, config: Config, hosts: Mapping[str, int], logs: Path, key_file: Path
+        self,
+        cluster: ClusterConfig,
+        settings: KubernetesConfig,
+        hosts: Mapping[str, int],
+        logs: Path,
+        key_file: Path,
     ) -> None:
         """`hosts` has the GPUs that each needs. Those that need equally many form a MonarchMesh."""
         with configured():  # Or Monarch's job makes plain TCP the default transport.
-            super().__init__(config.kubernetes.namespace, round(config.cluster.queue_timeout))
+            super().__init__(settings.namespace, round(cluster.queue_timeout))
         # The label stays the same when a run resumes, and the names do not: the pods of its last
         # start may still be ready while they go.
         run, start = hashlib.sha256(bytes(logs)).hexdigest()[:16], secrets.token_hex(3)
@@ -41,11 +46,11 @@ class KubernetesPods(KubernetesJob):
             self.add_mesh(
                 mesh,
                 len(names),
-                port=config.cluster.port,
-                pod_template=pod_template(config, hosts[names[0]], key_file),
+                port=cluster.port,
+                pod_template=pod_template(settings, cluster.port, hosts[names[0]], key_file),
                 labels={RUN_LABEL: run},
             )
-        self._config, self._cluster = config, config.cluster
+        self._cluster = cluster
         self._creating, self._created = threading.Lock(), False
 
     def acquire(self) -> Mapping[str, Worker]:
@@ -68,7 +73,7 @@ class KubernetesPods(KubernetesJob):
             addresses = [pod.ip for mesh in pods.values() for pod in mesh]
             wait_for_workers(addresses, self._cluster.port, self._cluster.patience)
             return {
-                name: attach(self._config, pod.ip, pod.port)
+                name: attach(self._cluster, pod.ip, pod.port)
                 for mesh, names in self._members.items()
                 for name, pod in zip(names, pods[mesh], strict=True)
             }
@@ -94,8 +99,9 @@ class KubernetesPods(KubernetesJob):
         )
 
 
-def pod_template(config: Config, gpus: int, key_file: Path) -> dict[str, Any]:
-    settings, port = config.kubernetes, config.cluster.port
+def pod_template(
+    settings: KubernetesConfig, port: int, gpus: int, key_file: Path
+) -> dict[str, Any]:
     resources = _pairs(settings.resources) | ({"nvidia.com/gpu": str(gpus)} if gpus else {})
     worker = {
         "name": "worker",

@@ -49,10 +49,10 @@ def check_network_trusted(config: Config, placement: Placement) -> None:
         )
 
 
-def check_launcher_installed(config: Config) -> None:
-    if config.cluster.launcher == "slurm" and shutil.which("sbatch") is None:
+def check_launcher_installed(launcher: str) -> None:
+    if launcher == "slurm" and shutil.which("sbatch") is None:
         raise UsageError('cluster.launcher = "slurm" needs sbatch. Start the run on a login node.')
-    if config.cluster.launcher == "kubernetes" and importlib.util.find_spec("kubernetes") is None:
+    if launcher == "kubernetes" and importlib.util.find_spec("kubernetes") is None:
         raise UsageError(
             'cluster.launcher = "kubernetes" needs the project\'s extra `kubernetes`: '
             "`pip install kubernetes`."

@@ -11,7 +11,7 @@ from typing import Any
 from monarch.config import configured
 from monarch.job import SlurmJob
 
-from rl.config.root import Config
+from rl.config.cluster import ClusterConfig, SlurmConfig
 from rl.errors import RunError, UsageError
 from rl.runtime.cluster.allocation import Worker, attach, wait_for_workers, worker_command
 
@@ -23,13 +23,18 @@ _jobs = itertools.count()
 
 class SlurmNodes(SlurmJob):
     def __init__(
-        self, config: Config, hosts: Mapping[str, int], logs: Path, key_file: Path
+        self,
+        cluster: ClusterConfig,
+        settings: SlurmConfig,
+        hosts: Mapping[str, int],
+        logs: Path,
+        key_file: Path,
     ) -> None:
         """`hosts` has the GPUs that each needs."""
-        settings, gpus = config.slurm, max(hosts.values())
+        gpus = max(hosts.values())
         # A job that is run again would come back on nodes that this controller does not know.
         options = ["no-requeue", *[f"gpus-per-node={gpus}"] * bool(gpus), *settings.options]
-        port = config.cluster.port + next(_jobs)
+        port = cluster.port + next(_jobs)
         # Monarch's own worker has no TLS. Ours takes Python's place, and ignores that one's code.
         worker = f'exec {shlex.join(worker_command(port, key_file))} --host "$SLURMD_NODENAME"'
         with configured():  # Or Monarch's job makes plain TCP the default transport.
@@ -44,9 +49,9 @@ class SlurmNodes(SlurmJob):
                 account=settings.account,
                 exclusive=settings.exclusive,
                 log_dir=str(logs),
-                job_start_timeout=round(config.cluster.queue_timeout),
+                job_start_timeout=round(cluster.queue_timeout),
             )
-        self._config, self._names = config, list(hosts)
+        self._cluster, self._names = cluster, list(hosts)
         self._canceller: subprocess.Popen[bytes] | None = None
         self._submitting = threading.Lock()
 
@@ -65,9 +70,9 @@ class SlurmNodes(SlurmJob):
             )
         try:
             self._prepare_client_gateway()  # It waits in the queue.
-            wait_for_workers(self._all_hostnames, self._port, self._config.cluster.patience)
+            wait_for_workers(self._all_hostnames, self._port, self._cluster.patience)
             nodes = zip(self._names, self._all_hostnames, strict=True)
-            return {name: attach(self._config, node, self._port) for name, node in nodes}
+            return {name: attach(self._cluster, node, self._port) for name, node in nodes}
         except RuntimeError as error:
             raise RunError(f"{error}. The job's output is in {self._log_dir}.") from None
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from monarch.actor import enable_transport, this_host
 from monarch.config import configure
 
+from rl.config.cluster import ClusterConfig
 from rl.config.root import Config
 from rl.errors import UsageError
 from rl.paths import user_path
@@ -39,17 +40,16 @@ def start_monarch(config: Config) -> None:
     """Before any other use of Monarch, which keeps its first transport for good."""
     local = config.cluster.launcher == "local"
     if not local:
-        check_launcher_installed(config)
-        _listen_on(controller_address(config), cluster_key(config))
+        check_launcher_installed(config.cluster.launcher)
+        _listen_on(controller_address(config), cluster_key(config.cluster))
     # Only silence tells that another host is lost. On this one we watch the processes ourselves.
     silence = _NEVER if local else _LONG
     configure(**_TIMEOUTS, get_actor_state_max_idle=silence, get_proc_state_max_idle=silence)
     this_host()
 
 
-def cluster_key(config: Config) -> "ClusterKey":
+def cluster_key(settings: ClusterConfig) -> "ClusterKey":
     """Workers that outlive the run have the user's key. Those that it starts get one of its own."""
-    settings = config.cluster
     return _key_in(settings.key_file if settings.launcher == "workers" else None)
 
 

@@ -48,10 +48,11 @@ def acquire(request, listener, tmp_path, monkeypatch):
     def run(patience):
         config = config_of(cluster={"port": port, "patience": patience})
         if request.param == "workers":
-            hosts = allocation.RunningWorkers(config, {HOST: 0})
+            hosts = allocation.RunningWorkers(config.cluster, {HOST: 0})
         else:
             kind = SlurmNodes if request.param == "slurm" else KubernetesPods
-            hosts = kind(config, {"a": 0}, tmp_path, tmp_path / "key")
+            settings = getattr(config, request.param)
+            hosts = kind(config.cluster, settings, {"a": 0}, tmp_path, tmp_path / "key")
         try:
             hosts.acquire()
         finally:

@@ -90,7 +90,7 @@ def test_every_port_of_a_run_admits_only_the_holders_of_its_key(worker, tmp_path
 def test_a_run_with_another_key_is_told_what_to_copy(worker, tmp_path):
     config = config_of(cluster=worker[1] | {"launcher": "workers", "key_file": f"{tmp_path}/key"})
     with pytest.raises(UsageError, match=rf"does not show this run's key .* Copy {tmp_path}/key"):
-        RunningWorkers(config, {HOST: 0}).acquire()
+        RunningWorkers(config.cluster, {HOST: 0}).acquire()
 
 
 def test_slurms_workers_have_a_key_of_the_runs_own(tmp_path, monkeypatch):

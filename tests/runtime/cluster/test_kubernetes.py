@@ -48,7 +48,8 @@ def test_pods_are_made_joined_and_deleted(tmp_path, monkeypatch):
 @pytest.mark.parametrize("gpus", [0, 8])
 def test_the_official_models_keep_every_field_of_a_pod(gpus):
     wishes = {"resources": ["cpu=32"], "node_selector": ["example.com/pool=fast"]}
-    template = pod_template(config_of(kubernetes=PODS | wishes), gpus, Path("key"))
+    config = config_of(kubernetes=PODS | wishes)
+    template = pod_template(config.kubernetes, config.cluster.port, gpus, Path("key"))
     parsed = client.V1PodTemplateSpec.from_dict(template)
     assert json.loads(parsed.to_json()) == template
     limits = parsed.spec.containers[0].resources.limits

@@ -49,7 +49,7 @@ def reach(tmp_path, monkeypatch):
 def test_a_host_without_a_worker_is_told_how_to_start_one(closed_port):
     config = config_of(cluster={"port": closed_port, "patience": 1})
     with pytest.raises(UsageError, match=r"`kernelsmith worker --host 127\.0\.0\.1 --port"):
-        RunningWorkers(config, {"127.0.0.1": 0}).acquire()
+        RunningWorkers(config.cluster, {"127.0.0.1": 0}).acquire()
 
 
 def test_a_worker_that_has_ended_is_not_waited_for(reach, closed_port):
