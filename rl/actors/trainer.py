@@ -144,10 +144,6 @@ class TrainerHandle:
         shares = await self._ask_all("finish_checkpoint")
         return {name: checksum for share in shares for name, checksum in share.items()}
 
-    async def save_checkpoint(self, folder: Path) -> dict[str, int]:
-        await self.begin_checkpoint(folder)
-        return await self.finish_checkpoint()
-
     async def load_checkpoint(
         self, folder: Path, policy_version: int, checksums: dict[str, int] | None = None
     ) -> None:

@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from rl.config.files import load_config
 from rl.config.root import Config
 from rl.errors import UsageError
@@ -18,9 +16,10 @@ from rl.evaluation.repairs import repair_rates
 from rl.evaluation.stored import confirm, episodes_file, read_groups
 from rl.evaluation.table import gain_table
 from rl.intervals import interval
-from rl.run_folder.folder import EVALUATIONS, METRICS
+from rl.run_folder.folder import CONFIG, EVALUATIONS, METRICS
 from rl.run_folder.inputs import Inputs
-from rl.run_folder.stored_lines import Step, read_records
+from rl.run_folder.records import EvalRecord, MetricsRecord
+from rl.run_folder.stored_lines import read_records
 from rl.scoring.scorer import Scorer
 from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import HELD_OUT, load_tasks, training_tasks
@@ -30,22 +29,11 @@ from rl.types import Episode, Group, Turn
 FORMAT_VERSION = 1
 
 
-class _Evaluation(BaseModel):
-    step: Step
-    trained_on: int | None = None
-
-
-class _Update(BaseModel):
-    step: Step
-    grad_norm: float | None = None
-    learning_rate: float | None = None
-
-
 def compare_runs(
     runs: Sequence[Path], gpus: Sequence[int], doing: Callable[[str], None]
 ) -> dict[str, Any]:
     """With `gpus`, a kernel that only the interpreter has passed is verified and timed there."""
-    found = {run: (_ends(run), load_config(run / "config.toml")) for run in runs}
+    found = {run: (_ends(run), load_config(run / CONFIG)) for run in runs}
     compared = {}
     # Runs that are judged alike share a Scorer, which judges each distinct kernel once.
     scorers: dict[object, Scorer] = {}
@@ -136,11 +124,11 @@ def gains(
     }
 
 
-def _ends(run: Path) -> list[_Evaluation]:
-    if not (run / "config.toml").is_file():
+def _ends(run: Path) -> list[EvalRecord]:
+    if not (run / CONFIG).is_file():
         raise UsageError(f"{run} is not the folder of a run. Those of `rl learn` are its seed-N.")
     file = run / EVALUATIONS
-    lines = [line for _, line in read_records(file, _Evaluation)] if file.is_file() else []
+    lines = [line for _, line in read_records(file, EvalRecord)] if file.is_file() else []
     if len(lines) < 2:
         raise UsageError(f"{run} has not been evaluated twice. Train with eval.every.")
     return [lines[0], lines[-1]]
@@ -180,9 +168,10 @@ def _require_one_scorer(run: Path, ends: Sequence[Sequence[Group]]) -> None:
 def _standstill(run: Path, steps: Sequence[int], ends: Sequence[Sequence[Group]]) -> str | None:
     """What shows that the model is the same at both ends."""
     if (run / METRICS).is_file():
-        lines = [line for _, line in read_records(run / METRICS, _Update, lambda note: None)]
-        between = [line for line in lines if steps[0] < line.step <= steps[1]]
-        if between and not any(line.grad_norm and line.learning_rate != 0 for line in between):
+        lines = read_records(run / METRICS, MetricsRecord, lambda note: None)
+        between = [line.numbers() for _, line in lines if steps[0] < line.step <= steps[1]]
+        moved = (each.get("grad_norm") and each.get("learning_rate") != 0 for each in between)
+        if between and not any(moved):
             return f"no step from {steps[0] + 1} to {steps[1]} had a gradient to move the weights"
     first, last = (
         {(each.task, each.sample): each.turns[0].reply.text for it in end for each in it.episodes}

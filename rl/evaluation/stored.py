@@ -1,7 +1,6 @@
 """The evaluations that a run has kept, and their verdicts on a GPU."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from rl.errors import ProblemError, ScorerFault
 from rl.run_folder.durable import write_whole
 from rl.run_folder.episodes import episode_record, read_episodes
 from rl.run_folder.strict_json import strict_json
+from rl.scoring.threads import in_order
 from rl.tasks.loading import HELD_OUT
 from rl.types import Group, Reply, Turn, Verdict
 
@@ -53,8 +53,4 @@ def confirm(
         ]
         return replace(group, episodes=episodes)
 
-    threads = ThreadPoolExecutor(workers)
-    try:
-        return list(threads.map(confirmed, groups))
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+    return list(in_order(confirmed, groups, workers))

@@ -14,7 +14,7 @@ import numpy as np
 
 from rl.errors import UsageError
 from rl.problem import SCAFFOLD_SLOT
-from rl.report.records import ChatRecord
+from rl.run_folder.records import ChatRecord
 from rl.run_folder.stored_lines import read_records
 from rl.scoring.extract import extract_code
 from rl.scoring.outcome import Refusal

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from rl.errors import KernelsmithError, UsageError
 from rl.report.page import write_report
-from rl.report.records import FAILURE, PROMPT, FailureRecord, PromptRecord
 from rl.run_folder.durable import write_whole
 from rl.run_folder.folder import METRICS
 from rl.run_folder.progress import Progress
+from rl.run_folder.records import FAILURE, PROMPT, FailureRecord, PromptRecord
 from rl.run_folder.strict_json import strict_json
 
 

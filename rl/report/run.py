@@ -8,7 +8,9 @@ from typing import Any
 
 from rl.errors import UsageError
 from rl.report.digest import EpisodeDigest
-from rl.report.records import (
+from rl.run_folder.episodes import EpisodeRecord
+from rl.run_folder.folder import CONFIG, EPISODES, EVALUATIONS, FORMAT_VERSION, METRICS, RUN
+from rl.run_folder.records import (
     FAILURE,
     PROMPT,
     ChatRecord,
@@ -19,13 +21,11 @@ from rl.report.records import (
     PromptRecord,
     ValidationRecord,
 )
-from rl.run_folder.episodes import EpisodeRecord
-from rl.run_folder.folder import EPISODES, EVALUATIONS, FORMAT_VERSION, METRICS
 from rl.run_folder.stored_lines import Record, read_records
+from rl.run_folder.warm_start import LESSONS, VALIDATION, WARM_START
 from rl.text_files import read_json, read_toml
 
 HELD_OUT = "held-out problems"
-_WARM_START, _VALIDATION, _LESSONS = "sft.json", "validation.jsonl", "data.jsonl"
 
 
 @dataclass
@@ -98,16 +98,16 @@ def read_run(folder: Path, name: str) -> ReportedRun:
     if not folder.is_dir():
         fault = "is a file. Give a run's folder" if folder.exists() else "does not exist"
         raise UsageError(f"{folder} {fault}.")
-    marks = ("run.json", _WARM_START, METRICS, EPISODES, EVALUATIONS)
+    marks = (RUN, WARM_START, METRICS, EPISODES, EVALUATIONS)
     if not any((folder / file).exists() for file in marks):
         raise UsageError(f"{folder} is not a run's folder: it has no run.json and no {METRICS}.")
-    run = ReportedRun(name, warm_start=(folder / _WARM_START).exists())
+    run = ReportedRun(name, warm_start=(folder / WARM_START).exists())
     if not run.warm_start:
-        run.provenance = _table(folder / "run.json", run)
+        run.provenance = _table(folder / RUN, run)
     version = run.provenance.pop("format_version", FORMAT_VERSION)
     if version not in range(1, FORMAT_VERSION + 1):
         raise UsageError(f"{folder} has format {version}, which needs a newer kernelsmith.")
-    run.settings = _table(folder / "config.toml", run)
+    run.settings = _table(folder / CONFIG, run)
     run.metrics = {line.step: line.numbers() for line in _log(folder / METRICS, MetricsRecord, run)}
     (_read_warm_start if run.warm_start else _read_training)(folder, run)
     failure = _single(folder / FAILURE, FailureRecord, run)
@@ -128,14 +128,14 @@ def _read_training(folder: Path, run: ReportedRun) -> None:
 
 
 def _read_warm_start(folder: Path, run: ReportedRun) -> None:
-    if _table(folder / _WARM_START, run).get("finished") is False:
+    if _table(folder / WARM_START, run).get("finished") is False:
         run.notes.append("The warm start has not finished.")
-    if (folder / _VALIDATION).exists():
-        run.validation = list(_log(folder / _VALIDATION, ValidationRecord, run))
-    if (folder / _LESSONS).exists():
-        for chat in islice(_log(folder / _LESSONS, ChatRecord, run), 1):
+    if (folder / VALIDATION).exists():
+        run.validation = list(_log(folder / VALIDATION, ValidationRecord, run))
+    if (folder / LESSONS).exists():
+        for chat in islice(_log(folder / LESSONS, ChatRecord, run), 1):
             text = "\n\n".join(f"[{each.role}]\n{each.text}" for each in chat.messages)
-            run.prompt = PromptRecord(format_version=1, task=f"{_LESSONS}, line 1", text=text)
+            run.prompt = PromptRecord(format_version=1, task=f"{LESSONS}, line 1", text=text)
 
 
 def _single(path: Path, kind: type[Record], run: ReportedRun) -> Record | None:

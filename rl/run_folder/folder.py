@@ -27,7 +27,7 @@ from rl.text_files import read_json
 
 FORMAT_VERSION = 1
 METRICS, EPISODES, EVALUATIONS = "metrics.jsonl", "episodes.jsonl", "eval.jsonl"
-_RUN = "run.json"
+RUN, CONFIG = "run.json", "config.toml"
 _PACKAGES = ("kernelsmith", "torch", "triton", "vllm", "torchmonarch", "torchtitan", "transformers")
 
 
@@ -53,7 +53,7 @@ class RunFolder:
         """Of a run that has results. Of an earlier release's, only the date is known."""
         if not self.has_results:
             return None
-        started = datetime.date.fromtimestamp((self.path / _RUN).stat().st_mtime)
+        started = datetime.date.fromtimestamp((self.path / RUN).stat().st_mtime)
         return Inputs.read(self.path) or Inputs(date=started, from_start=False)
 
     def check(self, inputs: Inputs | None = None) -> None:
@@ -64,7 +64,7 @@ class RunFolder:
         if not any(self.path.glob("[!.]*")):
             return
         try:
-            version = read_json(self.path / _RUN)["format_version"]
+            version = read_json(self.path / RUN)["format_version"]
         except (UsageError, KeyError, TypeError):
             raise UsageError(
                 f"{shown} already holds files that are not a run. Choose another run.output_dir."
@@ -103,8 +103,8 @@ class RunFolder:
             self.check(self.inputs)
             if not self.has_results:
                 with writing_to(self.path):
-                    write_whole(self.path / _RUN, json.dumps(_provenance(gpu_names), indent=2))
-                    write_whole(self.path / "config.toml", dump_config(self._config))
+                    write_whole(self.path / RUN, json.dumps(_provenance(gpu_names), indent=2))
+                    write_whole(self.path / CONFIG, dump_config(self._config))
                     self.inputs.write(self.path)
             self.logs.mkdir(exist_ok=True)
             yield
@@ -119,7 +119,7 @@ class RunFolder:
         if lengthens(self._stored_config(), self._config):
             if self.model.is_dir():
                 self.model.rename(unused_path(self.path, "model-{}"))
-            write_whole(self.path / "config.toml", dump_config(self._config))
+            write_whole(self.path / CONFIG, dump_config(self._config))
 
     def append(self, metrics: dict[str, Any], episodes: Sequence[dict[str, Any]]) -> None:
         append_lines(self.path / EPISODES, episodes)
@@ -146,12 +146,12 @@ class RunFolder:
                     file.truncate(wanted)
 
     def _stored_config(self) -> Config:
-        return load_config(self.path / "config.toml")
+        return load_config(self.path / CONFIG)
 
 
 def unrecorded_model_changes(run: Path, model: str) -> list[str]:
     """In a folder of the first release, which has no record but samples of the weights."""
-    about = read_json(run / _RUN) if (run / _RUN).is_file() else None
+    about = read_json(run / RUN) if (run / RUN).is_file() else None
     then = about.get("initial_weights") if isinstance(about, dict) else None
     return (
         ["its model (the weights)"] if then and sampled_weights(model) not in (None, then) else []

@@ -13,7 +13,7 @@ from rl.models.hub import fetch_description
 from rl.paths import user_path
 from rl.run_folder.checkpoints import OLD_PROMPTS, Checkpoints, old_prompts_digest
 from rl.run_folder.episodes import read_episodes
-from rl.run_folder.folder import EPISODES
+from rl.run_folder.folder import CONFIG, EPISODES
 from rl.run_folder.inputs import Inputs, code_digests
 from rl.tasks.chats import Lesson, read_chats
 from rl.tasks.loading import training_tasks
@@ -35,7 +35,7 @@ def read_lessons(source: str) -> list[Lesson]:
 
 def _from_run(folder: Path) -> Iterator[Lesson]:
     """Each distinct correct reply, as an answer to its task's first prompt."""
-    config = load_config(folder / "config.toml")
+    config = load_config(folder / CONFIG)
     tasks, origins = training_tasks(config), dict[tuple[str, str], str]()
     for number, episode in read_episodes(folder / EPISODES):
         for turn in episode.turns:

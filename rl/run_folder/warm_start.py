@@ -15,6 +15,7 @@ from rl.errors import UsageError
 from rl.models.hub import HubUnavailable, fetch_description
 from rl.paths import make_folder, require_no_file_in_the_way, user_path
 from rl.run_folder.durable import append_lines, write_whole
+from rl.run_folder.folder import CONFIG
 from rl.run_folder.inputs import Inputs
 from rl.run_folder.lessons import read_lessons
 from rl.tasks.chats import Lesson
@@ -22,7 +23,7 @@ from rl.tasks.loading import load_tasks
 from rl.text_files import read_json
 
 FORMAT_VERSION = 1
-_RECORD, _LESSONS = "sft.json", "data.jsonl"
+WARM_START, LESSONS, VALIDATION = "sft.json", "data.jsonl", "validation.jsonl"
 _ALSO_DECIDING = (
     "run.seed",
     "trainer.warmup_steps",
@@ -39,7 +40,7 @@ class WarmStartFolder:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.path = user_path(config.sft.output_dir).absolute()
-        self.model, self.lessons = self.path / "model", self.path / _LESSONS
+        self.model, self.lessons = self.path / "model", self.path / LESSONS
 
     @property
     def finished(self) -> bool:
@@ -59,7 +60,7 @@ class WarmStartFolder:
         record, config, name = self._record(), self._config, self._config.model.name
         if not self.finished:
             return []
-        stored, earlier = Inputs.read(self.path), load_config(self.path / "config.toml")
+        stored, earlier = Inputs.read(self.path), load_config(self.path / CONFIG)
         fetched = None
         if stored and stored.from_hub:
             with contextlib.suppress(HubUnavailable):
@@ -87,7 +88,7 @@ class WarmStartFolder:
         """`fetched` is where the model is, if it is from the hub."""
         make_folder(self.path / "logs")
         self._write({"format_version": FORMAT_VERSION, "finished": False})
-        write_whole(self.path / "config.toml", dump_config(self._config))
+        write_whole(self.path / CONFIG, dump_config(self._config))
         inputs = self._inputs(fetched)
         inputs.trained |= {each.family: each.origin for each in lessons if each.family}
         inputs.write(self.path)
@@ -108,12 +109,12 @@ class WarmStartFolder:
 
     def _record(self) -> dict[str, Any]:
         try:
-            return dict(read_json(self.path / _RECORD))
+            return dict(read_json(self.path / WARM_START))
         except (UsageError, ValueError, TypeError):
             return {}
 
     def _write(self, record: dict[str, Any]) -> None:
-        write_whole(self.path / _RECORD, json.dumps(record))
+        write_whole(self.path / WARM_START, json.dumps(record))
 
 
 def _recipe(config: Config) -> dict[str, Any]:
@@ -133,4 +134,4 @@ def _recipe(config: Config) -> dict[str, Any]:
 def lessons_behind(model: str) -> list[Path]:
     """The file of chats that `model` was taught, if it is a warm start in its own folder."""
     parent = user_path(model).parent
-    return [parent / _LESSONS] if all((parent / n).is_file() for n in (_RECORD, _LESSONS)) else []
+    return [parent / LESSONS] if all((parent / n).is_file() for n in (WARM_START, LESSONS)) else []

@@ -1,11 +1,11 @@
 """Asks the Judge which problems are fit to train on."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from rl.errors import ScorerFault
 from rl.problem import Problem
+from rl.scoring.threads import in_order
 
 if TYPE_CHECKING:
     from rl.scoring.judge import Judge
@@ -21,8 +21,4 @@ def reasons_unfit(judge: "Judge", problem: Problem) -> list[str]:
 
 def check_each(judge: "Judge", problems: Sequence[Problem]) -> Iterator[tuple[Problem, list[str]]]:
     """Each problem with the reasons why it is unfit, in order, using all the Judge's workers."""
-    threads = ThreadPoolExecutor(judge.workers)
-    try:
-        yield from threads.map(lambda problem: (problem, reasons_unfit(judge, problem)), problems)
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+    return in_order(lambda each: (each, reasons_unfit(judge, each)), problems, judge.workers)

@@ -1,12 +1,12 @@
 """Reads a run's stored episodes and scores their replies again."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
 from rl.errors import ProblemError, ScorerFault
+from rl.run_folder.episodes import TurnRecord
+from rl.scoring.threads import in_order
 from rl.types import Reply, Verdict
 
 FORMAT_VERSION = 1
@@ -17,19 +17,7 @@ Score = Callable[[str, Reply], Verdict]
 
 
 def rescore_all(episodes: Iterable[Record], score: Score, workers: int) -> Iterator[Record]:
-    """In order, and with only a few episodes in memory, however long the run was."""
-    threads = ThreadPoolExecutor(workers)
-    pending: deque[Future[Record]] = deque()
-    try:
-        for episode in episodes:
-            pending.append(threads.submit(_rescore, episode, score))
-            # Deep enough that one kernel that hangs does not leave the other workers idle.
-            if len(pending) > 64 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+    return in_order(lambda episode: _rescore(episode, score), episodes, workers)
 
 
 def _rescore(episode: Record, score: Score) -> Record:
@@ -44,7 +32,7 @@ def _rescore(episode: Record, score: Score) -> Record:
 
 
 def _rescore_turn(task: str, turn: Record, score: Score) -> Record:
-    reply = Reply(turn["completion"], turn.get("finish_reason") == "length", turn.get("seed", 0))
+    reply = TurnRecord.model_validate(turn).reply
     kept = turn | {"previous_verdict": turn["verdict"]}
     try:
         return kept | {"verdict": asdict(score(task, reply))}

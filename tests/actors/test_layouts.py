@@ -95,7 +95,8 @@ async def exercise(processes, folder, layout, scratch, checkpoint=None):
     found.trained = await ask("whole_weights")
     found.served = await generator.mesh.call(0, "live_weights")
     found.checkpoint = scratch / "checkpoint"
-    await trainer.save_checkpoint(found.checkpoint)
+    await trainer.begin_checkpoint(found.checkpoint)
+    await trainer.finish_checkpoint()
     await trainer.save_model(scratch / "model")
     found.saved = dict(load_plain(scratch / "model").named_parameters())
     if checkpoint:

@@ -77,7 +77,7 @@ def test_a_run_without_two_evaluations_is_refused(tmp_path):
 
 def test_a_run_whose_problems_are_no_longer_in_its_sources_is_refused(tmp_path):
     (tmp_path / "config.toml").write_text('[eval]\nsources = ["generated/test:6"]')
-    (tmp_path / "eval.jsonl").write_text('{"step": 0}\n{"step": 1}\n')
+    (tmp_path / "eval.jsonl").write_text('{"step": 0, "levels": {}}\n{"step": 1, "levels": {}}\n')
     (tmp_path / "eval").mkdir()
     record = episode_record(0, group_of(1.0).episodes[0]) | {"task": "gen1_test_L1_s0_0"}
     for step in (0, 1):
@@ -95,7 +95,7 @@ def test_a_gain_in_fast_p_from_nothing_is_reported():
 @pytest.mark.parametrize("trained", ["core", "level0"])
 def test_what_a_gain_does_not_show_is_said(tmp_path, verdict, speed, trained):
     (tmp_path / "config.toml").write_text(f'tasks.sources = ["{trained}"]\neval.sources = ["core"]')
-    (tmp_path / "eval.jsonl").write_text('{"step": 0}\n{"step": 1}\n')
+    (tmp_path / "eval.jsonl").write_text('{"step": 0, "levels": {}}\n{"step": 1, "levels": {}}\n')
     (tmp_path / "eval").mkdir()
     for step in (0, 1):
         record = episode_record(step, group_of(verdict).episodes[0])

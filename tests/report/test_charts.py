@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl.report.charts import MOST_COLUMNS, MOST_POINTS, Series, line_chart, share_chart
-from rl.report.records import LARGEST
+from rl.run_folder.stored_lines import LARGEST
 
 
 @given(st.dictionaries(st.integers(0, 10**9), st.floats(-LARGEST, LARGEST), min_size=1))

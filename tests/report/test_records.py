@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from rl.errors import UsageError
 from rl.report.diagnosis import diagnose
-from rl.report.records import MetricsRecord
 from rl.report.run import read_run
 from rl.report.shapes import shape_chart
 from rl.report.summary import headline
+from rl.run_folder.records import MetricsRecord
 from rl.run_folder.stored_lines import read_records
 from tests.report.folders import episode, timed, write_run
 

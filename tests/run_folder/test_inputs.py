@@ -83,7 +83,7 @@ def project(tiny_model, tmp_path, monkeypatch):
             record = episode_record(step, group_of(float(step), task="eval/thrice").episodes[0])
             record["turns"][0]["completion"] = f"reply {step}"
             Path(f"run/eval/step-{step}.jsonl").write_text(json.dumps(record))
-            folder.append_evaluation({"step": step, "trained_on": 0})
+            folder.append_evaluation({"step": step, "levels": {}, "trained_on": 0})
     return config
 
 

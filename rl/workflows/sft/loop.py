@@ -13,6 +13,7 @@ from rl.config.root import Config
 from rl.run_folder.durable import append_lines
 from rl.run_folder.folder import METRICS
 from rl.run_folder.progress import Progress
+from rl.run_folder.warm_start import VALIDATION
 from rl.seeds import derive_seed
 from rl.training.schedule import learning_rate
 from rl.workflows.sft.examples import Pair, batches
@@ -48,9 +49,7 @@ async def imitate(
             progress.say(summary)
         else:
             loss = await _loss(trainer, held, settings.batch_size)
-            append_lines(
-                folder / "validation.jsonl", [{"step": step, "epoch": epoch, "loss": loss}]
-            )
+            append_lines(folder / VALIDATION, [{"step": step, "epoch": epoch, "loss": loss}])
             log({"step": step, "eval/loss": loss})
             progress.say(f"{summary}  validation {loss:.4f}")
             if loss >= best:

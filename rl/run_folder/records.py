@@ -1,4 +1,4 @@
-"""The other files that a report is made from. Keys not named here are ignored."""
+"""The readers of metrics, evaluations and smaller files. Keys not named here are ignored."""
 
 from typing import Annotated, Any, Literal
 
