@@ -36,10 +36,27 @@ VARIANTS = {
     "qwen3": ("qwen3", {"tie_word_embeddings": False, "head_dim": 16}),
     "qwen3_tied": ("qwen3", {"tie_word_embeddings": True, "head_dim": 16}),
 }
+_WINDOWS = {"sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"]}
+_GEMMA = {"head_dim": 16, "query_pre_attn_scalar": 5, **_WINDOWS}
+# Those that the Trainer runs as transformers defines them. Windows and caps are small, to matter.
+GENERAL_VARIANTS = {
+    "gemma2": ("gemma2", {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 2.0, **_GEMMA}),
+    "gemma3": ("gemma3_text", _GEMMA),
+    "mistral": ("mistral", {"sliding_window": 7}),
+    "phi3": ("phi3", {"resid_pdrop": 0.5}),
+    "phi": ("phi", {}),
+    "smollm3": ("smollm3", {"no_rope_layers": [1, 0]}),
+    "granite": ("granite", {"logits_scaling": 0.5, "embedding_multiplier": 2.0}),
+    "qwen3_biased": ("qwen3", {"attention_bias": True, "use_sliding_window": True, **_WINDOWS}),
+    "qwen3_moe": (
+        "qwen3_moe",
+        {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+    ),
+}
 
 
 def write_tiny_model(folder, variant, spread=0.1, **changes):
-    family, settings = VARIANTS[variant]
+    family, settings = (VARIANTS | GENERAL_VARIANTS)[variant]
     sizes = {
         "vocab_size": VOCABULARY,
         "hidden_size": 32,
@@ -49,8 +66,11 @@ def write_tiny_model(folder, variant, spread=0.1, **changes):
         "num_key_value_heads": 2,
         "max_position_embeddings": 2048,
         "bos_token_id": None,
+        "pad_token_id": None,
         "eos_token_id": STOP,
     }
+    if variant in GENERAL_VARIANTS:
+        sizes["intermediate_size"] = 56
     torch.manual_seed(0)
     config = AutoConfig.for_model(family, **sizes | settings | changes)
     model = AutoModelForCausalLM.from_config(config)
@@ -127,4 +147,9 @@ def plain_logprobs(model, pairs, temperature):
 
 
 def load_plain(folder):
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    # Only its eager attention caps scores.
+    capped = getattr(AutoConfig.from_pretrained(folder), "attn_logit_softcapping", None)
+    attention = "eager" if capped else None
+    return AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation=attention
+    )

@@ -5,10 +5,11 @@ several times as much as the model. This one plugs in as an attention function i
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from rl.models.attention import Scores, attend
 
 ATTENTION_NAME = "kernelsmith_prompt_cache"
 
@@ -32,44 +33,41 @@ class PromptCache:
         self.replies = {layer: held[:, rows] for layer, held in self.replies.items()}
         self.rows = len(rows)
 
-    def read_prompt(self, layer: int, queries: Tensor, new: Tensor, scale: float) -> Tensor:
+    def read_prompt(self, layer: int, queries: Tensor, new: Tensor, scores: Scores) -> Tensor:
         held = self.prompt[layer] = _extended(self.prompt.get(layer), new[:, 0])
-        count, length = queries.shape[2], held.shape[2]
-        visible = torch.ones(count, length, dtype=torch.bool).tril(length - count)
-        return nn.functional.scaled_dot_product_attention(
-            queries, held[:1], held[1:], attn_mask=visible, scale=scale, enable_gqa=True
-        )
+        return attend(queries, held[:1], held[1:], scores)
 
-    def decode(self, layer: int, queries: Tensor, new: Tensor, scale: float) -> Tensor:
+    def decode(self, layer: int, queries: Tensor, new: Tensor, scores: Scores) -> Tensor:
         prompt = self.prompt[layer]
         own = self.replies[layer] = _extended(self.replies.get(layer), new)
+        scale = scores.scale_for(queries)
         grouped = queries[:, :, 0].unflatten(1, (prompt.shape[1], -1)) * scale  # [r, kv, g, d]
-        scores = [torch.einsum("rkgd,ktd->rkgt", grouped, prompt[0]), grouped @ own[0].mT]
-        weights = torch.cat(scores, dim=-1).softmax(dim=-1)
+        parts = [torch.einsum("rkgd,ktd->rkgt", grouped, prompt[0]), grouped @ own[0].mT]
+        found = scores.capped(torch.cat(parts, dim=-1))
+        if scores.window:
+            found[..., : -scores.window] = -torch.inf
+        weights = found.softmax(dim=-1)
         on_prompt, on_own = weights.split([prompt.shape[2], own.shape[3]], dim=-1)
         output = torch.einsum("rkgt,ktd->rkgd", on_prompt, prompt[1]) + on_own @ own[1]
         return output.flatten(1, 2)[:, :, None]
 
 
 def cached_attention(
-    module: Any,
+    layer: int,
     queries: Tensor,  # [rows, heads, new tokens, head size]
     keys: Tensor,  # [rows, kv heads, new tokens, head size]
     values: Tensor,
-    mask: Tensor | None,
-    *,
-    scaling: float,
-    prompt_caches: Sequence[PromptCache],
-    decoding: bool,
-    **unused: Any,
-) -> tuple[Tensor, None]:
+    scores: Scores,
+    context: tuple[Sequence[PromptCache], bool],
+) -> Tensor:
+    prompt_caches, decoding = context
     rows = [cache.rows for cache in prompt_caches]
-    attend = PromptCache.decode if decoding else PromptCache.read_prompt
+    step = PromptCache.decode if decoding else PromptCache.read_prompt
     parts = zip(
         prompt_caches, queries.split(rows), torch.stack([keys, values]).split(rows, 1), strict=True
     )
-    outputs = [attend(cache, module.layer_idx, own, new, scaling) for cache, own, new in parts]
-    return torch.cat(outputs).transpose(1, 2), None
+    outputs = [step(cache, layer, own, new, scores) for cache, own, new in parts]
+    return torch.cat(outputs).transpose(1, 2).contiguous()
 
 
 def _extended(held: Tensor | None, new: Tensor) -> Tensor:

@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
 from rl.config.generation import GeneratorConfig
 from rl.generation.engine import Sampled
 from rl.generation.prompt_cache import ATTENTION_NAME, PromptCache, cached_attention
+from rl.models.attention import register_attention
+from rl.models.experts import stored_shards
 from rl.models.setup import ModelSetup
 from rl.models.weights import Shard, Weights
 from rl.types import Request
@@ -40,7 +42,7 @@ class _Cohort:
 
 class TransformersEngine:
     def __init__(self, settings: GeneratorConfig, setup: ModelSetup) -> None:
-        AttentionInterface.register(ATTENTION_NAME, cached_attention)
+        register_attention(ATTENTION_NAME, cached_attention)
         self.model: Any = AutoModelForCausalLM.from_pretrained(
             setup.architecture.folder, dtype=setup.dtype, attn_implementation=ATTENTION_NAME
         )
@@ -81,7 +83,8 @@ class TransformersEngine:
                 shards[id(weight)] = Shard(
                     name, weight.data, (0,) * weight.ndim, tuple(weight.shape)
                 )
-        return Weights(list(shards.values()), ties, self._setup.dtype)
+        stored = [each for shard in shards.values() for each in stored_shards(shard)]
+        return Weights(stored, ties, self._setup.dtype)
 
     def drop_prefix_cache(self) -> None:
         self._last_prompt = None
@@ -140,8 +143,7 @@ class TransformersEngine:
             position_ids=torch.tensor(positions),
             use_cache=False,
             logits_to_keep=1,
-            prompt_caches=caches,
-            decoding=decoding,
+            context=(caches, decoding),
         ).logits[:, -1]
 
     def _finished(self, reply: _Running) -> Sampled | None:

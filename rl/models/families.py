@@ -1,5 +1,5 @@
-"""The weights of each model family: their shapes, and their names in transformers, torchtitan and
-vLLM. Loading, tensor parallelism, LoRA and the engine's layout all follow from these tables."""
+"""The weights of the families that have a forward pass of our own: their shapes, and their names
+in transformers and torchtitan. Loading and tensor parallelism follow from these tables."""
 
 import re
 from dataclasses import dataclass, replace
@@ -20,20 +20,12 @@ class Part:
     """In transformers."""
     titan_name: str
     axes: tuple[Axis, ...]
-    fused_name: str | None = None
-    """Of the module in which vLLM stacks it with others, in the order of the table."""
     bias: bool = False
 
     @property
     def split_dimension(self) -> int | None:
         """Under tensor parallelism. None where every rank holds the whole weight."""
         return next((at for at, axis in enumerate(self.axes) if axis in _SPLIT_AXES), None)
-
-
-@dataclass(frozen=True)
-class Family:
-    title: str
-    block: tuple[Part, ...]
 
 
 TABLE = Part("model.embed_tokens", "tok_embeddings", ("vocabulary", "width"))
@@ -44,23 +36,23 @@ _COMMON = (
     Part("input_layernorm", "attention_norm", ("width",)),
     Part("post_attention_layernorm", "ffn_norm", ("width",)),
     Part("self_attn.o_proj", "attention.wo", ("width", "query_width")),
-    Part("mlp.gate_proj", "feed_forward.w1", ("ffn_width", "width"), "mlp.gate_up_proj"),
-    Part("mlp.up_proj", "feed_forward.w3", ("ffn_width", "width"), "mlp.gate_up_proj"),
+    Part("mlp.gate_proj", "feed_forward.w1", ("ffn_width", "width")),
+    Part("mlp.up_proj", "feed_forward.w3", ("ffn_width", "width")),
     Part("mlp.down_proj", "feed_forward.w2", ("width", "ffn_width")),
 )
-_Q = Part("self_attn.q_proj", "attention.wq", ("query_width", "width"), "self_attn.qkv_proj")
-_K = Part("self_attn.k_proj", "attention.wk", ("kv_width", "width"), "self_attn.qkv_proj")
-_V = Part("self_attn.v_proj", "attention.wv", ("kv_width", "width"), "self_attn.qkv_proj")
+_Q = Part("self_attn.q_proj", "attention.wq", ("query_width", "width"))
+_K = Part("self_attn.k_proj", "attention.wk", ("kv_width", "width"))
+_V = Part("self_attn.v_proj", "attention.wv", ("kv_width", "width"))
 Q_NORM = Part("self_attn.q_norm", "attention.q_norm", ("head_size",))
 _K_NORM = Part("self_attn.k_norm", "attention.k_norm", ("head_size",))
 
 # By the `model_type` of config.json.
 FAMILIES = {
-    "llama": Family("Llama", (*_COMMON, _Q, _K, _V)),
-    "qwen2": Family("Qwen2 or Qwen2.5", (*_COMMON, *(replace(p, bias=True) for p in (_Q, _K, _V)))),
-    "qwen3": Family("Qwen3", (*_COMMON, _Q, Q_NORM, _K, _K_NORM, _V)),
+    "llama": (*_COMMON, _Q, _K, _V),
+    "qwen2": (*_COMMON, *(replace(p, bias=True) for p in (_Q, _K, _V))),
+    "qwen3": (*_COMMON, _Q, Q_NORM, _K, _K_NORM, _V),
 }
-_PARTS = (TABLE, LAST_NORM, HEAD, *(p for each in FAMILIES.values() for p in each.block))
+_PARTS = (TABLE, LAST_NORM, HEAD, *(part for block in FAMILIES.values() for part in block))
 
 
 def split_name(parameter_name: str) -> tuple[str, str, str]:
@@ -83,13 +75,10 @@ def split_dimension(parameter_name: str) -> int | None:
 
 
 @cache
-def transformers_name(titan_name: str) -> str:
-    (block, _, leaf), part = split_name(titan_name), part_of(titan_name)
-    assert part, titan_name
+def transformers_name(name: str) -> str:
+    """Of a parameter of torchtitan's model, or of transformers' own."""
+    if name.startswith(("model.", "lm_head.")):
+        return name
+    (block, _, leaf), part = split_name(name), part_of(name)
+    assert part, name
     return f"{block and 'model.'}{block}{part.name}.{leaf}"
-
-
-def takes_adapter(parameter_name: str) -> bool:
-    """LoRA adapts every projection of every block."""
-    (block, _, leaf), part = split_name(parameter_name), part_of(parameter_name)
-    return bool(block and part and leaf == "weight" and len(part.axes) == 2)

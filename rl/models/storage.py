@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from rl.errors import UsageError
+from rl.errors import RunError, UsageError
 from rl.models.architecture import EMBEDDING, OUTPUT, Architecture
 from rl.models.companions import write_companions
 from rl.models.hub import WEIGHTS_FILE, WEIGHTS_INDEX, read_json, weight_files
@@ -66,6 +66,26 @@ def load_shards(folder: Path, shards: Iterable[Shard]) -> None:
                 shard.tensor.copy_(content.get_slice(name)[shard.region])
     if waiting:
         raise UsageError(f"{folder} lacks the weight {min(waiting)}.")
+
+
+def check_layout(architecture: Architecture, shards: Iterable[Shard]) -> None:
+    """Of an engine that has just read the model's files by itself. A sync proves that bytes arrive
+    where the shards say, and this proves that the engine keeps those weights there."""
+    shapes = architecture.weight_shapes()
+    held: dict[str, list[Shard]] = {}
+    for shard in shards:
+        if shard.name in shapes:  # The manifest names any other.
+            held.setdefault(shard.name, []).append(shard)
+    for file in weight_files(architecture.folder):
+        with safe_open(file, "pt") as content:
+            for name in sorted(held.keys() & set(content.keys())):
+                for shard in held[name]:
+                    stored = content.get_slice(name)[shard.region].to(shard.tensor)
+                    if not torch.equal(stored, shard.tensor):
+                        raise RunError(
+                            f"the engine has rearranged {name} as it loaded it, so a sync would "
+                            "corrupt it. Use another model, or other arguments for the engine."
+                        )
 
 
 def save_model(

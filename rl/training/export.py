@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rl.config.training import TrainerConfig
 from rl.models.architecture import Architecture
-from rl.models.families import takes_adapter
+from rl.models.experts import unstacked
 from rl.models.storage import load_shards
 from rl.models.weights import Shard
 
@@ -19,13 +19,15 @@ def weights_in(
     checkpoint: Path, model: Architecture, settings: TrainerConfig
 ) -> Iterator[tuple[str, Tensor]]:
     """One at a time. With LoRA, the adapters are merged into the weights of the model's folder."""
+    if not (rank := settings.lora_rank):
+        for name, shape in model.parameter_shapes().items():
+            yield from unstacked(name, _read(checkpoint, name, shape))
+        return
+    adapted = set(model.adapted)
     for name, shape in model.weight_shapes().items():
-        if not (rank := settings.lora_rank):
-            yield name, _read(checkpoint, name, shape)
-            continue
         weight = torch.empty(shape)
         load_shards(model.folder, [Shard(name, weight, (0,) * len(shape), tuple(shape))])
-        if takes_adapter(name):
+        if name in adapted:
             down = _read(checkpoint, f"{name}.lora_A", (rank, shape[1]))
             up = _read(checkpoint, f"{name}.lora_B", (shape[0], rank))
             weight.addmm_(up, down, alpha=settings.lora_alpha / rank)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rl.config.training import TrainerConfig
-from rl.models.families import split_dimension, takes_adapter, transformers_name
+from rl.models.families import split_dimension, transformers_name
 from rl.models.setup import ModelSetup
 from rl.models.weights import Weights
 from rl.training.operations import Operations
@@ -27,8 +27,9 @@ class LoraModel(ShardedModel):
         self._scale = settings.lora_alpha / settings.lora_rank
         self._adapters: dict[str, tuple[nn.Parameter, nn.Parameter]] = {}
         randomness = torch.Generator().manual_seed(seed)
+        adapted = set(setup.architecture.adapted)
         for name, weight in self.parameters.items():
-            if takes_adapter(name):
+            if transformers_name(name) in adapted:
                 rows, columns = weight.shape
                 down = torch.rand(settings.lora_rank, columns, generator=randomness) * 2 - 1
                 self._adapters[transformers_name(name)] = (

@@ -4,6 +4,7 @@ All three families are its Qwen3 model: Llama is that without the Q and K norms,
 biases on Q, K and V. It rotates as transformers does, so no weight needs to be permuted.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,6 +27,14 @@ LOGITS_PER_CHUNK = {"cpu": 1 << 24, "cuda": 1 << 28}
 def _like(x: Tensor, weight: Tensor, *, sees_own_heads: bool = False) -> Tensor:
     """This rank's part of a weight, in the precision of `x`."""
     return cast(local(weight, sees_own_heads=sees_own_heads), x.dtype)
+
+
+def in_chunks(
+    logprobs: Callable[[Tensor, Tensor], Tensor], x: Tensor, tokens: Tensor, vocabulary: int
+) -> Tensor:
+    size = max(1, LOGITS_PER_CHUNK[x.device.type] // vocabulary)
+    chunks = zip(x.split(size), tokens.split(size), strict=True)
+    return torch.cat([checkpoint(logprobs, *chunk, use_reentrant=False) for chunk in chunks])
 
 
 class PackedBlock(TransformerBlock):
@@ -101,6 +110,10 @@ class PolicyModel(Qwen3Model):
             # With no second name for the weight, no sharding or loading can undo the tie.
             self.output: Any = None
 
+    @property
+    def blocks(self) -> list[nn.Module]:
+        return list(self.layers.values())
+
     def forward(self, rows: Microbatch, temperature: float) -> Tensor:  # [targets]
         """The logprob of each target token."""
         x, residual = self._embed(rows.tokens), None
@@ -116,14 +129,12 @@ class PolicyModel(Qwen3Model):
         x, _ = self.ops.add_norm(x, residual, _like(x, self.norm.weight), self.model_args.norm_eps)
         x = self.tp.enter(x).index_select(0, rows.target_rows)
         weight = _like(x, (self.tok_embeddings if self.output is None else self.output).weight)
-        size = max(1, LOGITS_PER_CHUNK[x.device.type] // self.vocab_size)
-        chunks = zip(x.split(size), rows.target_tokens.split(size), strict=True)
-        return torch.cat(
-            [
-                checkpoint(self._logprobs, chunk, weight, tokens, temperature, use_reentrant=False)
-                for chunk, tokens in chunks
-            ]
-        )
+
+        def logprobs(chunk: Tensor, tokens: Tensor) -> Tensor:
+            logits = self.tp.join_columns(self.ops.linear(chunk, weight))
+            return self.ops.token_logprobs(logits, tokens, temperature)
+
+        return in_chunks(logprobs, x, rows.target_tokens, self.vocab_size)
 
     def _embed(self, tokens: Tensor) -> Tensor:
         table = _like(self.rope_cache, self.tok_embeddings.weight)
@@ -132,7 +143,3 @@ class PolicyModel(Qwen3Model):
         index = tokens - self.tp.rank * len(table)
         here = (index >= 0) & (index < len(table))
         return self.tp.sum(F.embedding(index * here, table) * here[:, None])
-
-    def _logprobs(self, x: Tensor, weight: Tensor, tokens: Tensor, temperature: float) -> Tensor:
-        logits = self.tp.join_columns(self.ops.linear(x, weight))
-        return self.ops.token_logprobs(logits, tokens, temperature)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 from torchtitan.models.qwen3.model.model import apply_rotary_emb
 
+from rl.models.attention import Scores, attend
 from rl.training.packing import Segments
 from rl.training.tensor_parallel import TensorGroup
 
@@ -55,42 +56,42 @@ class Operations:
         values: Tensor,  # [rows, kv heads, head size]
         segments: Segments,
     ) -> Tensor:  # [rows, heads, head size]
-        keys = keys.index_select(0, segments.key_rows)
-        values = values.index_select(0, segments.key_rows)
-        if queries.is_cuda and queries.dtype != torch.float32:
-            # With fewer queries than keys, FlashAttention aligns its causal mask at the end.
-            output = varlen_attn(
-                queries,
-                keys,
-                values,
-                segments.query_starts,
-                segments.key_starts,
-                max(segments.query_lengths),
-                max(segments.key_lengths),
-                window_size=(-1, 0),
-            )
-            assert isinstance(output, Tensor)
-            return output
-        pieces = zip(
-            queries.split(list(segments.query_lengths)),
-            keys.split(list(segments.key_lengths)),
-            values.split(list(segments.key_lengths)),
-            strict=True,
-        )
-        return torch.cat([_attend(*piece) for piece in pieces])
+        return packed_attention(queries, keys, values, segments, Scores())
 
     def token_logprobs(self, logits: Tensor, tokens: Tensor, temperature: float) -> Tensor:
         """[targets, vocabulary] and [targets] -> [targets], in fp32."""
         return -F.cross_entropy(logits.float() / temperature, tokens, reduction="none")
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    visible = queries.new_ones(len(queries), len(keys), dtype=torch.bool)
-    output = F.scaled_dot_product_attention(
-        queries.transpose(0, 1)[None],
-        keys.transpose(0, 1)[None],
-        values.transpose(0, 1)[None],
-        attn_mask=visible.tril(len(keys) - len(queries)),
-        enable_gqa=True,
+def packed_attention(
+    queries: Tensor, keys: Tensor, values: Tensor, segments: Segments, scores: Scores
+) -> Tensor:
+    keys = keys.index_select(0, segments.key_rows)
+    values = values.index_select(0, segments.key_rows)
+    if queries.is_cuda and queries.dtype != torch.float32 and scores.cap is None:
+        # With fewer queries than keys, FlashAttention aligns its causal mask at the end.
+        output = varlen_attn(
+            queries,
+            keys,
+            values,
+            segments.query_starts,
+            segments.key_starts,
+            max(segments.query_lengths),
+            max(segments.key_lengths),
+            scale=scores.scale,
+            window_size=(scores.window - 1 if scores.window else -1, 0),
+        )
+        assert isinstance(output, Tensor)
+        return output
+    pieces = zip(
+        queries.split(list(segments.query_lengths)),
+        keys.split(list(segments.key_lengths)),
+        values.split(list(segments.key_lengths)),
+        strict=True,
     )
-    return output[0].transpose(0, 1)
+    return torch.cat([_attend(*piece, scores) for piece in pieces])
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, scores: Scores) -> Tensor:
+    queries, keys, values = (each.transpose(0, 1)[None] for each in (queries, keys, values))
+    return attend(queries, keys, values, scores)[0].transpose(0, 1)

@@ -49,10 +49,13 @@ class _Sequence:
     """The positions of the inputs that are followed by a token in the loss mask."""
 
 
-def pack(batch: Batch, budget: int, shares: int = 1) -> list[list[Microbatch]]:
+def pack(batch: Batch, budget: int, shares: int = 1, spare: int = 0) -> list[list[Microbatch]]:
     """The microbatches of each data-parallel rank, each of at most `budget` rows unless one
-    sequence alone has more. Every rank gets equally many, so that no collective waits for ever."""
-    plans = [_fill(share, budget) for share in _divide(_sorted_sequences(batch), shares)]
+    sequence alone has more. Every rank gets equally many, so that no collective waits for ever.
+
+    However long a shared prefix is, `spare` rows may follow it. Without them, a prompt that fills
+    the budget is computed again for each of its replies."""
+    plans = [_fill(share, budget, spare) for share in _divide(_sorted_sequences(batch), shares)]
     count = max(1, *map(len, plans))
     return [
         [_assemble(members, batch) for members in plan + [[]] * (count - len(plan))]
@@ -93,12 +96,13 @@ def _divide(sequences: list[_Sequence], shares: int) -> list[list[_Sequence]]:
     return divided
 
 
-def _fill(sequences: list[_Sequence], budget: int) -> list[list[_Sequence]]:
+def _fill(sequences: list[_Sequence], budget: int, spare: int) -> list[list[_Sequence]]:
     plan: list[list[_Sequence]] = []
     rows = 0
     for sequence in sequences:
-        added = len(sequence.inputs) - _shared(plan[-1] if plan else [], sequence)
-        if not plan or rows + added > budget:
+        shared = _shared(plan[-1] if plan else [], sequence)
+        added = len(sequence.inputs) - shared
+        if not plan or rows + added > max(budget, shared + spare if spare else 0):
             plan.append([])
             rows, added = 0, len(sequence.inputs)
         plan[-1].append(sequence)

@@ -9,11 +9,13 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 
 from rl.config.training import Layout
+from rl.models.experts import stored_shards, unstacked
 from rl.models.families import split_dimension, transformers_name
 from rl.models.rope import rope_table
 from rl.models.setup import ModelSetup
 from rl.models.storage import load_shards
 from rl.models.weights import Shard, Weights, WeightsMemo
+from rl.training.general_model import GeneralModel
 from rl.training.model import PolicyModel
 from rl.training.operations import Operations
 from rl.training.packing import Microbatch, pack
@@ -35,18 +37,26 @@ class ShardedModel:
             mesh_dim_names=("replicate", "shard", "tp"),
         )
         tp_mesh = self._mesh["tp"] if layout.tp > 1 else None
-        with torch.device("meta"):
-            self.module = PolicyModel(setup.architecture, operations, TensorGroup(tp_mesh))
+        self.module: GeneralModel | PolicyModel
+        if setup.architecture.general:
+            self.module = GeneralModel(setup.architecture, operations)
+        else:
+            with torch.device("meta"):
+                self.module = PolicyModel(setup.architecture, operations, TensorGroup(tp_mesh))
         if not trainable:
             self.module.to(setup.dtype)
         if tp_mesh:
             distribute_parameters(self.module, tp_mesh)
         self.module.requires_grad_(trainable)
-        if layout.ranks > 1:
+        # transformers' model does not cast its weights itself, so FSDP does, even on one rank.
+        if layout.ranks > 1 or (trainable and setup.architecture.general):
             self._apply_fsdp()
         self.module.to_empty(device=self.device)
-        table = rope_table(setup.architecture, setup.context_length)
-        self.module.rope_cache = table.to(self.device, setup.dtype)
+        if isinstance(self.module, GeneralModel):
+            self.module.restore_buffers(self.device)
+        else:
+            table = rope_table(setup.architecture, setup.context_length)
+            self.module.rope_cache = table.to(self.device, setup.dtype)
         # Between passes FSDP may put gathered copies in the modules; these stay the real ones.
         self.parameters: dict[str, Tensor] = dict(self.module.named_parameters())
         self._places = {name: self._place(name, weight) for name, weight in self.parameters.items()}
@@ -71,18 +81,20 @@ class ShardedModel:
         shards = []
         for name, parameter in self.parameters.items():
             public_name, offset, shape = self._places[name]
-            shards.append(Shard(public_name, local(parameter).detach(), offset, shape))
+            shards += stored_shards(Shard(public_name, local(parameter).detach(), offset, shape))
         return Weights(shards, self.setup.architecture.ties, self.setup.dtype)
 
     def whole_weights(self) -> Iterator[tuple[str, Tensor]]:
         """Gathers one weight at a time."""
         for name, parameter in self.parameters.items():
-            yield transformers_name(name), whole(parameter).detach()
+            yield from unstacked(transformers_name(name), whole(parameter).detach())
 
     def microbatches(self, batch: Batch) -> list[Microbatch]:
         """This rank's. Ranks that differ only in TP get the same ones."""
         layout = self.layout
-        shares = pack(batch, layout.microbatch_tokens, layout.dp_replicate * layout.dp_shard)
+        budget, ranks = layout.microbatch_tokens, layout.dp_replicate * layout.dp_shard
+        # A GPU's memory is planned for the budget, and has no room to spare.
+        shares = pack(batch, budget, ranks, spare=budget // 4 if self.device.type == "cpu" else 0)
         return [rows.to(self.device) for rows in shares[dist.get_rank() // layout.tp]]
 
     def sum_over_shares(self, values: Tensor) -> Tensor:
@@ -105,7 +117,7 @@ class ShardedModel:
         mesh = self._mesh["replicate", "shard"] if layout.dp_replicate > 1 else self._mesh["shard"]
         precision = MixedPrecisionPolicy(self.setup.dtype, torch.float32, cast_forward_inputs=False)
         # The root's own group holds the embedding and the output layer, which may be one weight.
-        for module in (*self.module.layers.values(), self.module):
+        for module in (*self.module.blocks, self.module):
             fully_shard(module, mesh=mesh, mp_policy=precision, reshard_after_forward=True)
             assert isinstance(module, FSDPModule)
             # The loss has its own denominator, so ranks add their gradients; gloo can only add.
@@ -115,7 +127,7 @@ class ShardedModel:
     def _place(self, name: str, parameter: Tensor) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
         """TP splits a weight evenly; FSDP then cuts that part's rows as `torch.chunk` does."""
         offset, part = [0] * parameter.ndim, list(parameter.shape)
-        if (dimension := split_dimension(name)) is not None:
+        if self.layout.tp > 1 and (dimension := split_dimension(name)) is not None:
             part[dimension] //= self.layout.tp
             offset[dimension] = self._mesh.get_local_rank("tp") * part[dimension]
         rows = -(-part[0] // self.layout.dp_shard)

@@ -11,7 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rl.models.general import last_norm
 from rl.models.layer_isolation import Isolated, Isolation
+from rl.training.general_model import GeneralModel
 from rl.training.packing import Microbatch, pack
 from rl.training.sharded_model import ShardedModel
 from rl.types import Batch
@@ -32,14 +34,21 @@ def isolate_model(model: ShardedModel, job: Isolation) -> Isolated:
     def feed_norm(block: Any, inputs: Any, output: Any) -> Any:
         return job.inputs_like(output[0]), torch.zeros_like(output[1])
 
+    def feed_general(module: Any, inputs: Any) -> Any:
+        return job.inputs_like(inputs[0]), *inputs[1:]
+
     rows = _packed(job.tokens, job.rows)
     positions = rows.positions + job.shift if job.rotate else torch.zeros_like(rows.positions)
-    blocks = list(model.module.layers.values())
+    blocks = model.module.blocks
     with ExitStack() as hooks:
         seen = _watch_layers(model, job.rows, hooks)
-        for block in blocks:
-            hooks.enter_context(block.register_forward_pre_hook(feed_layer))
-        hooks.enter_context(blocks[-1].register_forward_hook(feed_norm))
+        if isinstance(model.module, GeneralModel):
+            for module in (*blocks, last_norm(model.module.model)):
+                hooks.enter_context(module.register_forward_pre_hook(feed_general))
+        else:
+            for block in blocks:
+                hooks.enter_context(block.register_forward_pre_hook(feed_layer))
+            hooks.enter_context(blocks[-1].register_forward_hook(feed_norm))
         logprobs = _run(model, replace(rows, positions=positions))
     return Isolated(torch.stack(seen), logprobs)
 
@@ -47,13 +56,14 @@ def isolate_model(model: ShardedModel, job: Isolation) -> Isolated:
 def _watch_layers(model: ShardedModel, rows: list[int], hooks: ExitStack) -> list[Tensor]:
     seen: list[Tensor] = []
 
-    def keep(*parts: Tensor) -> None:
-        seen.append(torch.stack([part[rows] for part in parts]).float().sum(0).cpu())
+    def keep(output: Tensor | tuple[Tensor, ...]) -> None:
+        parts = output if isinstance(output, tuple) else [output]
+        seen.append(torch.stack([part.flatten(0, -2)[rows] for part in parts]).float().sum(0).cpu())
 
-    blocks = list(model.module.layers.values())
+    blocks = model.module.blocks
     hooks.enter_context(blocks[0].register_forward_pre_hook(lambda _, inputs: keep(inputs[0])))
     for block in blocks:
-        hooks.enter_context(block.register_forward_hook(lambda _, __, output: keep(*output)))
+        hooks.enter_context(block.register_forward_hook(lambda _, __, output: keep(output)))
     return seen
 
 

@@ -4,7 +4,15 @@ import torch
 from rl.config.generation import GeneratorConfig
 from rl.generation.transformers_engine import TransformersEngine
 from rl.types import Request
-from tests.tiny_models import STOP, VARIANTS, load_plain, plain_logprobs, random_pairs, setup_of
+from tests.tiny_models import (
+    GENERAL_VARIANTS,
+    STOP,
+    VARIANTS,
+    load_plain,
+    plain_logprobs,
+    random_pairs,
+    setup_of,
+)
 
 
 def requests(count=10, length=12):
@@ -25,7 +33,7 @@ def sample(engine, asked, steps_between=0):
     return sorted(done, key=lambda each: int(each.id))
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", VARIANTS | GENERAL_VARIANTS)
 def test_logprobs_are_those_of_plain_transformers(tiny_model, variant):
     engine = TransformersEngine(GeneratorConfig(max_sequences=4), setup_of(tiny_model(variant)))
     asked, plain = requests(), load_plain(tiny_model(variant))

@@ -52,6 +52,12 @@ def test_a_groups_prompt_is_computed_once():
     assert len(rows.tokens) == 100 + 8 * 2
 
 
+def test_so_is_a_prompt_that_is_longer_than_the_budget():
+    batch = batch_of([(list(range(100)), [sample, 7, 7]) for sample in range(8)])
+    [share] = pack(batch, 40, spare=10)
+    assert [len(rows.tokens) for rows in share] == [100 + 5 * 2, 100 + 3 * 2]
+
+
 def test_ranks_are_balanced_by_tokens():
     pairs = [([index], [1] * length) for index, length in enumerate([90, 30, 30, 30])]
     assert [len(rows.tokens) for [rows] in pack(batch_of(pairs), 1000, 2)] == [90, 90]

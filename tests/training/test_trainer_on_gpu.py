@@ -9,8 +9,10 @@ import torch.distributed as dist
 from rl.models.families import transformers_name
 from rl.training.compiled import CompiledOperations
 from rl.training.operations import Operations
+from rl.training.tensor_parallel import whole
 from rl.training.trainer import Trainer
 from tests.tiny_models import (
+    GENERAL_VARIANTS,
     batch_of,
     config_of,
     load_plain,
@@ -34,7 +36,7 @@ def nccl_rank():
 @pytest.mark.parametrize(
     ("variant", "operations"),
     [
-        *((each, Operations) for each in ("llama", "qwen2", "qwen3")),
+        *((each, Operations) for each in ("llama", "qwen2", "qwen3", *GENERAL_VARIANTS)),
         *((each, CompiledOperations) for each in ("qwen2", "qwen3")),
     ],
 )
@@ -60,4 +62,8 @@ def test_logprobs_and_gradients_are_off_by_no_more_than_bf16(tmp_path, variant, 
     for name, weight in trainer.model.parameters.items():
         wanted = plain.get_parameter(transformers_name(name)).grad
         assert weight.dtype == weight.grad.dtype == torch.float32
-        assert (weight.grad - wanted).norm() < 0.1 * wanted.norm(), name
+        # The keys' bias may have next to no gradient. Rounding sends tokens to other experts.
+        if variant in GENERAL_VARIANTS and name.endswith("k_proj.bias"):
+            continue
+        share = 0.3 if variant == "qwen3_moe" else 0.1
+        assert (whole(weight.grad) - wanted).norm() < share * wanted.norm(), name

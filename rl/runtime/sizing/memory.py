@@ -40,7 +40,7 @@ class Need:
 
 
 def parameters(model: Architecture) -> int:
-    return sum(math.prod(shape) for shape in model.weight_shapes().values())
+    return sum(math.prod(shape) for shape in model.parameter_shapes().values())
 
 
 def cache_per_token(model: Architecture, tp: int = 1) -> int:
@@ -53,8 +53,8 @@ def trainer_need(settings: TrainerConfig, model: Architecture, context: int) -> 
     learnt = own
     certain = {"weights": own * _FP32}
     if settings.lora_rank:
-        blocks = (shape for name, shape in model.weight_shapes().items() if ".layers." in name)
-        learnt = settings.lora_rank * sum(sum(shape) for shape in blocks if len(shape) == 2)
+        shapes = model.parameter_shapes()
+        learnt = settings.lora_rank * sum(sum(shapes[name]) for name in model.adapted)
         certain = {"weights": own * _BF16 + learnt * _FP32, "merged copy": own * _FP32}
     certain |= {"gradients": learnt * _FP32, "AdamW": 2 * learnt * _FP32}
 
@@ -67,9 +67,9 @@ def trainer_need(settings: TrainerConfig, model: Architecture, context: int) -> 
         kept = 2 * model.width * _BF16 * model.layers + in_block
     if settings.lora_rank:
         passing = _gathered(model, settings) * _BF16
-    elif settings.ranks > 1:
+    elif settings.ranks > 1 or model.general:
         # A gathered weight has a bf16 gradient beside it, which is then reduced in fp32.
-        passing = _gathered(model, settings) * (2 * _BF16 + _FP32)
+        passing = _largest_layers(model) / settings.tp * (2 * _BF16 + _FP32)
     else:
         # Nothing is gathered. A pass keeps a bf16 copy of each weight, unless it recomputes it.
         recasts = settings.activation_checkpointing or settings.compile
@@ -126,7 +126,9 @@ def block_activations(model: Architecture, tp: int) -> float:
     # prompt are copied for each of its replies.
     attention = 2 * queries + 4 * keys + (queries + keys) * model.qk_norm
     # Two norms keep their input and output; the gate keeps both projections, SiLU and product.
-    return (4 * model.width + (attention + 4 * model.ffn_width) / tp) * _BF16
+    kept = (4 * model.width + (attention + 4 * model.ffn_width) / tp) * _BF16
+    # transformers' norms also keep their input in fp32.
+    return kept + 2 * model.width * _FP32 * model.general
 
 
 def _gathered(model: Architecture, layout: Layout) -> float:
@@ -136,7 +138,7 @@ def _gathered(model: Architecture, layout: Layout) -> float:
 
 def _largest_layers(model: Architecture) -> float:
     """The parameters of the embeddings and of two blocks."""
-    shapes = model.weight_shapes()
+    shapes = model.parameter_shapes()
     ends = sum(math.prod(shapes[name]) for name in (EMBEDDING, OUTPUT) if name in shapes)
     return ends + 2 * (parameters(model) - ends) / model.layers
 
