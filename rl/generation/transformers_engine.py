@@ -14,6 +14,7 @@ from rl.generation.prompt_cache import ATTENTION_NAME, PromptCache, cached_atten
 from rl.models.attention import register_attention
 from rl.models.experts import stored_shards
 from rl.models.setup import ModelSetup
+from rl.models.truncation import truncate
 from rl.models.weights import Shard, Weights
 from rl.types import Request
 
@@ -155,7 +156,11 @@ class TransformersEngine:
 
 
 def _sample(reply: _Running, logits: Tensor) -> None:  # [vocabulary]
-    logprobs = (logits.float() / reply.request.temperature).log_softmax(dim=-1)
+    request = reply.request
+    logits = truncate(logits[None], logits.argmax()[None], request.temperature, request.truncation)[
+        0
+    ]
+    logprobs = (logits.float() / request.temperature).log_softmax(dim=-1)
     token = int(torch.multinomial(logprobs.exp(), 1, generator=reply.randomness))
     reply.tokens.append(token)
     reply.logprobs.append(logprobs[token].item())

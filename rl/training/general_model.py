@@ -12,10 +12,12 @@ from torch.utils.checkpoint import checkpoint
 from rl.models.architecture import Architecture, transformers_config
 from rl.models.attention import Scores, register_attention
 from rl.models.general import logits_of, skeleton
+from rl.models.truncation import truncate
 from rl.training.model import in_chunks
 from rl.training.operations import Operations, packed_attention
 from rl.training.packing import Microbatch, Segments
 from rl.training.tensor_parallel import TensorGroup
+from rl.types import WHOLE, Truncation
 
 _ATTENTION_NAME = "kernelsmith_packed"
 
@@ -52,7 +54,9 @@ class GeneralModel(nn.Module):
             owner, _, leaf = name.rpartition(".")
             setattr(self.get_submodule(owner), leaf, table.to(device))
 
-    def forward(self, rows: Microbatch, temperature: float) -> Tensor:  # [targets]
+    def forward(
+        self, rows: Microbatch, temperature: float, truncation: Truncation = WHOLE
+    ) -> Tensor:  # [targets]
         """The logprob of each target token."""
         hidden = self.model(
             input_ids=rows.tokens[None],
@@ -62,7 +66,8 @@ class GeneralModel(nn.Module):
         ).last_hidden_state[0]
 
         def logprobs(x: Tensor, tokens: Tensor) -> Tensor:
-            return self.ops.token_logprobs(self._logits(x), tokens, temperature)
+            logits = truncate(self._logits(x), tokens, temperature, truncation)
+            return self.ops.token_logprobs(logits, tokens, temperature)
 
         x = hidden.index_select(0, rows.target_rows)
         return in_chunks(logprobs, x, rows.target_tokens, self._vocabulary)

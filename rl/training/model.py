@@ -15,10 +15,12 @@ from torchtitan.models.qwen3.model.args import Qwen3ModelArgs
 from torchtitan.models.qwen3.model.model import Qwen3Model, TransformerBlock
 
 from rl.models.architecture import Architecture
+from rl.models.truncation import truncate
 from rl.training.casting import cast
 from rl.training.operations import Operations
 from rl.training.packing import Microbatch
 from rl.training.tensor_parallel import TensorGroup, local
+from rl.types import WHOLE, Truncation
 
 # Logits exist for this many tokens × vocabulary at a time, and are recomputed for the gradient.
 LOGITS_PER_CHUNK = {"cpu": 1 << 24, "cuda": 1 << 28}
@@ -114,7 +116,9 @@ class PolicyModel(Qwen3Model):
     def blocks(self) -> list[nn.Module]:
         return list(self.layers.values())
 
-    def forward(self, rows: Microbatch, temperature: float) -> Tensor:  # [targets]
+    def forward(
+        self, rows: Microbatch, temperature: float, truncation: Truncation = WHOLE
+    ) -> Tensor:  # [targets]
         """The logprob of each target token."""
         x, residual = self._embed(rows.tokens), None
         for block in self.layers.values():
@@ -132,6 +136,7 @@ class PolicyModel(Qwen3Model):
 
         def logprobs(chunk: Tensor, tokens: Tensor) -> Tensor:
             logits = self.tp.join_columns(self.ops.linear(chunk, weight))
+            logits = truncate(logits, tokens, temperature, truncation)
             return self.ops.token_logprobs(logits, tokens, temperature)
 
         return in_chunks(logprobs, x, rows.target_tokens, self.vocab_size)

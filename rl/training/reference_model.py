@@ -12,8 +12,8 @@ from rl.types import Batch
 class ReferenceModel:
     def __init__(self, config: Config, setup: ModelSetup, operations: Operations) -> None:
         self.model = ShardedModel(setup, config.reference, operations, trainable=False)
-        self._temperature = config.generator.temperature
+        self._sampling = config.generator
 
     def logprobs(self, batch: Batch) -> Tensor:  # [tokens]
-        """At the sampling temperature, so that the KL term starts at 0."""
-        return self.model.logprobs(batch, self._temperature)
+        """At the sampling temperature and truncation, so that the KL term starts at 0."""
+        return self.model.logprobs(batch, self._sampling.temperature, self._sampling.truncation)

@@ -20,7 +20,7 @@ from rl.training.model import PolicyModel
 from rl.training.operations import Operations
 from rl.training.packing import Microbatch, pack
 from rl.training.tensor_parallel import TensorGroup, distribute_parameters, local, whole
-from rl.types import Batch
+from rl.types import WHOLE, Batch, Truncation
 
 
 class ShardedModel:
@@ -106,10 +106,12 @@ class ShardedModel:
         return total
 
     @torch.no_grad()
-    def logprobs(self, batch: Batch, temperature: float) -> Tensor:  # [tokens]
+    def logprobs(
+        self, batch: Batch, temperature: float, truncation: Truncation = WHOLE
+    ) -> Tensor:  # [tokens]
         found = torch.zeros(len(batch.tokens), device=self.device)
         for rows in self.microbatches(batch):
-            found[rows.target_index] = self.module(rows, temperature)
+            found[rows.target_index] = self.module(rows, temperature, truncation)
         return self.sum_over_shares(found).cpu()
 
     def _apply_fsdp(self) -> None:

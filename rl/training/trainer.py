@@ -13,17 +13,17 @@ from rl.config.root import Config
 from rl.errors import RunError
 from rl.loss.likelihood import Likelihood
 from rl.loss.policy_loss import PolicyLoss, PolicyTokens
-from rl.loss.registry import build_loss
 from rl.models.setup import ModelSetup
 from rl.models.storage import save_model
 from rl.models.weights import Weights
 from rl.training.checkpoint import TrainerState
 from rl.training.logprob_gap import enforce_gap, measure_gap
 from rl.training.lora import LoraModel
+from rl.training.objective import build_loss
 from rl.training.operations import Operations
 from rl.training.optimiser import Optimiser
 from rl.training.sharded_model import ShardedModel
-from rl.types import Batch, StepStats
+from rl.types import WHOLE, Batch, StepStats, Truncation
 
 
 class Trainer:
@@ -76,10 +76,11 @@ class Trainer:
 
     def accumulate_gradients(self, batch: Batch) -> tuple[dict[str, float], Tensor]:
         """Give the parameters the whole batch's gradient. Returns the loss and the logprobs."""
-        return self._accumulate(batch, self._loss, self._config.generator.temperature)
+        sampling = self._config.generator
+        return self._accumulate(batch, self._loss, sampling.temperature, sampling.truncation)
 
     def _accumulate(
-        self, batch: Batch, loss: PolicyLoss, temperature: float
+        self, batch: Batch, loss: PolicyLoss, temperature: float, truncation: Truncation = WHOLE
     ) -> tuple[dict[str, float], Tensor]:
         model, device = self.model, self.model.device
         lengths = torch.bincount(
@@ -96,7 +97,7 @@ class Trainer:
         sums, found = torch.zeros(4, device=device), torch.zeros_like(sampler)
         for rows in model.microbatches(batch):
             index = rows.target_index
-            logprobs = model.module(rows, temperature)
+            logprobs = model.module(rows, temperature, truncation)
             share = loss(
                 PolicyTokens(
                     logprobs=logprobs,
