@@ -15,6 +15,7 @@ from rl.generation.engine import Sampled
 from rl.models.architecture import OUTPUT
 from rl.models.fused_layout import fused_shards
 from rl.models.setup import ModelSetup
+from rl.models.storage import check_layout
 from rl.models.weights import Weights, WeightsMemo
 from rl.types import FinishReason, Request
 
@@ -63,6 +64,8 @@ class VllmEngine:
         self._core, self._numbers = self._engine.engine_core, itertools.count()
         self._replies: dict[str, tuple[str, list[int], list[float]]] = {}
         """Ids, tokens and logprobs so far, by the name that vLLM knows."""
+        if setup.architecture.general:
+            check_layout(setup.architecture, self.weights().shards)
 
     def submit(self, request: Request) -> None:
         sampling = SamplingParams(
