@@ -65,12 +65,11 @@ class GeneratorConfig:
             )
         parse_arguments(self.vllm_arguments)
         check_truncation("generator", self.truncation)
-        for key, value, neutral in (("top_p", self.top_p, 1.0), ("top_k", self.top_k, 0)):
-            if value != neutral:
-                raise UsageError(
-                    f"generator.{key} = {value} cuts tokens out of the distribution, which the "
-                    f"loss cannot account for. Use {neutral}, and lower the temperature instead."
-                )
+        if self.top_k == 1:
+            raise UsageError(
+                "generator.top_k = 1 makes every reply to a prompt the same, which leaves nothing "
+                "to learn from. Use 2 or more, or eval.top_k = 1 to evaluate greedily."
+            )
 
     def check_for_bitwise_mode(self) -> None:
         check_for_bitwise_mode(self.engine_arguments)

@@ -9,6 +9,7 @@ from typing import Any
 from rl.errors import UsageError, did_you_mean
 
 KEY = "generator.vllm_arguments"
+_SWITCHES: tuple[Any, ...] = (bool, bool | None)
 _WORDS = {"true": True, "false": False, "none": None}
 
 # Patterns of names in vLLM's `EngineArgs`, by the reason why they are ours to set.
@@ -75,11 +76,11 @@ def with_users_arguments(
     ours: Mapping[str, Any], users: Mapping[str, Any], engine_args: Any
 ) -> dict[str, Any]:
     """`engine_args` is vLLM's dataclass, which checks neither names nor types helpfully."""
-    kinds = {each.name: each.type for each in dataclasses.fields(engine_args)}
+    kinds: dict[str, Any] = {each.name: each.type for each in dataclasses.fields(engine_args)}
     for name, value in users.items():
         if name not in kinds:
             raise UsageError(f"{KEY}: vLLM has no argument {name}.{did_you_mean(name, kinds)}")
-        if kinds[name] in (bool, bool | None) and not isinstance(value, kinds[name]):
+        if kinds[name] in _SWITCHES and not isinstance(value, kinds[name]):
             raise UsageError(f"{KEY}: {name} must be true or false.")
     return {**ours, **users}
 

@@ -1,6 +1,5 @@
-"""The losses by their names in the config."""
+"""The built-in losses by their names in the config."""
 
-from rl.config.root import Config
 from rl.loss.cispo import CISPO
 from rl.loss.dapo import DAPO
 from rl.loss.dr_grpo import DrGRPO
@@ -15,7 +14,3 @@ LOSSES: dict[str, type[PolicyLoss]] = {
     "gspo": GSPO,
     "cispo": CISPO,
 }
-
-
-def build_loss(config: Config) -> PolicyLoss:
-    return LOSSES[config.loss.name](config.loss, config.generator.max_new_tokens)

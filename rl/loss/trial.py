@@ -1,6 +1,6 @@
 """Runs a loss on a small batch, to find what would later fail or quietly train on nothing."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import torch
 from torch import Tensor
@@ -47,4 +47,4 @@ def try_out(loss: PolicyLoss, *, with_idle_ranks: bool) -> str | None:
 
 def _share(tokens: PolicyTokens, chosen: Tensor) -> PolicyTokens:
     values = {each.name: getattr(tokens, each.name) for each in fields(tokens)}
-    return PolicyTokens(**{k: v if v is None else v[chosen] for k, v in values.items()})
+    return replace(tokens, **{k: v[chosen] for k, v in values.items() if v is not None})

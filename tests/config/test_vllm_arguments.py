@@ -47,6 +47,13 @@ def test_a_bad_argument_is_refused_by_name(settings, message):
         GeneratorConfig(vllm_arguments=tuple(settings))
 
 
+def test_only_bitwise_mode_keeps_the_choice_of_a_back_end_to_itself():
+    tables = {"generator": {"vllm_arguments": ["attention_backend=TRITON_ATTN"]}}
+    assert from_tables(tables).generator.engine_arguments
+    with pytest.raises(UsageError, match=r"cannot set attention_backend\. run\.bitwise"):
+        from_tables(tables | {"run": {"bitwise": True}})
+
+
 def test_the_users_arguments_come_over_ours_and_are_held_to_vllms():
     def merged(*settings):
         ours = {"block_size": 16, "disable_custom_all_reduce": False}

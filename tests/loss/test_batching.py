@@ -1,7 +1,7 @@
 import pytest
 
 from rl.loss.batching import build_batch
-from rl.loss.registry import build_loss
+from rl.training.objective import build_loss
 from rl.types import Group, Verdict
 from tests.episodes import group_of
 from tests.tiny_models import config_of
