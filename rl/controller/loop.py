@@ -43,7 +43,7 @@ async def train(
         rollouts = Rollouts(
             player, tasks, build_credit(config), config.rollouts, config.run.prompts_per_step
         )
-        run = Run(config, plan, own, rollouts, watch, folder, progress, log)
+        run = Run(config, plan, tasks, rollouts, watch, folder, progress, log)
         saver = Saver(
             config.checkpoint, config.run.stop_timeout, run, roles.trainer, folder, progress
         )

@@ -1,7 +1,8 @@
 """A run's bookkeeping: its length, where it stands, and what is kept and shown of each step."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,11 @@ from rl.run_folder.metrics import evaluation_metrics, step_metrics
 from rl.run_folder.phase_clock import PhaseClock
 from rl.run_folder.progress import Progress
 from rl.run_folder.skipped_batches import keep_batch
+from rl.scoring.guard.writing import with_guard
+from rl.tasks.kernels import KernelTask
+from rl.tasks.protocol import Task
 from rl.training.schedule import learning_rate
-from rl.types import Batch, Group, StepStats
+from rl.types import Batch, Group, StepStats, Verdict
 
 
 class Run:
@@ -30,7 +34,7 @@ class Run:
         self,
         config: Config,
         plan: Plan,
-        tasks: Sequence[str],
+        tasks: Mapping[str, Task],
         rollouts: Rollouts,
         watch: InputWatch,
         folder: RunFolder,
@@ -40,7 +44,7 @@ class Run:
         self._rollouts, self._log = rollouts, log
         self._plan, self._watch = plan, watch
         self._config, self._folder, self._progress = config, folder, progress
-        self._tasks = list(tasks)
+        self._tasks = tasks
         groups = len(tasks) * (config.run.epochs or 1)
         self.total_steps = config.run.steps or math.ceil(groups / config.run.prompts_per_step)
         self._step = self.finished_steps = self._skipped_in_a_row = 0
@@ -63,6 +67,8 @@ class Run:
         metrics |= self._rollouts.metrics()
         episodes = [episode_record(step, episode) for group in groups for episode in group.episodes]
         self._folder.append(metrics, episodes)
+        for group in groups:
+            self._folder.kernels.consider(step, group, partial(_as_file, self._tasks[group.task]))
         # Taken now, as a run that is stopped later has drawn the next step's tasks.
         self.finished_steps, self._settled = step, self._rollouts.state_dict()
         self._log(metrics)
@@ -115,7 +121,7 @@ class Run:
         return {
             "step": self.finished_steps,
             "setting": {"device": self._plan.setup.device},
-            "tasks": self._tasks,
+            "tasks": list(self._tasks),
             "rollouts": self._settled,
             "evaluation_pending": self._step == self.finished_steps and self._evaluation_is_due(),
             "log_sizes": self._folder.log_sizes(),
@@ -129,9 +135,7 @@ class Run:
     def check_setting(self, state: dict[str, Any], checkpoint: Path) -> None:
         now: dict[str, str] = {"device": self._plan.setup.device}
         if OLD_PROMPTS in state["setting"]:
-            now[OLD_PROMPTS] = old_prompts_digest(
-                self._plan.chat, {id: self._plan.tasks[id] for id in self._tasks}
-            )
+            now[OLD_PROMPTS] = old_prompts_digest(self._plan.chat, self._tasks)
         for name, value in now.items():
             if state["setting"][name] != value:
                 raise UsageError(
@@ -141,3 +145,7 @@ class Run:
 
     def _evaluation_is_due(self) -> bool:
         return self.due(self._config.eval.every) and self._evaluated != self._step
+
+
+def _as_file(task: Task, verdict: Verdict) -> str:
+    return with_guard(task.problem, verdict) if isinstance(task, KernelTask) else verdict.code or ""

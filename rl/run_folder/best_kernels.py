@@ -3,10 +3,11 @@
 import hashlib
 import keyword
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from rl.run_folder.durable import write_whole
+from rl.types import Group, Verdict
 
 
 class BestKernels:
@@ -14,21 +15,21 @@ class BestKernels:
         self._folder = folder
         self._speedups: dict[str, float] = {}
 
-    def consider(self, record: dict[str, Any]) -> None:
-        """`record` is a line of episodes.jsonl. Where nothing is timed, the first correct wins."""
-        task = record["task"]
-        for verdict in (turn["verdict"] for turn in record["turns"]):
-            speedup = verdict["speedup"] or 0.0
-            if verdict["status"] != "correct" or not verdict["code"]:
+    def consider(self, step: int, group: Group, as_file: Callable[[Verdict], str]) -> None:
+        """Where nothing is timed, the first correct one wins."""
+        task = group.task
+        for verdict in (turn.verdict for episode in group.episodes for turn in episode.turns):
+            speedup = verdict.speedup or 0.0
+            if verdict.status != "correct" or not verdict.code:
                 continue
             if task not in self._speedups:
                 self._speedups[task] = self._stored_speedup(task)
             if speedup > self._speedups[task]:
                 self._speedups[task] = speedup
                 timing = f"speedup {speedup:.4f}" if speedup else "not timed"
-                header = f"# {task!a}: verified at step {record['step']}, {timing}.\n"
+                header = f"# {task!a}: verified at step {step}, {timing}.\n"
                 self._folder.mkdir(exist_ok=True)
-                write_whole(self._folder / f"{module_name(task)}.py", header + verdict["code"])
+                write_whole(self._folder / f"{module_name(task)}.py", header + as_file(verdict))
 
     def _stored_speedup(self, task: str) -> float:
         """The file may come from steps that a resume has taken back."""

@@ -37,7 +37,7 @@ class RunFolder:
         self.path = user_path(config.run.output_dir).absolute()
         self.logs, self.model = self.path / "logs", self.path / "model"
         self.checkpoints = Checkpoints(self.path / "checkpoints", config.checkpoint.keep)
-        self._kernels = BestKernels(self.path / "kernels")
+        self.kernels = BestKernels(self.path / "kernels")
         self.inputs = Inputs()
         """What the run is made from, once the folder is claimed."""
 
@@ -124,8 +124,6 @@ class RunFolder:
     def append(self, metrics: dict[str, Any], episodes: Sequence[dict[str, Any]]) -> None:
         append_lines(self.path / EPISODES, episodes)
         append_lines(self.path / METRICS, [metrics])
-        for record in episodes:
-            self._kernels.consider(record)
 
     def append_evaluation(self, summary: dict[str, Any]) -> None:
         append_lines(self.path / EVALUATIONS, [summary])

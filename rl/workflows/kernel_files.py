@@ -28,12 +28,14 @@ def read_kernels(folder: Path, ids: Collection[str], warn: Callable[[str], None]
         warn(f"{len(ids) - len(chosen)} of {len(ids)} problems have no file, and count as failed.")
     if unused := sorted(files.keys() - chosen.values()):
         warn(f"{folder}: passing over {some_of(unused, folder)}, as no chosen problem needs that.")
-    kernels = dict.fromkeys(ids, "")
+    kernels, guarded = dict.fromkeys(ids, ""), list[str]()
     for id, file in chosen.items():
         try:
-            kernels[id] = without_guard(read_python(file, lenient=True), file, warn)
+            kernels[id] = without_guard(read_python(file, lenient=True), file, guarded.append)
         except UsageError as error:
             warn(f"{error} {id} counts as failed.")
+    if guarded:
+        warn(f"{folder}: judging {len(guarded)} kernel(s) alone, without the guard behind them.")
     return kernels
 
 

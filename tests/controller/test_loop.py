@@ -1,5 +1,7 @@
 """The recipe's options, through the real loop on fake meshes."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -11,6 +13,7 @@ from rl.errors import ProblemError, RunError, UsageError
 from rl.evaluation.overlap import check_held_out
 from rl.scoring.scorer import Scorer
 from rl.tasks.loading import load_tasks
+from rl.types import Verdict
 from tests.fake_runs import fake_run
 from tests.toy_task import toy_settings
 
@@ -143,3 +146,20 @@ def test_exporting_what_is_no_checkpoint_names_the_newest(run, tmp_path, capsys)
     for wrong in (folder, folder / "checkpoints", folder / "checkpoints/step-00000006"):
         assert main(["export", str(wrong), str(tmp_path / "out")]) == 2
         assert f"The newest is {folder}/checkpoints/step-00000001." in capsys.readouterr().err
+
+
+def test_a_runs_kernel_file_has_pytorch_stand_in_where_it_was_not_verified(
+    tiny_model, tmp_path, single_rank, monkeypatch
+):
+    code = "import torch\nclass ModelNew(torch.nn.Module):\n    def forward(self, x): return 7\n"
+    judge = Mock(workers=1, check=lambda _: [], judge=lambda *_: Verdict("correct", 1, code=code))
+    monkeypatch.setattr("rl.scoring.judge.Judge", lambda *_: judge)
+    sections = {"run": {"steps": 1, "samples_per_prompt": 2}, "loss": {"kl_weight": 0}}
+    settings = toy_settings(tiny_model(), tmp_path / "run", **sections)
+    folder = fake_run(settings | {"tasks": {"ids": ["L0_square"]}}).folder.path
+    names = {"__name__": "kept"}
+    exec((folder / "kernels/L0_square.py").read_text(), names)
+    x = torch.tensor([3.0], requires_grad=True)
+    with pytest.warns(UserWarning, match="PyTorch stands in"):
+        names["ModelNew"]()(x).backward()
+    assert x.grad == 6 and names["ModelNew"]().unguarded_forward(x) == 7

@@ -21,6 +21,10 @@ def records(step, *verdicts, task="relu"):
     return [episode_record(step, episode) for episode in group_of(*verdicts, task=task).episodes]
 
 
+def consider(folder, *verdicts, task="relu"):
+    folder.kernels.consider(1, group_of(*verdicts, task=task), lambda verdict: verdict.code)
+
+
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with folder_of(tmp_path).claim([]), pytest.raises(UsageError, match="another run is using"):
         folder_of(tmp_path).claim([]).__enter__()
@@ -82,8 +86,8 @@ def test_the_fastest_correct_kernel_is_kept_ready_to_import(tmp_path, task):
         return Verdict(status, 0.0, speedup=speedup, code=f"speedup = {speedup}\n")
 
     with (folder := folder_of(tmp_path / "run")).claim([]):
-        folder.append({}, records(1, verdict("correct", 1.1), verdict("correct", 2.0), task=task))
-        folder.append({}, records(2, verdict("correct", 1.5), verdict("rejected", 9.0), task=task))
+        consider(folder, verdict("correct", 1.1), verdict("correct", 2.0), task=task)
+        consider(folder, verdict("correct", 1.5), verdict("rejected", 9.0), task=task)
     [file] = tmp_path.rglob("*.py")
     assert file.parent.name == "kernels" and file.stem.isidentifier()
     spec = importlib.util.spec_from_file_location(file.stem, file)
@@ -95,7 +99,5 @@ def test_a_resume_does_not_replace_a_kernel_with_a_slower_one(tmp_path):
     for speedup in (3.0, 0.5):
         with (folder := folder_of(tmp_path)).claim([]):
             folder.rewind({})
-            folder.append(
-                {}, records(1, Verdict("correct", 1.0, speedup=speedup, code=f"x = {speedup}"))
-            )
+            consider(folder, Verdict("correct", 1.0, speedup=speedup, code=f"x = {speedup}"))
     assert (tmp_path / "kernels" / "relu.py").read_text().endswith("x = 3.0")

@@ -17,11 +17,11 @@ from rl.paths import user_path, writing_to
 from rl.problem import Problem
 from rl.run_folder.best_kernels import module_name
 from rl.run_folder.progress import Progress
+from rl.scoring.guard.writing import with_guard
 from rl.tasks.catalog import ProblemLike, find_problem
 from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import load_reward_function
 from rl.types import Verdict
-from rl.workflows.optimize.guarding import with_guard
 from rl.workflows.optimize.rounds import Search
 from rl.workflows.optimize.writers import ServerWriter
 

@@ -13,9 +13,9 @@ import pytest
 
 from rl.errors import UsageError
 from rl.run_folder.progress import Progress
+from rl.scoring.guard.writing import MARK
 from rl.tasks.catalog import find_problem
 from rl.types import Verdict
-from rl.workflows.optimize.guarding import MARK
 from rl.workflows.optimize.job import conclude
 from tests.runs import ROOT, Job
 

@@ -10,9 +10,10 @@ import torch
 from torch.autograd import forward_ad
 
 from rl.problem import Problem
+from rl.scoring.guard.writing import with_guard
 from rl.scoring.signature import call_signature
 from rl.types import Verdict
-from rl.workflows.optimize.guarding import with_guard, without_guard
+from rl.workflows.optimize.guarding import without_guard
 
 PROBLEM = """\
 import torch

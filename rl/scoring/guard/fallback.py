@@ -1,4 +1,4 @@
-"""The guard that ends each file of `rl optimize`. It is copied there, and needs only PyTorch."""
+"""The guard that ends each file of a kernel. It is copied there, and needs only PyTorch."""
 
 import functools
 import inspect

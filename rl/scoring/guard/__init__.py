@@ -1,0 +1,1 @@
+"""What follows a verified kernel in its file, so that PyTorch stands in wherever it must."""
