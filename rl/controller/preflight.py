@@ -170,6 +170,8 @@ def describe_model(
     earlier = earlier or Inputs()
     folder = fetch_description(earlier.pinned(config.model.name))
     architecture = read_architecture(folder)
+    compiled = "trainer" in placement.ranks and config.trainer.compile
+    architecture.check_arithmetic(bitwise=config.run.bitwise, compiled=compiled)
     for role in placement.ranks:
         if role != "scorer":
             tp = getattr(config, role).tp
