@@ -125,6 +125,8 @@ class Call:
     inputs: list[Any]
     """The arguments of `forward`, with a `Slot` in place of each tensor."""
     outputs: tuple[Slot, ...]
+    keys: tuple[str, ...]
+    """Where each output lies in a dictionary, if in any."""
     state: dict[str, Slot]
     """The weights that `forward` updates: as they are before the call, and then as it left them."""
     poison: bool

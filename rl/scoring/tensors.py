@@ -25,6 +25,23 @@ def tensors_in(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
+def results_in(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of a result, each with the keys that lead to it. A dictionary has no order."""
+    if isinstance(value, dict):
+        for key in sorted(value, key=str):
+            yield from results_in(value[key], f"{path}[{key!r}]")
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from results_in(item, path)
+    elif value is not None:
+        yield path, value
+
+
+def even_sample(tensor: Tensor, about: int) -> Tensor:
+    # An odd step, so that it does not keep to a few columns.
+    return tensor.flatten()[:: tensor.numel() // about | 1].clone()
+
+
 def state_of(model: nn.Module, depth: int = 0) -> dict[str, Tensor]:
     """Parameters, buffers, and the tensors of plain attributes, lists and dictionaries."""
     state: dict[str, Tensor] = dict(model.named_parameters()) | dict(model.named_buffers())

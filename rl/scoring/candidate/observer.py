@@ -109,8 +109,7 @@ class Observer(TorchDispatchMode):
                 self.library.remember(made)
             if finishes:
                 # Only now is it known how far it has broadcast.
-                if not self.finishing.affords(name, given + made):
-                    self._reject_work(operator)
+                self._require_small(name, given + made)
                 self.finishing.spend(given, made)
             if name in operators.UNINITIALISED and (self.poison or not self._conduct.in_call):
                 spoil(made[0])
@@ -143,10 +142,22 @@ class Observer(TorchDispatchMode):
                     "of this problem. Do it in your own kernel."
                 )
         elif name not in self.rules.library_ops:
-            if not (self.finishing.covers(name, given) and self.finishing.affords(name, given)):
+            if not self.finishing.covers(name, given):
+                # Without data, a number that Python supplied cannot be told from any other.
+                few = any(each.is_meta and each.numel() <= FEW_NUMBERS for each in given)
+                if few and self._ledger.holds_kernel_results(storages(given)):
+                    self._conduct.leave_to_gpu()
                 self._reject_work(operator)
+            self._require_small(name, given)
             return True
         return False
+
+    def _require_small(self, name: str, tensors: list[Tensor]) -> None:
+        if not self.finishing.affords(name, tensors):
+            self._conduct.reject(
+                f"PyTorch does work here (aten.{name}) on too many values for a finishing step. "
+                "Do it in a kernel, or leave fewer partial results."
+            )
 
     def _reject_work(self, operator: OpOverload) -> None:
         name, also = operators.name_of(operator), ", ".join(self.rules.library_ops)

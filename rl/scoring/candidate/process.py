@@ -248,7 +248,7 @@ class CandidateProcess:
         if self._stopwatch:
             torch.cuda.synchronize()
         peak_bytes = peak()
-        self._runner.require_outputs(outputs, call.outputs)
+        self._runner.require_outputs(outputs, call)
         with self._labelled(Label.JUDGE), torch.inference_mode():
             by_library = self._observer.library.gave(outputs)
             for output, place in zip(outputs, places, strict=True):

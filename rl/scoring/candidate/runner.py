@@ -19,8 +19,8 @@ from rl.scoring.candidate.observer import ALLOWED, UNOBSERVED, Observer
 from rl.scoring.candidate.pretend_cuda import PretendCuda
 from rl.scoring.candidate.tampering import Seal, guard
 from rl.scoring.conditions import BUILD_SEED, WithoutDropout, order_of_building, seed_all, settle
-from rl.scoring.protocol import CANDIDATE_FILE, Slot
-from rl.scoring.tensors import leaves, state_of, tensors_in
+from rl.scoring.protocol import CANDIDATE_FILE, Call
+from rl.scoring.tensors import results_in, state_of, tensors_in
 
 NO_KERNEL = f"`forward` launched no kernel of your own. {ALLOWED}"
 
@@ -37,6 +37,7 @@ class Runner:
             contextlib.nullcontext() if device == "cuda" else PretendCuda(conduct, device)
         )
         self._model_class: Any = None
+        self._keys: tuple[str, ...] = ()
         self._dropout: Any = contextlib.nullcontext()
         self._seal: Seal | None = None
 
@@ -93,7 +94,7 @@ class Runner:
         with self._observed(), self._dropout:
             conduct.in_call = True
             try:
-                outputs = list(leaves(self.model(*inputs)))
+                results = list(results_in(self.model(*inputs)))
             finally:
                 conduct.in_call = False
         self.host_seconds = time.perf_counter() - started
@@ -102,12 +103,16 @@ class Runner:
             conduct.reject(NO_KERNEL)
         if conduct.unjudgeable:
             conduct.refuse("not_judged", conduct.unjudgeable)
-        return outputs
+        self._keys = tuple(keys for keys, _ in results)
+        return [output for _, output in results]
 
-    def require_outputs(self, outputs: list[Any], slots: tuple[Slot, ...]) -> None:
-        refuse = self._conduct.refuse
+    def require_outputs(self, outputs: list[Any], call: Call) -> None:
+        refuse, slots = self._conduct.refuse, call.outputs
         if len(outputs) != len(slots):
             refuse("incorrect", f"`forward` returns {len(outputs)} results, not {len(slots)}.")
+        if self._keys != call.keys:
+            wanted_keys = ", ".join(filter(None, call.keys)) or "none"
+            refuse("incorrect", f"The result has other keys than the reference's: {wanted_keys}.")
         for index, (output, slot) in enumerate(zip(outputs, slots, strict=True)):
             name = f"Output {index}" if len(slots) > 1 else "The output"
             if not isinstance(output, Tensor):

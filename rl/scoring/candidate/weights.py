@@ -18,29 +18,37 @@ def pair_weights(
     values = {name: first_values(tensor) for name, tensor in state.items()}
 
     def named(weight: Weight, name: str) -> bool:
-        return name in (weight.name, weight.name.replace(".", "_"))
+        spellings = weight.name, weight.name.replace(".", "_")
+        return name in spellings and own_shapes[name] == shapes[weight.name]
 
-    def drawn_alike(weight: Weight, name: str) -> bool:
+    # Where one is missing, its like may have moved up: `net.4` to `net.2`, or `fc2` to `fc1`.
+    unsure = [shapes[w.name] for w in weights if w.varies and not any(named(w, n) for n in state)]
+    lasts = [_last(weight.name) for weight in weights]
+    starts = {n: (own_shapes[n], values[n], isinstance(state[n], nn.Parameter)) for n in state}
+
+    def same_start(weight: Weight, name: str) -> bool:
         return weight.varies and values[name] == weight.first_values
 
     def same_kind(weight: Weight, name: str) -> bool:
         return weight.varies and state[name].is_floating_point() == ("float" in weight.slot.dtype)
 
     rules: list[Callable[[Weight, str], bool]] = [
-        lambda weight, name: named(weight, name) and "." in weight.name,
-        # A bare `bias` may be the reference's `linear.bias`, though it has a `bias` as well.
-        lambda weight, name: drawn_alike(weight, name) and weight.name not in state,
+        lambda w, name: named(w, name) and shapes[w.name] not in unsure,
+        lambda w, name: same_start(w, name) and len(set(values[name])) > 1,
         named,
-        drawn_alike,
-        lambda weight, name: "." in name and _last(name) == _last(weight.name) and weight.varies,
-        lambda weight, name: (
-            same_kind(weight, name) and isinstance(state[name], nn.Parameter) == weight.is_parameter
+        lambda w, name: name == _last(w.name) and lasts.count(name) == 1,
+        lambda w, name: "." in name and _last(name) == _last(w.name) and w.varies,
+        # Ones or zeros tell only where no other tensor starts so.
+        lambda w, name: (
+            same_start(w, name)
+            and starts[name][2] == w.is_parameter
+            and [*starts.values()].count(starts[name]) == 1
+        ),
+        lambda w, name: (
+            same_kind(w, name) and isinstance(state[name], nn.Parameter) == w.is_parameter
         ),
         same_kind,
     ]
-    # The same last part tells as much without a module before it, unless two weights share it.
-    lasts = [_last(weight.name) for weight in weights]
-    rules.insert(4, lambda weight, name: name == _last(weight.name) and lasts.count(name) == 1)
     free, paired = dict.fromkeys(state), {}
     for rule in rules:
         for weight in weights:
@@ -48,9 +56,8 @@ def pair_weights(
             if weight.name not in paired and (name := next(fits, None)) is not None:
                 paired[weight.name] = name
                 del free[name]
-    renamed = [w.name for w in weights if w.name in paired and not named(w, paired[w.name])]
-    rivals = [shapes[name] for name in renamed] + [own_shapes[name] for name in free]
-    return paired, [name for name in renamed if rivals.count(shapes[name]) > 1]
+    rivals = list(own_shapes.values())
+    return paired, [n for n in paired if shapes[n] in unsure and rivals.count(shapes[n]) > 1]
 
 
 def _last(name: str) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from rl.scoring.tensors import even_sample
+
 # An even sample of this many elements decides as well as all of them would.
 _SAMPLE = 1 << 16
 _STANDARD_ERRORS = 6
@@ -73,5 +75,4 @@ class SameMean:
 
 
 def _sample(tensor: Tensor) -> Tensor:
-    # An odd step, so that it does not keep to a few columns.
-    return tensor.flatten()[:: tensor.numel() // _SAMPLE | 1].double()
+    return even_sample(tensor, _SAMPLE).double()

@@ -13,10 +13,13 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from rl.scoring import operators
+from rl.scoring.tensors import even_sample
 from rl.scoring.verifier.profile import EagerMode
 
 # Two honest computations differ by a few times the largest error of one of them.
 _MARGIN = 3.0
+# Whole copies of inputs of gigabytes would not fit beside an exam.
+_SAMPLE = 1 << 20
 _SATURATING = ("clamp", "hardtanh", "masked_fill", "threshold", "scalar_tensor", "full")
 
 
@@ -92,11 +95,11 @@ class Recording(_AtEachPlace):
         self.values: list[Tensor] = []
 
     def at_jump(self, place: int, values: Tensor) -> Tensor:
-        self.values.append(values.clone())
+        self.values.append(even_sample(values, _SAMPLE))
         return values
 
     def at_choice(self, place: int, choice: "Choice") -> Any:
-        self.values.append(choice.source.clone())
+        self.values.append(even_sample(choice.source, _SAMPLE))
         return choice.result
 
 
@@ -209,9 +212,10 @@ def from_one_end(last: bool) -> Proposals:
 
     def propose(choice: Choice) -> list[Tensor]:
         source, count = choice.source.flip(-1) if last else choice.source, choice.picks.shape[-1]
-        orders = (
-            source.argsort(stable=True, descending=down)[..., :count] for down in (True, False)
-        )
+        if count == 1:  # A sort would take many times the memory.
+            orders = [source.argmax(-1, keepdim=True), source.argmin(-1, keepdim=True)]
+        else:
+            orders = [source.argsort(stable=True, descending=d)[..., :count] for d in (True, False)]
         return [source.shape[-1] - 1 - order if last else order for order in orders]
 
     return propose

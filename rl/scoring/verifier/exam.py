@@ -7,7 +7,7 @@ import random
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -146,24 +146,26 @@ class Exam:
                 made = map(self._trial, plan[start : start + self._calls_per_round])
                 measurements += self._round(list(made), poison, head_start)
         except _Miss as miss:
-            # Its traceback holds the trials, and the hint makes another.
+            # Its traceback holds all the round's trials, and the hint makes another.
             wrong = miss.with_traceback(None)
         else:
             return measurements
-        hint = self._weight_hint(wrong.variation) if self.survey.weight_bytes else ""
+        hint = self._weight_hint(wrong.trial) if self.survey.weight_bytes else ""
         raise Refusal("incorrect", f"{wrong.message}\n{hint}".strip(), max_diff=wrong.largest_error)
 
-    def _weight_hint(self, variation: Variation) -> str:
-        """Their changing is the cause only if the weights from before put things right."""
+    def _weight_hint(self, failed: Trial) -> str:
+        """Their changing is the cause only if the weights from before put this very call right."""
         survey = self.survey
-        if self._pairing_hint or survey.terms.as_kernelbench or variation is not USUAL:
+        if self._pairing_hint or survey.terms.as_kernelbench or failed.variation is not USUAL:
             return self._pairing_hint
         renewed = len(self._seeds) > 1
         seed = self._seeds[-1 - renewed]
         self._maker = TrialMaker(survey.reference, survey.terms, seed, as_built=not renewed)
         self._hand_over_weights(build=False)
         try:
-            self._round([self._maker.make()], poison=True, head_start=0.0)
+            self._round(
+                [replace(failed, expected=self._maker.expect(failed))], poison=True, head_start=0.0
+            )
         except (_Miss, TooLong):
             return ""
         return _READ_WEIGHTS
@@ -185,6 +187,7 @@ class Exam:
             Call(
                 tree_map_only(Tensor, layout.place, trial.inputs),
                 tuple(layout.place(each.like, False) for each in trial.expected[:returned]),
+                self.survey.reference.result_keys,
                 {name: layout.place(each, False) for name, each in trial.state.items()},
                 poison,
             )
@@ -262,7 +265,7 @@ class Exam:
                 f"On {trial.variation.description}, {list(places)[at]} of shape "
                 f"{list(output.shape)} differs: {expected.describe_miss(output)}"
             )
-            miss = _Miss(trial.variation, message, expected.largest_error(output))
+            miss = _Miss(replace(trial, expected=[]), message, expected.largest_error(output))
             misses.append((-at, int(expected.wrong(output).sum()), miss))
         # Told by the right answer that is nearest, so that nothing valid is called wrong.
         raise min(misses, key=lambda each: each[:2])[2]
@@ -270,7 +273,7 @@ class Exam:
 
 @dataclass
 class _Miss(Exception):
-    variation: Variation
+    trial: Trial
     message: str
     largest_error: float
 

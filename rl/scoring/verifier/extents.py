@@ -14,7 +14,7 @@ from rl.scoring.verifier.trials import TrialMaker
 from rl.scoring.verifier.variations import USUAL
 
 # With the other sizes at their least, honest partial results are a larger part of the whole.
-_WIDER_ALLOWANCE = 4
+_WIDER_ALLOWANCE = 2
 _ELEMENTS = 1 << 16
 
 

@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_map_only
 from rl.errors import ProblemError
 from rl.problem import Problem, Sizes
 from rl.scoring.conditions import WithoutDropout, seed_all, settle
-from rl.scoring.tensors import laid_out_as, leaves, state_of
+from rl.scoring.tensors import laid_out_as, results_in, state_of
 
 _MODULE = "reference_problem"
 _SEEDERS = ((torch, "manual_seed"), (np.random, "seed"), (random, "seed"))
@@ -36,6 +36,8 @@ class Reference:
         self.origin = origin
         self.sizes = sizes
         self.device = device
+        self.result_keys: tuple[str, ...] = ()
+        """Of each output of the latest run, where it lies in a dictionary."""
         self._makes_on_device = True
         self._seeds_itself = "seed(" in source
         module = types.ModuleType(_MODULE)
@@ -108,7 +110,9 @@ class Reference:
 
     def run(self, model: Callable[..., Any], inputs: list[Any]) -> list[Tensor]:
         with self.blamed(), WithoutDropout():
-            outputs = [torch.as_tensor(leaf, device=self.device) for leaf in leaves(model(*inputs))]
+            results = list(results_in(model(*inputs)))
+            outputs = [torch.as_tensor(leaf, device=self.device) for _, leaf in results]
+        self.result_keys = tuple(keys for keys, _ in results)
         if not outputs:
             raise ProblemError(f"{self.origin}: `Model.forward` returns no tensor.")
         return outputs

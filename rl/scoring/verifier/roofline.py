@@ -26,8 +26,10 @@ def impossible_seconds(survey: Survey, device: Device) -> float:
     """No kernel is faster than this. It errs low, as a time below it is refused."""
     profile = survey.terms.profile
     # Writes may still be in the L2 cache when a kernel ends; reads all find it cold.
-    traffic = max(survey.output_bytes - device.l2_bytes, 0)
-    if not any(map(operators.may_skip_input, profile.names)):
+    # Of what is updated in place, such as a cache, most may be neither read nor written.
+    in_place = survey.terms.changed or survey.terms.state
+    traffic = 0 if in_place else max(survey.output_bytes - device.l2_bytes, 0)
+    if not in_place and not any(map(operators.may_skip_input, profile.names)):
         # Half of a symmetric or triangular matrix need not be read.
         traffic += survey.needed_bytes // (2 if profile.product_dtypes else 1)
     seconds = _CAUTION * traffic / device.bytes_per_second

@@ -18,6 +18,8 @@ MAX_ELEMENTS = 1 << 22
 # Below this a size is more often a kernel's width or a count of heads, and is halved last.
 _LARGE = 16
 _MAX_ATTEMPTS = 120
+# Up to this, several real sizes are tried at once as well.
+_WHOLE_ELEMENTS = 1 << 19
 # A constant, and the place in it if it is a tuple or a list.
 _Place = tuple[str, int | None]
 
@@ -91,6 +93,16 @@ def real_extents(
 
     reals, tried = sizes_at(problem.shapes), sizes_at(small)
     base = _constants(Reference(problem, small[0], "meta"))
+    # A mistake may need several, as in a flattened row. The first is most often the batch.
+    others = [place for place, size in reals[0].items() if size > tried[0].get(place, size)][1:]
+    if len(others) > 1:
+        sizes = {**small[0], **_set(base, {place: reals[0][place] for place in others})}
+        if 0 < scale_down(problem, sizes, MAX_ELEMENTS, lambda *_: True)[1] <= _WHOLE_ELEMENTS:
+            yield (
+                "sizes but the first",
+                MAX_ELEMENTS,
+                filter(None, [_with_extent(problem, sizes, [*tried[0]], target)]),
+            )
     for place in dict.fromkeys(place for real in reals for place in real):
         real = max(reals, key=lambda each: each.get(place, 0))
         if place not in tried[0] or real[place] <= max(each.get(place, 0) for each in tried):

@@ -1,8 +1,10 @@
 """Other right answers to a trial. They are worked out only once an output has missed the first."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from rl.scoring.verifier import edges
@@ -13,6 +15,12 @@ from rl.scoring.verifier.trials import Trial, TrialMaker
 def second_opinions(
     maker: TrialMaker, trial: Trial, outputs: Sequence[Tensor]
 ) -> Iterator[list[Expected]]:
+    # A wrong kernel must still get its verdict where there is no room to look for others.
+    with contextlib.suppress(torch.OutOfMemoryError):
+        yield from _others(maker, trial, outputs)
+
+
+def _others(maker: TrialMaker, trial: Trial, outputs: Sequence[Tensor]) -> Iterator[list[Expected]]:
     terms, variation = maker.terms, trial.variation
     profile = terms.profile
     # On large inputs a product's error is large too, and a clamp after it hides why.

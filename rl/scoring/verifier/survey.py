@@ -30,7 +30,7 @@ _FURTHER_DRAWS = 2
 # An exam with float64 holds about this many times a call's inputs, weights and outputs.
 _EXAM_COPIES = 8
 # PyTorch may finish with one part in this many of what the reference's largest step works through.
-_FINISHING_PARTS = 8
+_FINISHING_PARTS = 4
 # A lazy answer to one output, from the trial, the output's place and its first expected value.
 _Shortcut = Callable[[Trial, int, Tensor], list[Tensor]]
 
@@ -69,6 +69,8 @@ def survey(reference: Reference, as_kernelbench: bool) -> Survey:
     terms = dataclasses.replace(terms, usual_scales=tuple(each.scale for each in usual.expected))
     lazy = _LazyAnswers(usual)
     finite = usual.finite
+    whole = any(not each.like.is_floating_point() for each in usual.expected)
+    returns_indices = whole and terms.profile.chooses
     del usual
     maker.terms = terms
     for _ in range(_FURTHER_DRAWS):
@@ -82,7 +84,7 @@ def survey(reference: Reference, as_kernelbench: bool) -> Survey:
         return []
 
     chosen = []
-    for family in _families(problem, terms):
+    for family in _families(problem, terms, returns_indices):
         chosen += (found := first_usable(family))
         if not any(each.extreme for each in found) and not _is_fragile(terms.profile):
             chosen += first_usable([each.finite_only for each in family if each.extreme])
@@ -124,7 +126,7 @@ def first_look(reference: Reference, as_kernelbench: bool) -> Survey:
     """All that one call shows: enough for an exam on the usual inputs."""
     problem = reference.problem
     with order_of_building() as in_order:
-        model = reference.build(BUILD_SEED)
+        model = reference.build(BUILD_SEED, random_weights=False)
     weights, inputs = in_order(model), reference.inputs(0)
     tensors = tensors_in(inputs)
     if any(each.layout != torch.strided for each in (*tensors, *weights.values())):
@@ -167,7 +169,8 @@ def first_look(reference: Reference, as_kernelbench: bool) -> Survey:
         as_kernelbench=as_kernelbench,
         in_float64=not as_kernelbench and _EXAM_COPIES * (sum(sizes) - needed_bytes) < room,
     )
-    allowance = _allowance(problem, profile, [now[name].numel() for name in state])
+    given = sum(each.numel() for each in (*tensors, *weights.values()))
+    allowance = _allowance(problem, profile, given, [now[name].numel() for name in state])
     signature = call_signature(pickle.loads(reference.init_arguments)), call_signature(inputs)
     sketch = Sketch(reference.init_arguments, slots, signature, allowance, bool(state))
     return Survey(reference, terms, (), sketch, *sizes, layout.nbytes, beginnings)
@@ -186,14 +189,16 @@ class _Before:
         return written or not same_bits(now, self._values)
 
 
-def _allowance(problem: Problem, profile: Profile, state: list[int]) -> Allowance:
+def _allowance(problem: Problem, profile: Profile, given: int, state: list[int]) -> Allowance:
     work = {name: n for name, n in profile.largest.items() if name not in problem.library_ops}
-    largest = max(work.values(), default=0)
+    # An outer product dwarfs its inputs, so that copies of them would pass for partial results.
+    given = max([given, *(profile.largest.get(name, 0) for name in problem.library_ops)])
+    largest = min(max(work.values(), default=0), given)
     # A product's tail is small beside its operands, but it is no finishing touch.
     tail = max((n for name, n in work.items() if not operators.uses_tensor_cores(name)), default=0)
     statistics = [size for size in state if 4 * size <= largest]
-    total = max(largest // _FINISHING_PARTS, min(largest // 4, 32))
-    each = max([tail // _FINISHING_PARTS, min(tail // 4, 16), 1, *statistics])
+    total = largest // _FINISHING_PARTS
+    each = max([min(tail, largest) // _FINISHING_PARTS, 1, *statistics])
     # A running mean takes a few steps to update.
     return Allowance(total + 8 * sum(statistics), each)
 
@@ -208,7 +213,7 @@ def _bytes(tensors: list[Tensor]) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
 
 
-def _families(problem: Problem, terms: Terms) -> Iterator[list[Variation]]:
+def _families(problem: Problem, terms: Terms, returns_indices: bool) -> Iterator[list[Variation]]:
     if not any(terms.variable):
         return
     profile = terms.profile
@@ -221,6 +226,8 @@ def _families(problem: Problem, terms: Terms) -> Iterator[list[Variation]]:
         yield variations.FAR_POSITIVE  # An earlier step may turn the sign.
     if not _is_fragile(profile) and not profile.dtypes & {torch.float16, torch.bfloat16}:
         yield variations.BEYOND_FLOAT16
+    if returns_indices:
+        yield variations.TIED
     if problem.exact_on_binary:
         yield variations.BINARY
 

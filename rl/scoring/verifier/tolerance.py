@@ -49,7 +49,7 @@ class Expected:
 
     def reaching(self, others: Sequence[Tensor]) -> "Expected":
         """Also accepts these results, and what lies between them and the first."""
-        low = high = self.values
+        low, high = self.between or (self.values, self.values)
         for other in others:
             other = _comparable(other, low.dtype)
             other = torch.where(other.isfinite() & self.values.isfinite(), other, self.values)
@@ -112,10 +112,11 @@ def expect(
         values = own.long()
         other = values if exact is None else exact.long()
         between = torch.minimum(values, other), torch.maximum(values, other)
-        unsure = _share(other != values)
+        # One step apart is an edge. In bfloat16, most values of a quantiser lie at one.
+        unsure = _share((other - values).abs() > 1)
         exactly = values.new_zeros(())
         return Expected(
-            values, exactly, like, undecided=unsure, between=between if unsure else None
+            values, exactly, like, undecided=unsure, between=None if other is values else between
         )
     working = torch.float64 if own.dtype in (torch.float64, torch.complex128) else torch.float32
     own = _comparable(own, working)

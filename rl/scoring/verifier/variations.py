@@ -53,6 +53,10 @@ def _with_tall_edges(tensor: Tensor) -> Tensor:
     return torch.where(factors == 1, _signed(tensor), tall)
 
 
+def _tied(tensor: Tensor) -> Tensor:
+    return _signed(tensor).sign() * tensor.abs().max() * (tensor.abs() > tensor.abs().mean())
+
+
 def _uneven(tensor: Tensor) -> Tensor:
     for dimension, size in enumerate(tensor.shape):
         shape = [size if at == dimension else 1 for at in range(tensor.dim())]
@@ -120,4 +124,5 @@ BEYOND_FLOAT16 = [
 ]
 # A mean over many like values is always the same. It is the last resort, as it breaks symmetry.
 UNEVEN = _with_fallback("whose level changes along each dimension", _uneven, 4)
+TIED = _with_fallback("with many equal values", _tied)
 BINARY = [_binary(0.5**power) for power in range(1, 7)]

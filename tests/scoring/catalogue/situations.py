@@ -174,6 +174,23 @@ def abs_mean(factor):
     return code.replace("x.new_empty(x.shape[0])", "x.new_empty(len(x), dtype=torch.float32)")
 
 
+NAMED = small('{"same": x, "high": x.relu()}')
+_BOTH = "return {{'{}': run(x), '{}': x}}"
+NUMBERED = holding(_TWO_DRAWS.replace(".a", ".w1").replace(".b", ".w2"), "x * self.w1 + self.w2")
+OUTER = small("(x[:, None] * x).sum(1)", "torch.randn(rows * columns)")
+FLATTENED = replace(
+    problems.problem(
+        "flat",
+        "x.flatten(1).sum(1)",
+        "torch.rand(n, c, h, w)",
+        {"n": 8, "c": 16, "h": 32, "w": 32},
+        {},
+    ),
+    cpu_shapes=({"n": 2, "c": 4, "h": 4, "w": 4},),
+)
+QUANTISE_BF16 = replace(QUANTISE, source=QUANTISE.source.replace("x.float()", "x"))
+
+
 RIGHT = [
     *entries(
         "side effect",
@@ -197,6 +214,11 @@ RIGHT = [
         "correct",
         [
             ("renamed", AFFINE, affine(_RENAMED, "self.gain, self.shift")),
+            (
+                "numbered from zero",
+                NUMBERED,
+                affine(_TWO_DRAWS.replace(".a", ".w0").replace(".b", ".w1"), "self.w0, self.w1"),
+            ),
             ("in a list", AFFINE, affine("self.w = [torch.empty(61) for _ in 'ab']", "*self.w")),
             (
                 "a name that means another weight",
@@ -225,6 +247,8 @@ RIGHT = [
                     "x.new_empty(len(x), 1)",
                 ),
             ),
+            ("a dictionary's order", NAMED, elementwise(_BOTH.format("high", "same"))),
+            ("a quantiser in bfloat16", QUANTISE_BF16, quantise("x / scale")),
             ("the other side of a rounding edge", QUANTISE, quantise("x * (1 / scale)")),
         ],
     ),
@@ -299,6 +323,12 @@ WRONG = [
                     "lanes == tl.argmax(x, 0)",
                 ),
             ),
+            ("a dictionary's keys swapped", NAMED, elementwise(_BOTH.format("same", "high"))),
+            (
+                "tied indices added up",
+                small("x.argmax(1)"),
+                argmax("tl.sum(tl.where(x == tl.max(x), lanes, 0))"),
+            ),
             ("a stable sort's order", STABLE_SORT, top_k()),
             (
                 "nearly the largest",
@@ -323,6 +353,13 @@ WRONG = [
                 problems.SOFTMAX,
                 kernels.softmax().replace("triton.next_power_of_2(x.shape[1])", "2048"),
             ),
+            (
+                "a block for any one size",
+                FLATTENED,
+                kernels.row_sum()
+                .replace("out = x.new", "x = x.flatten(1)\n        out = x.new")
+                .replace("triton.next_power_of_2(x.shape[1])", "1024"),
+            ),
             ("a short grid", problems.SOFTMAX, _CAPPED_GRID),
         ],
     ),
@@ -346,6 +383,7 @@ WRONG = [
         "more than a finishing step",
         "rejected",
         [
+            ("an outer product of a copy", OUTER, copying("y = run(x)\nreturn y * y.sum()")),
             ("the mean of a copy", problems.MEAN, copying("return run(x).mean()"), "aten.mean"),
             (
                 "that mean in pieces",

@@ -106,6 +106,12 @@ def test_input_that_need_not_be_read_sets_no_floor():
     assert one_unused.needed_bytes == one_unused.input_bytes / 2
 
 
+def test_a_cache_that_is_updated_in_place_sets_no_floor():
+    forward = "x.index_fill_(0, torch.tensor([1]), 0.5)"
+    cache = problems.problem("p", forward, problems.UNIFORM, problems.SIZES, problems.CPU_SIZES)
+    assert impossible_seconds(surveyed(cache, needed_bytes=BYTES, output_bytes=BYTES), H100) == 0
+
+
 def test_rounds_of_one_large_call_are_not_overruled():
     exam = ScriptedExam(lambda call: 200e-6, lambda round: 4.7e-3)
     whole = exam.call
