@@ -8,6 +8,7 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 
 from rl.models import truncation as module
 from rl.models.truncation import truncate
+from rl.training.compiled import _token_logprobs
 from rl.types import WHOLE, Truncation
 
 
@@ -85,6 +86,15 @@ def test_a_token_far_outside_has_a_finite_logprob_and_gradient():
     found = logprobs_of(logits, torch.tensor([2]), Truncation(0.9))
     assert found.item() == pytest.approx(-400)
     assert torch.autograd.grad(found, logits)[0].tolist() == [[-1, 0, 1]]
+
+
+def test_the_logprobs_of_trainer_compile_take_cut_logits_too():
+    logits = torch.randn(3, 50, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    tokens, truncation = torch.arange(3), Truncation(0.5)
+    found = _token_logprobs(truncate(logits, tokens, 0.7, truncation), tokens, 0.7)
+    expected = logprobs_of(logits, tokens, truncation, 0.7)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), logits) for x in (found, expected)))
 
 
 def test_among_equals_the_sampled_token_is_the_one_that_is_kept():
