@@ -28,6 +28,13 @@ def tasks(config):
     return [WriteLetters(prefix + name) for name in ("one", "two", "three")]
 
 
+def unpicklable_tasks(config):
+    class Local(WriteLetters):
+        pass
+
+    return [Local(task.id) for task in tasks(config)]
+
+
 def constant_reward(task, reply, verdict):
     return 0.0
 

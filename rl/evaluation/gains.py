@@ -14,7 +14,7 @@ from rl.evaluation.overlap import trained_on
 from rl.evaluation.rates import summarise, timed_baselines
 from rl.evaluation.repairs import repair_rates
 from rl.evaluation.stored import confirm, episodes_file, read_groups
-from rl.evaluation.table import gain_table
+from rl.evaluation.table import gain_lines
 from rl.intervals import interval
 from rl.run_folder.folder import CONFIG, EVALUATIONS, METRICS
 from rl.run_folder.inputs import Inputs
@@ -75,19 +75,7 @@ def compare_runs(
 
 
 def describe(comparison: dict[str, Any]) -> str:
-    lines = []
-    for name, run in comparison["runs"].items():
-        if run["standstill"]:
-            lines.append(f"{name}: no gain, as {run['standstill']}. Its report.html says why.")
-            continue
-        partly = 0 < run["trained_on"] < run["problems"]
-        own = run["own_problems"] and not partly
-        lines.append(gain_table({"runs": {name: run | {"own_problems": own}}}))
-        if partly:
-            lines.append(f"  This is not held out: it trained on {run['trained_on']} of them.")
-        if not run["problems_recorded"]:
-            lines.append("  The release that began this run kept no record of its problems.")
-    return "\n".join(lines)
+    return "\n".join(line for each in comparison["runs"].items() for line in gain_lines(*each))
 
 
 def gains(

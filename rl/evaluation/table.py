@@ -47,11 +47,10 @@ def _column(summary: dict[str, Any], level: str, headed: bool) -> dict[str, str]
     return cells
 
 
-def gain_table(comparison: dict[str, Any]) -> str:
-    return "\n".join(line for name, run in comparison["runs"].items() for line in _gains(name, run))
-
-
-def _gains(name: str, run: dict[str, Any]) -> Iterator[str]:
+def gain_lines(name: str, run: dict[str, Any]) -> Iterator[str]:
+    if run["standstill"]:
+        yield f"{name}: no gain, as {run['standstill']}. Its report.html says why."
+        return
     ends = run["before"], run["after"]
     steps = [f"step {step}" for step in run["steps"]]
     yield f"{name}: first turns on {run['problems']} problems of {run['families']} families"
@@ -65,7 +64,9 @@ def _gains(name: str, run: dict[str, Any]) -> Iterator[str]:
     for level in [key for key in ends[1]["levels"] if key in ends[0]["levels"]][1:]:
         old, new = (end["levels"][level]["pass@1"][0] for end in ends)
         yield f"  {f'pass@1, level {level}':<22}{old:>9.1%}{new:>10.1%}"
-    if run["own_problems"]:
+    if 0 < run["trained_on"] < run["problems"]:
+        yield f"  This is not held out: it trained on {run['trained_on']} of them."
+    elif run["own_problems"]:
         yield "  These are the problems that it trained on. For others, set eval.sources."
     if "fast_1" in run["gain"] and not run["speed_was_rewarded"]:
         yield "  Training paid nothing for speed, so expect fast_p only to follow pass@1."
@@ -76,6 +77,8 @@ def _gains(name: str, run: dict[str, Any]) -> Iterator[str]:
             yield f"    {_repairs(rates)}"
         if end["not_judged"]:
             yield f"  At {step}, {_not_judged(end)}."
+    if not run["problems_recorded"]:
+        yield "  The release that began this run kept no record of its problems."
 
 
 def _not_judged(summary: dict[str, Any]) -> str:

@@ -38,6 +38,13 @@ def test_later_turns_see_the_feedback_and_only_replies_are_trained_on(run):
     assert result.metrics[0]["logprob/abs_diff_max"] < 1e-4
 
 
+def test_a_users_tasks_need_not_pickle_and_evaluation_gets_its_own(run):
+    tasks = {"factory": "tests.toy_task:unpicklable_tasks"}
+    result = run(tasks=tasks, run={"steps": 1}, eval={"every": 1, "sources": ["unseen "]})
+    assert len(result.episodes) == 16 and result.eval[-1]["not_judged"] == 0
+    assert set(result.eval[-1]["problems"]) == {"unseen one", "unseen two", "unseen three"}
+
+
 def test_a_run_too_short_for_the_usual_warning_still_says_that_it_learnt_nothing(run, capsys):
     run(run={"steps": 2}, reward={"function": "tests.toy_task:constant_reward"})
     assert capsys.readouterr().out.count("nothing was learnt") == 1

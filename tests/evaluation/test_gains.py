@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 from rl.errors import ScorerFault, UsageError
-from rl.evaluation.gains import compare_runs, gains
+from rl.evaluation.gains import compare_runs, describe, gains
 from rl.evaluation.stored import confirm, read_groups
-from rl.evaluation.table import gain_table
 from rl.run_folder.episodes import episode_record
 from rl.types import Verdict
 from tests.episodes import group_of
@@ -99,7 +98,8 @@ def test_what_a_gain_does_not_show_is_said(tmp_path, verdict, speed, trained):
     (tmp_path / "eval").mkdir()
     for step in (0, 1):
         record = episode_record(step, group_of(verdict).episodes[0])
+        record["turns"][0]["completion"] = f"The reply of step {step}."
         (tmp_path / f"eval/step-{step}.jsonl").write_text(json.dumps(record))
     comparison = compare_runs([tmp_path], (), print)
     assert comparison["runs"][str(tmp_path)]["speed_was_rewarded"] == speed
-    assert ("problems that it trained on" in gain_table(comparison)) == (trained == "core")
+    assert ("problems that it trained on" in describe(comparison)) == (trained == "core")

@@ -38,6 +38,11 @@ def test_a_bare_number_from_a_task_in_a_file_becomes_a_verdict(plugin):
         scorer.score("echo", Reply("nan"))
 
 
+def test_for_an_evaluation_the_scorer_makes_the_tasks_of_eval_alone():
+    config = config_of(tasks={"factory": "tests.toy_task:tasks"}, eval={"sources": ["unseen "]})
+    assert Scorer(config, section="eval").score("unseen one", Reply("ab")).status == "correct"
+
+
 def test_a_reward_function_replaces_the_reward_and_keeps_the_status(plugin):
     config = config_of(
         tasks={"factory": f"{plugin}:tasks"}, reward={"function": f"{plugin}:shorter"}
