@@ -13,6 +13,8 @@ Sizes = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Problem:
+    """A PyTorch reference that a kernel must match and beat, and the terms of the contest."""
+
     id: str
     source: str
     """A Python file with `Model`, `get_inputs()` and, optionally, `get_init_inputs()`."""

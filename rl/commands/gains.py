@@ -21,7 +21,7 @@ def main(arguments: Sequence[str]) -> int:
     from rl.evaluation.gains import compare_runs, describe
     from rl.run_folder.progress import Progress
     from rl.run_folder.strict_json import strict_json
-    from rl.scoring.score import gpus_for
+    from rl.scoring.devices import gpus_for
 
     progress = Progress(stderr=True)
     with progress.live():

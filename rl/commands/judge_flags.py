@@ -29,7 +29,7 @@ def scorer_settings(options: argparse.Namespace, base: ScorerConfig) -> ScorerCo
 
 
 def chosen_gpus(options: argparse.Namespace, configured: tuple[int, ...] = ()) -> tuple[int, ...]:
-    from rl.scoring.score import gpus_for
+    from rl.scoring.devices import gpus_for
 
     if not configured or options.device == "cpu":
         return gpus_for(options.device)

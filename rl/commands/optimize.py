@@ -16,12 +16,6 @@ def main(arguments: Sequence[str]) -> int:
         "Sample, score and revise kernels for one problem, and write the best.",
         {},
     )
-    from rl.interrupts import run_interruptibly
-    from rl.run_folder.progress import Progress
-    from rl.workflows.optimize.job import optimize
-    from rl.workflows.passing_logs import passing_logs
+    from rl.jobs import optimize
 
-    progress = Progress()
-    with passing_logs(config) as logs, progress.live():
-        found = run_interruptibly(optimize(config, arguments[0], logs, progress))
-    return 0 if found else 1
+    return 0 if optimize(arguments[0], config) else 1

@@ -12,10 +12,11 @@ from rl.config.scoring import BASELINES, REWARD_PRESETS, RewardConfig, ScorerCon
 from rl.errors import KernelsmithError, UsageError
 from rl.paths import user_path
 from rl.scoring.score import score
+from rl.scoring.submissions import read_kernel
 from rl.tasks.catalog import find_problem
 from rl.terminal import printable
-from rl.text_files import STANDARD_INPUT, read_python
-from rl.workflows.optimize.guarding import without_guard
+from rl.text_files import STANDARD_INPUT
+from rl.types import Reply
 
 NO_VERDICT = 3
 _EXIT_STATUS = {"correct": 0, "not_judged": NO_VERDICT}
@@ -96,8 +97,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _read(name: str) -> str:
+def _read(name: str) -> Reply:
     path = STANDARD_INPUT if name == "-" else user_path(name)
-    # A comment in another encoding is no reason to refuse the file.
-    text = read_python(path, lenient=True)
-    return without_guard(text, path, lambda note: print(printable(note), file=sys.stderr))
+    return Reply(read_kernel(path, lambda note: print(printable(note), file=sys.stderr)))

@@ -9,12 +9,8 @@ def main(arguments: Sequence[str]) -> int:
     config, _ = parse_command_line(
         arguments, "kernelsmith sft", "Warm-start a model on supervised data.", {}
     )
-    from rl.interrupts import run_interruptibly
+    from rl.jobs import sft
     from rl.run_folder.progress import Progress
-    from rl.workflows.sft.job import warm_start
 
-    progress = Progress()
-    with progress.live():
-        model = run_interruptibly(warm_start(config, progress))
-    progress.say(f"Done. Train on from it with --model.name {model}")
+    Progress().say(f"Done. Train on from it with --model.name {sft(config)}")
     return 0

@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> int:
         (folder := RunFolder(config)).check()
         dry_run(config, earlier=folder.earlier_inputs())
     else:
-        from rl.workflows.train import run_job
+        from rl.jobs import train
 
-        run_job(config)
+        train(config)
     return 0

@@ -1,15 +1,20 @@
 """Reads and writes config files."""
 
+import os
+import tomllib
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
 from rl.config.root import Config
-from rl.config.schema import from_tables, to_tables
+from rl.config.schema import from_tables, overridden, to_tables
 from rl.errors import UsageError, did_you_mean
 from rl.paths import user_path
 from rl.text_files import read_toml
 
+ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -21,10 +26,29 @@ def shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
-def load_config(name: str | Path) -> Config:
-    """Read a TOML file or, where there is no such file, the shipped config of that name."""
-    path = _locate(str(name))
-    if not (tables := read_toml(path)):
+def load_config(config: ConfigLike = None, **sections: Any) -> Config:
+    """A checked config from a TOML file, a shipped config's name, TOML text or a dict of sections.
+
+    With None, every key has its default. `sections` override it, as flags do: `run={"steps": 3}`,
+    where None unsets a key. `model="x"` is short for `model={"name": "x"}`, and `tasks="x"`, or a
+    list, for `tasks={"sources": ["x"]}`.
+    """
+    if isinstance(config, str | os.PathLike):
+        config = _read(os.fspath(config))
+    elif config is None or isinstance(config, Mapping):
+        config = overridden(Config(), config or {})
+    elif not isinstance(config, Config):
+        kind = type(config).__name__
+        raise UsageError(f"a config is a name, a path, TOML text or a dict, not {kind}.")
+    return overridden(config, sections) if sections else config
+
+
+def _read(name: str) -> Config:
+    if "\n" in name:
+        name, tables = "the config", _parsed(name)
+    else:
+        tables = read_toml(_locate(name))
+    if not tables:
         raise UsageError(f"{name}: the file sets nothing.")
     search = tables.get("optimize")
     # Run folders hold this former default, which is no consent to a server that is named later.
@@ -35,6 +59,13 @@ def load_config(name: str | Path) -> Config:
         return from_tables(tables)
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"the config is not valid TOML: {error!s:.200}.") from None
 
 
 def dump_config(config: Config) -> str:

@@ -8,10 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from rl.config.files import load_config, shipped_configs
 from rl.config.root import Config
-from rl.config.schema import KEYS, describe, from_tables, required_type, to_tables, unknown_key
+from rl.config.schema import KEYS, describe, overridden, required_type, unknown_key
 from rl.errors import UsageError
-
-_LENGTHS = {"run.steps", "run.epochs"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,18 +47,11 @@ def parse_command_line(
 
 
 def apply_overrides(config: Config, arguments: Sequence[str]) -> Config:
-    flags = _split(arguments)
-    tables = to_tables(config)
-    if _LENGTHS & set(flags):
-        # A length on the command line replaces the file's, in whichever unit that was.
-        tables["run"].pop("steps", None)
-        tables["run"].pop("epochs", None)
-    for key, words in flags.items():
+    sections: dict[str, dict[str, object]] = {}
+    for key, words in _split(arguments).items():
         section, name = key.split(".")
-        tables[section][name] = _parse_value(key, words)
-        if tables[section][name] is None:
-            del tables[section][name]
-    return from_tables(tables)
+        sections.setdefault(section, {})[name] = _parse_value(key, words)
+    return overridden(config, sections)
 
 
 def _split(arguments: Sequence[str]) -> dict[str, list[str]]:

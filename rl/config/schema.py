@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import types
 from collections.abc import Mapping
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -18,6 +19,9 @@ KEYS: dict[str, Any] = {
     for name, section in SECTIONS.items()
     for entry in dataclasses.fields(section)
 }
+_LENGTHS = {"steps", "epochs"}
+# The key that is meant where a section is given one bare value.
+_MAIN_KEYS = {"model": "name", "tasks": "sources"}
 _NOUNS = {bool: "true or false", int: "a whole number", float: "a number", str: "a quoted string"}
 
 
@@ -41,6 +45,39 @@ def to_tables(config: Config) -> dict[str, dict[str, Any]]:
         name: {key: value for key, value in table.items() if value is not None}
         for name, table in dataclasses.asdict(config).items()
     }
+
+
+def overridden(config: Config, sections: Mapping[str, Any]) -> Config:
+    """With keys as flags or Python give them. None returns a key to its default."""
+    tables = to_tables(config)
+    for name, given in sections.items():
+        if name not in SECTIONS:
+            if isinstance(given, Mapping):
+                raise UsageError(f'unknown section "{name}".{did_you_mean(name, SECTIONS)}')
+            raise unknown_key(name)
+        if isinstance(given, SECTIONS[name]):
+            given = dataclasses.asdict(given)
+        elif name in _MAIN_KEYS and isinstance(given, str | os.PathLike | list | tuple):
+            given = {_MAIN_KEYS[name]: given}
+        elif not isinstance(given, Mapping):
+            raise UsageError(f"{name} takes a dict of its keys, not {type(given).__name__}.")
+        if name == "run" and _LENGTHS & set(given):
+            # A new length replaces the old, in whichever unit that was.
+            given = dict.fromkeys(_LENGTHS) | dict(given)
+        for key, value in given.items():
+            if (dotted := f"{name}.{key}") not in KEYS:
+                raise unknown_key(dotted)
+            tables[name].pop(key, None)
+            if value is not None:
+                tables[name][key] = _as_in_toml(value, required_type(KEYS[dotted]))
+    return from_tables(tables)
+
+
+def _as_in_toml(value: Any, kind: Any) -> Any:
+    if get_origin(kind) is tuple:
+        items = value if isinstance(value, list | tuple | range) else [value]
+        return [_as_in_toml(item, None) for item in items]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def unknown_key(key: str) -> UsageError:

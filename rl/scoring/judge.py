@@ -18,6 +18,7 @@ from rl.config.scoring import BASELINES, RewardConfig, ScorerConfig, baselines_t
 from rl.config.tasks import TasksConfig
 from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import Problem
+from rl.scoring.devices import default_gpus
 from rl.scoring.extract import extract_code, syntax_error
 from rl.scoring.feedback import write_feedback
 from rl.scoring.lane import GpuTurn, Lane, gpu_name, wait_until_ready
@@ -30,9 +31,11 @@ from rl.scoring.reward import counts_as_compiled, preset_for, reward_parts
 from rl.scoring.sandbox.children import Child, Fault, ForkServer
 from rl.scoring.sandbox.confine import require_sandbox
 from rl.scoring.session import CandidateGone, CandidateSession
+from rl.scoring.submissions import Submission, as_reply
+from rl.tasks.catalog import BUILT_IN_SUITES, ProblemLike, find_problem
 from rl.tasks.kernels import KernelTask
 from rl.tasks.plugins import import_function
-from rl.types import Reply, Verdict
+from rl.types import Verdict
 
 # Raised whenever a change can alter a verdict, so that stored ones can be told apart.
 SCORER_VERSION = "4"
@@ -42,21 +45,24 @@ _Result = TypeVar("_Result")
 
 
 class Judge:
-    """Thread-safe. With no `gpus`, kernels run in Triton's interpreter and are not timed.
+    """Judges many kernels, from `workers` threads at once. Close it, or use it in a `with`.
 
-    `gpus` index this process's visible devices. `gpu_turn` is entered around all work on a GPU
-    that others use too; the wait for it does not count against a submission.
+    `gpus` index this process's visible devices: by default `scorer.gpus`, or else the first GPU if
+    there is one. With `[]`, kernels run in Triton's interpreter and are not timed. `gpu_turn` is
+    entered around all work on a GPU that others use too; the wait for it does not count against a
+    submission.
     """
 
     def __init__(
         self,
-        scorer: ScorerConfig,
-        reward: RewardConfig,
-        gpus: Sequence[int] = (),
+        scorer: ScorerConfig | None = None,
+        reward: RewardConfig | None = None,
+        gpus: Sequence[int] | None = None,
         gpu_turn: GpuTurn | None = None,
     ) -> None:
-        self._config = scorer
-        self._reward = reward
+        self._config = scorer = scorer or ScorerConfig()
+        self._reward = reward = reward or RewardConfig()
+        gpus = default_gpus(scorer) if gpus is None else gpus
         self._function = None
         if reward.function is not None:
             parameters = ("task", "reply", "verdict")
@@ -71,13 +77,19 @@ class Judge:
         self._cores = threading.Semaphore(cores)
         self._briefs: Once[Brief] = Once(kept=8192)
         self._outcomes: Once[Outcome] = Once(kept=8192)
-        self._lock = threading.Lock()
+        self._built_in: dict[object, Problem] = {}
+        self._lock, self._finding = threading.Lock(), threading.Lock()
         self._closed = False
         require_sandbox(scorer.allow_unconfined)
         self._server, self._lanes = self._start_server()
 
-    def judge(self, problem: Problem, reply: Reply) -> Verdict:
-        """Raises `ProblemError` for a broken or unfit problem, and `ScorerFault` if it fails."""
+    def judge(self, problem: ProblemLike, reply: Submission) -> Verdict:
+        """The verdict on a kernel's source, a model's whole reply, or the `Path` of either.
+
+        `problem` is as for `find_problem`. A string `reply` is never taken for a path. Raises
+        `ProblemError` for a broken or unfit problem, and `ScorerFault` if the Scorer itself fails.
+        """
+        problem, reply = self._problem(problem), as_reply(reply)
         preset = preset_for(problem, self._reward)
         brief = self._brief(problem)
         if brief.unfit:
@@ -96,8 +108,9 @@ class Judge:
         verdict = self._verdict(problem, outcome, code, preset, brief.device.name)
         return repaid(self._function, KernelTask(problem, TasksConfig()), reply, verdict)
 
-    def check(self, problem: Problem) -> list[str]:
+    def check(self, problem: ProblemLike) -> list[str]:
         """The reasons that a problem is unfit to train on; none if it is fit."""
+        problem = self._problem(problem)
         try:
             preset_for(problem, self._reward)
             brief = self._brief(problem)
@@ -106,6 +119,7 @@ class Judge:
         return [*brief.unfit, *([brief.too_large] if brief.too_large else [])]
 
     def close(self) -> None:
+        """End every process that it has started."""
         with self._lock:
             self._closed = True
             self._stop_server()
@@ -120,6 +134,17 @@ class Judge:
         traceback: TracebackType | None,
     ) -> None:
         self.close()
+
+    def _problem(self, wanted: ProblemLike) -> Problem:
+        """Finding a built-in id reads its whole suite, so that is done once. A user's own file is
+        read each time, as it may have been edited."""
+        if not isinstance(wanted, str | os.PathLike):
+            return find_problem(wanted)
+        with self._finding:
+            problem = self._built_in.get(wanted) or find_problem(wanted)
+            if problem.suite in BUILT_IN_SUITES:
+                self._built_in[wanted] = problem
+            return problem
 
     def _brief(self, problem: Problem) -> Brief:
         def study() -> Brief:

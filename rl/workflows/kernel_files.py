@@ -9,9 +9,9 @@ from pathlib import Path
 from rl.errors import UsageError
 from rl.paths import some_of
 from rl.run_folder.best_kernels import module_name
+from rl.scoring.submissions import without_guard
 from rl.tasks.folders import LEVEL_FOLDER
 from rl.text_files import read_python
-from rl.workflows.optimize.guarding import without_guard
 
 _LEVELED = re.compile(r"L([0-9]+)_(([0-9]*).*)", re.DOTALL)
 

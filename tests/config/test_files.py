@@ -1,4 +1,6 @@
 import re
+import tomllib
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -109,3 +111,37 @@ def test_any_value_gives_a_config_or_a_usage_error(key, value):
 def test_every_key_is_documented():
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert [key for key in KEYS if f"`{key}`" not in manual] == []
+
+
+def test_a_config_is_the_same_from_a_name_a_path_text_or_a_dict():
+    path = shipped_configs()["quickstart"]
+    text, config = path.read_text(), load_config("quickstart")
+    assert all(load_config(each) == config for each in (path, text, tomllib.loads(text), config))
+    assert load_config() == Config()
+
+
+def test_sections_override_a_config_as_flags_do():
+    given = {"run": {"epochs": 2, "output_dir": Path("a")}, "eval": {"levels": range(1, 3)}}
+    config = load_config("one_gpu", model=Path("b"), tasks="c", **given)
+    assert (config.run.steps, config.run.epochs, config.run.output_dir) == (None, 2, "a")
+    assert (config.model.name, config.tasks.sources, config.eval.levels) == ("b", ("c",), (1, 2))
+    assert (config.run.device, config.tasks.levels) == ("cuda", (1, 2))
+    assert load_config(config, tasks={"levels": None}).tasks.levels == ()
+    assert load_config(tasks=config.tasks, run=config.run).tasks == config.tasks
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"config": 3}, "not int"),
+        ({"config": "[run\n"}, "not valid TOML"),
+        ({"run": 3}, "run takes a dict of its keys"),
+        ({"runs": {"steps": 3}}, 'Did you mean "run"'),
+        ({"run": {"stepz": None}}, 'Did you mean "run.steps"'),
+        ({"run": {"steps": "3"}}, "must be a whole number"),
+        ({"lr": 1e-5}, 'Did you mean "trainer.learning_rate"'),
+    ],
+)
+def test_a_bad_argument_of_load_config_is_named(arguments, message):
+    with pytest.raises(UsageError, match=message):
+        load_config(**arguments)

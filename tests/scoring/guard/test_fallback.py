@@ -12,8 +12,8 @@ from torch.autograd import forward_ad
 from rl.problem import Problem
 from rl.scoring.guard.writing import with_guard
 from rl.scoring.signature import call_signature
+from rl.scoring.submissions import without_guard
 from rl.types import Verdict
-from rl.workflows.optimize.guarding import without_guard
 
 PROBLEM = """\
 import torch

@@ -1,0 +1,94 @@
+"""The jobs that take a config, as Python functions. The commands of the same names call them."""
+
+import asyncio
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rl.config.files import ConfigLike, load_config
+from rl.errors import UsageError
+from rl.interrupts import run_interruptibly
+from rl.run_folder.folder import RunFolder
+from rl.run_folder.progress import Progress
+from rl.tasks.catalog import ProblemLike
+from rl.workflows.evaluate import evaluate as measure
+from rl.workflows.optimize.job import optimize as search
+from rl.workflows.passing_logs import passing_logs
+from rl.workflows.sft.job import warm_start
+from rl.workflows.train import run_job
+
+
+def train(config: ConfigLike = None, **sections: Any) -> Path:
+    """Train a model by RL, or resume its run, and return the folder of the trained model.
+
+    The arguments are those of `load_config`: `train("quickstart", run={"steps": 24})`.
+    """
+    settings = load_config(config, **sections)
+    with _as_a_guest():
+        run_job(settings)
+    return RunFolder(settings).model
+
+
+def sft(config: ConfigLike = None, **sections: Any) -> Path:
+    """Warm-start a model on supervised data, and return its folder, for `train(model=...)`.
+
+    The arguments are those of `load_config`.
+    """
+    settings, progress = load_config(config, **sections), Progress()
+    with _as_a_guest(), progress.live():
+        return run_interruptibly(warm_start(settings, progress))
+
+
+def evaluate(config: ConfigLike = None, **sections: Any) -> dict[str, Any]:
+    """Measure pass@k and fast_p, and return what `kernelsmith eval --json` prints.
+
+    The arguments are those of `load_config`: `evaluate(model="runs/a/model", tasks="core")`, or
+    for ready kernels `evaluate(tasks="core", eval={"kernels": "my_kernels/"})`.
+    """
+    settings, progress = load_config(config, **sections), Progress(stderr=True)
+    with _as_a_guest(), passing_logs(settings) as logs, progress.live():
+        progress.doing("starting the actors")
+        return run_interruptibly(measure(settings, logs, progress))
+
+
+def optimize(
+    problem: ProblemLike,
+    config: ConfigLike = None,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    **sections: Any,
+) -> Path | None:
+    """Search for a problem's fastest correct kernel, and return its file; None if none is correct.
+
+    `problem` is as for `find_problem`, and `output` is `optimize.output`. The other arguments are
+    those of `load_config`: `optimize("softmax", model="runs/a/model", optimize={"seconds": 60})`.
+    """
+    settings, progress = load_config(config, **sections), Progress()
+    if output is not None:
+        settings = load_config(settings, optimize={"output": output})
+    with _as_a_guest(), passing_logs(settings) as logs, progress.live():
+        return run_interruptibly(search(settings, problem, logs, progress))
+
+
+@contextmanager
+def _as_a_guest() -> Iterator[None]:
+    """A job brings its own event loop and signal handlers. The caller, such as a notebook, has
+    its own back afterwards."""
+    if threading.current_thread() is not threading.main_thread():
+        raise UsageError("a job must be able to hear Ctrl-C. Start it from the main thread.")
+    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    loop, wake_up = asyncio._get_running_loop(), signal.set_wakeup_fd(-1)
+    asyncio._set_running_loop(None)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(loop)
+        signal.set_wakeup_fd(wake_up)
+        for number, handler in handlers.items():
+            if handler is not None:  # None: it was not set from Python.
+                signal.signal(number, handler)
