@@ -16,9 +16,11 @@ from rl.errors import ProblemError, ScorerFault, UsageError, did_you_mean
 from rl.models.template import Template
 from rl.problem import Problem
 from rl.reasoning import REASONING_FIELDS, has_tags, left_open
+from rl.runtime.borrowed_gpus import BorrowedGpus
 from rl.scoring.fitness import check_each
 from rl.scoring.judge import Judge
-from rl.tasks.catalog import load_problems
+from rl.scoring.lane import gpu_name
+from rl.tasks.catalog import Source, load_problems
 from rl.tasks.prompts import kernel_prompt
 from rl.terminal import printable
 from rl.types import Reply, Verdict, text_of
@@ -31,7 +33,8 @@ class KernelReward:
     """Pass it as `reward_funcs`, and its `rows()` as the data set.
 
     `sources`, `levels` and `ids` choose problems as the `[tasks]` section does. `gpus` defaults to
-    `scorer.gpus`, then to the GPU of this rank; `()` verifies on the CPU.
+    `scorer.gpus`, then to the GPU of this rank; `()` verifies on the CPU. While kernels are timed,
+    every rank of the trainer waits, and ranks that share a GPU take turns on it.
 
     TRL does not say which completions were cut off, or that the chat template opened their
     reasoning. The trainer's tokenizer and stop tokens show both; for a caller other than
@@ -42,7 +45,7 @@ class KernelReward:
 
     def __init__(
         self,
-        sources: str | Sequence[str] = "core",
+        sources: Source | Sequence[Source] = "core",
         levels: Sequence[int] = (),
         ids: Sequence[str] = (),
         *,
@@ -57,8 +60,11 @@ class KernelReward:
         scorer, reward = scorer or ScorerConfig(), reward or RewardConfig()
         if reward.function is not None:
             raise UsageError("reward.function is not used here. Add yours to TRL's reward_funcs.")
-        problems = load_problems([sources] if isinstance(sources, str) else sources, levels, ids)
-        self._judge = Judge(scorer, reward, (scorer.gpus or _own_gpu()) if gpus is None else gpus)
+        problems = load_problems(sources, levels, ids)
+        if gpus is None:
+            gpus = () if scorer.device == "cpu" else scorer.gpus or _own_gpu()
+        self._gpus = BorrowedGpus(gpus, [name for gpu in gpus if (name := gpu_name(gpu))])
+        self._judge = Judge(scorer, reward, gpus, self._gpus.turn)
         try:
             self._problems = _only_fit(self._judge, problems)
         except BaseException:
@@ -79,6 +85,7 @@ class KernelReward:
         log_metric: Callable[[str, float], None] | None = None,
         prompts: Sequence[Completion] | None = None,
         completion_ids: Sequence[Sequence[int]] | None = None,
+        trainer_state: Any = None,
         **_: Any,
     ) -> list[float | None]:
         """None, which TRL leaves out of training, where nothing could be judged."""
@@ -97,9 +104,9 @@ class KernelReward:
             (self._problem(name), reader.reply(prompt, said, ids))
             for name, prompt, said, ids in rows
         ]
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()  # The trainer's own work must not run while kernels are timed.
-        with ThreadPoolExecutor(self._judge.workers) as threads:
+        # The trainers that pass their state call a reward on all their ranks at once.
+        paused = self._gpus.trainer_paused(every_rank=trainer_state is not None)
+        with paused, ThreadPoolExecutor(self._judge.workers) as threads:
             verdicts = list(threads.map(lambda job: self._verdict(*job), jobs))
         if log_metric is not None:
             # Logged even with nothing judged: TRL gathers it, so every rank must have it.
@@ -108,6 +115,7 @@ class KernelReward:
         return [verdict.reward if verdict else None for verdict in verdicts]
 
     def close(self) -> None:
+        """End the Scorer's processes."""
         self._judge.close()
 
     def __enter__(self) -> Self:

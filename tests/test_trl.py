@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -5,6 +8,7 @@ import pytest
 from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.trl import KernelReward
 from tests.chat_templates import OPENS_REASONING, tokenizer_with
+from tests.runs import ROOT
 
 SOLUTIONS = Path(__file__).parent / "solutions"
 RELU = f"Here it is.\n\n```python\n{(SOLUTIONS / 'relu.py').read_text()}```"
@@ -109,9 +113,29 @@ def test_data_set_must_name_fit_problems(reward):
         reward(completions=[RELU], problem_id=["always_zero"])
 
 
+def test_nothing_is_timed_while_any_rank_trains_or_times_on_that_gpu(tmp_path):
+    own = {"TMPDIR": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0", "GLOO_SOCKET_IFNAME": "lo"}
+    command = [sys.executable, "-m", "tests.trl_rank"]
+    ranks = [
+        subprocess.Popen([*command, rank, tmp_path], cwd=ROOT, env=os.environ | own)
+        for rank in "01"
+    ]
+    try:
+        assert [rank.wait(300) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    log = (tmp_path / "log").read_text()
+    assert log.count("timing begins\ntiming ends\n") == log.count("timing begins") == 8
+    for end in range(len(log)):
+        if log.startswith("timing begins", end):
+            assert log.count("training begins", 0, end) == log.count("training ends", 0, end)
+    assert log.endswith("training ends\n")
+
+
 def test_trls_own_trainer_takes_a_step_with_it(reward, tiny_model, tmp_path, monkeypatch):
-    """Needs trl installed. The model's samples are replaced, so that one of the two is right."""
-    trl = pytest.importorskip("trl")
+    """The model's samples are replaced, so that one of the two is right."""
+    import trl
     from datasets import Dataset
 
     def sample(prompts, trainer):
