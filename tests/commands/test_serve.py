@@ -75,9 +75,27 @@ def test_server_judges_real_kernels_and_stops_without_a_trace(start_server, monk
     assert children and all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
 
 
+def test_openenvs_own_client_plays_an_episode(start_server):
+    from openenv import GenericEnvClient
+
+    _, address = start_server("--id", "relu", "--device", "cpu", "--workers", "1")
+    with GenericEnvClient(base_url=f"http://{address}", message_timeout_s=300).sync() as client:
+        with pytest.raises(RuntimeError, match='Did you mean "relu"'):
+            client.reset(problem_id="rellu")
+        start = client.reset(problem_id="relu")
+        wrong, right = (
+            client.step({"code": (SOLUTIONS / name).read_text()})
+            for name in ("sigmoid.py", "relu.py")
+        )
+        state = client.state()
+    assert "torch.relu" in start.observation["reference_code"]
+    assert (wrong.reward, right.reward) == pytest.approx((0.1, 0.4))
+    assert (wrong.done, right.done) == (False, True)
+    assert (state["problem_id"], state["step_count"], state["solved"]) == ("relu", 2, True)
+
+
 def test_openenvs_own_kernrl_client_works_unchanged(start_server, monkeypatch):
-    """Needs openenv-core installed, and OPENENV_CHECKOUT set to a checkout of OpenEnv."""
-    pytest.importorskip("openenv")
+    """kernrl's subclass of that client is in no package, only in a checkout of OpenEnv."""
     if not (checkout := os.environ.get("OPENENV_CHECKOUT")):
         pytest.skip("OPENENV_CHECKOUT is not set")
     monkeypatch.syspath_prepend(Path(checkout) / "envs")
