@@ -20,6 +20,7 @@ from rl.config.root import Config
 from rl.config.schema import from_tables
 from rl.controller.run import Run
 from rl.data_rows import read_rows
+from rl.problem import Problem
 from rl.types import Message, Reply, Verdict
 from rl.workflows.train import run_job
 
@@ -90,8 +91,8 @@ def main(options: argparse.Namespace) -> None:
     recordings = Recordings(work.prompts * work.samples * work.steps)
     score, record, ends = ScorerHandle.score, Run.record, []
 
-    async def score_a_recording(handle: ScorerHandle, id: str, reply: Reply) -> Verdict:
-        return await score(handle, id, Reply(recordings.take(id)[1]))
+    async def score_a_recording(handle: ScorerHandle, problem: Problem, reply: Reply) -> Verdict:
+        return await score(handle, problem, Reply(recordings.take(problem.id)[1]))
 
     def record_and_note(*arguments: Any) -> None:
         record(*arguments)

@@ -41,7 +41,9 @@ def main(definition: Path) -> None:
         mock.patch.object(KubeConfig, "load"),
         mock.patch.object(client.CustomObjectsApi, "create_namespaced_custom_object") as create,
     ):
-        KubernetesPods(config, {"a": 8, "b": 8, "c": 0}, Path("logs"), Path("key")).apply()
+        KubernetesPods(
+            config.cluster, config.kubernetes, {"a": 8, "b": 8, "c": 0}, Path("logs"), Path("key")
+        ).apply()
     assert create.call_count == 2
     for call in create.call_args_list:
         mesh = call.kwargs["body"]

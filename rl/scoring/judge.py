@@ -233,6 +233,12 @@ class Judge:
             logging.getLogger(__name__).warning(
                 "%s fails on %s, so no speed is paid there.", BASELINES[baseline], problem.id
             )
+        if any(timing.overruled for timing in outcome.timings):
+            logging.getLogger(__name__).warning(
+                "A kernel for %s took far longer by the wall clock than by the GPU's, and is paid "
+                "for that time. If this repeats, another program is using the Scorer's GPU.",
+                problem.id,
+            )
         parts = reward_parts(outcome, self._reward, preset)
         return Verdict(
             status=outcome.status,

@@ -9,7 +9,7 @@ from rl.types import Reply
 
 @pytest.fixture(scope="session")
 def cpu_judge():
-    with Judge(ScorerConfig(memory_gib=1), RewardConfig()) as judge:
+    with Judge(ScorerConfig(memory_gib=1), RewardConfig(), gpus=()) as judge:
         yield judge
 
 

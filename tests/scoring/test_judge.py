@@ -169,7 +169,9 @@ def test_the_users_reward_replaces_the_judges(tmp_path):
     (tmp_path / "own.py").write_text(
         "def pay(task, reply, verdict):\n    return len(task.id) + verdict.reward"
     )
-    with Judge(ScorerConfig(workers=1), RewardConfig(function=f"{tmp_path}/own.py:pay")) as judge:
+    with Judge(
+        ScorerConfig(workers=1), RewardConfig(function=f"{tmp_path}/own.py:pay"), gpus=()
+    ) as judge:
         assert judge.judge(RELU, Reply(elementwise())).parts == {"custom": 4.4}
 
 
@@ -299,7 +301,7 @@ def test_running_out_of_memory_in_a_study_passes_nothing_and_is_not_remembered(t
     fits = f"from pathlib import Path\ndef fits(x):\n    try:\n        {short}\n"
     fits += "    except StopIteration:\n        return x\n"
     problem = dataclasses.replace(problem, source=problem.source + fits)
-    with Judge(ScorerConfig(workers=2), RewardConfig()) as judge:
+    with Judge(ScorerConfig(workers=2), RewardConfig(), gpus=()) as judge:
         full.touch()
         assert "more memory" in judge.check(problem)[0]
         full.unlink()
@@ -338,7 +340,7 @@ def test_identical_submissions_are_judged_once(cpu_judge, judge_together, monkey
 
 def test_kernelbenchs_checks_pass_what_they_are_known_to_pass_and_are_labelled():
     config = ScorerConfig(checks="kernelbench", reference_timeout=8)
-    with Judge(config, RewardConfig()) as judge:
+    with Judge(config, RewardConfig(), gpus=()) as judge:
         zeros = judge.judge(problems.WIDE_SOFTMAX, Reply(elementwise(value="x * 0")))
         assert (zeros.status, zeros.details["checks"]) == ("correct", "kernelbench")
         assert "KernelBench" in zeros.feedback
@@ -368,7 +370,7 @@ def test_verdicts_repeat_survive_killed_machinery_and_leave_nothing(
     failing = Reply(elementwise("raise OSError(object(), __import__('os').getcwd())"))
     earlier = [cpu_judge.judge(RELU, reply) for reply in (wrong, failing)]
     descriptors = psutil.Process().num_fds()
-    with Judge(ScorerConfig(workers=1), RewardConfig()) as judge:
+    with Judge(ScorerConfig(workers=1), RewardConfig(), gpus=()) as judge:
         assert judge.judge(RELU, wrong) == earlier[0]
         server, verifier = sorted(processes_in(tmp_path), key=lambda process: len(process.cwd()))
         verifier.kill()

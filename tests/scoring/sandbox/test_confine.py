@@ -202,11 +202,11 @@ def test_another_process_can_be_neither_read_nor_killed(run):
 def test_a_host_without_a_sandbox_is_refused(monkeypatch, module, probe, name):
     monkeypatch.setattr(module, probe, lambda: 0)
     with pytest.raises(UsageError, match=rf"no {name}, so .* scorer\.allow_unconfined"):
-        Judge(ScorerConfig(), RewardConfig())
+        Judge(ScorerConfig(), RewardConfig(), gpus=())
 
 
 def test_a_host_that_allows_less_is_told_what_is_missing(monkeypatch, caplog):
     monkeypatch.setattr(landlock, "version", lambda: 0)
     assert "Landlock" in confine.missing_protections()[0]
-    Judge(ScorerConfig(allow_unconfined=True), RewardConfig()).close()
+    Judge(ScorerConfig(allow_unconfined=True), RewardConfig(), gpus=()).close()
     assert caplog.text.count("This host has no Landlock") == 1

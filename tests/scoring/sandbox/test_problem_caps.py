@@ -13,7 +13,7 @@ from tests.scoring.catalogue.problems import RELU
 
 @pytest.fixture(scope="module")
 def judge():
-    with Judge(ScorerConfig(workers=1, memory_gib=0.1), RewardConfig()) as judge:
+    with Judge(ScorerConfig(workers=1, memory_gib=0.1), RewardConfig(), gpus=()) as judge:
         yield judge
 
 

@@ -17,7 +17,7 @@ def test_no_example_has_the_structure_of_a_test_problem():
 
 
 def test_an_example_solves_its_own_problem_and_not_the_one_that_is_asked():
-    with Judge(ScorerConfig(), RewardConfig()) as judge:
+    with Judge(ScorerConfig(), RewardConfig(), gpus=()) as judge:
         for asked in ONE_OF_EACH_LEVEL[:2] + ONE_OF_EACH_LEVEL[-1:]:
             example = example_for(asked)
             sizes = {key: size for key, size in asked.cpu_shapes[0].items() if key != "batch"}
