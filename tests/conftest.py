@@ -1,5 +1,6 @@
 import functools
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +14,38 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# A test is slow if it lies here, asks for one of these fixtures, or itself uses one of these names.
+SLOW_PATHS = (
+    "actors/test_actors.py",
+    "actors/test_layouts.py",
+    "commands/test_score.py",
+    "controller/test_faults.py",
+    "runtime/cluster/test_attaching.py",
+    "runtime/cluster/test_many_hosts.py",
+    "runtime/test_monarch_mesh.py",
+    "scoring/sandbox/",
+    "scoring/test_catalogue.py",
+    "test_manual_programs.py",
+    "test_trl.py",
+    "training/test_compiled.py",
+    "training/test_general_model_on_two_ranks.py",
+    "workflows/parity/",
+    "workflows/test_train.py",
+)
+SLOW_FIXTURES = {"cpu_judge", "judge", "seen", "start_server", "worker"}
+SLOW_NAMES = {"Job", "Judge", "subprocess"}
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if (
+            str(item.path).removeprefix(f"{Path(__file__).parent}/").startswith(SLOW_PATHS)
+            or SLOW_FIXTURES.intersection(item.fixturenames)
+            or SLOW_NAMES.intersection(item.function.__code__.co_names)
+        ):
+            item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):
