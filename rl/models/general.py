@@ -23,7 +23,7 @@ def skeleton(config: Any, attention: str = "eager") -> Any:
     """The model in fp32, with real buffers but with its weights on the meta device."""
     from transformers import AutoModelForCausalLM
 
-    def on_meta(module: nn.Module, name: str, weight: nn.Parameter) -> nn.Parameter:
+    def on_meta(module: nn.Module, name: str, weight: nn.Parameter) -> Any:
         return weight if weight.is_meta else nn.Parameter(weight.data.to("meta"))
 
     with nn.modules.module.register_module_parameter_registration_hook(on_meta):
