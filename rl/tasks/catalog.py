@@ -42,7 +42,8 @@ def load_problems(
     of KernelBench or kernrl, "hf:OWNER/NAME", or "generated/SPLIT:COUNT[:SEED]". An id may hold the
     wildcards `*` and `?`.
     """
-    names = list(map(os.fspath, [sources] if isinstance(sources, str | os.PathLike) else sources))
+    named = [sources] if isinstance(sources, str | os.PathLike) else sources
+    names = [os.fspath(source) for source in named]
     levels = [levels] if isinstance(levels, int) else levels
     if not names:
         raise ProblemError(f"no source of problems is named. {_source_advice()}")
