@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 from unittest.mock import patch
 
+import rl
 from rl.__main__ import COMMANDS
 from rl.config.schema import KEYS, SECTIONS, required_type
 
 PAGE = Path(__file__).with_name("reference.md")
 OPENING = """\
 <!-- Made from the code by `python -m docs.make_reference`. Edit the docstrings and help there. -->
-# Commands and keys
+# Commands, keys and Python names
 
 ```sh
 kernelsmith train --help
@@ -41,7 +42,13 @@ def reference() -> str:
     parts.append("## Keys\n")
     for name, section in SECTIONS.items():
         parts += [f"### `[{name}]`\n", f"{_one_line(section.__doc__)}\n", _keys(name, section)]
+    names = [(f"`rl.{name}`", _summary(getattr(rl, name))) for name in rl.__all__]
+    parts += ["## Python\n", "`help()` on a name says more.\n", _table(("Name", "Is"), names)]
     return "\n".join(parts)
+
+
+def _summary(public: object) -> str:
+    return inspect.cleandoc(public.__doc__ or "").partition("\n\n")[0]
 
 
 def _parser_of(command: str) -> argparse.ArgumentParser:

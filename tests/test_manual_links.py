@@ -60,7 +60,8 @@ def test_the_pages_that_messages_and_comments_name_exist():
 @each_page
 def test_the_files_of_the_tree_that_a_page_names_exist(page):
     named = re.findall(r"`((?:rl|tests|configs|examples|benchmarks)/[\w./-]*)`", prose(page))
-    assert [name for name in named if not (ROOT / name).exists()] == []
+    real = [name for name in named if "NAME" not in name]
+    assert [name for name in real if not (ROOT / name).exists()] == []
 
 
 @each_page
