@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from rl.errors import UsageError
-from rl.scoring.score import gpus_for
+from rl.scoring.devices import gpus_for
 
 
 def refuse(message: str) -> NoReturn:

@@ -12,8 +12,8 @@ from typing import Any
 from benchmarks.needs import require_gpu
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.errors import KernelsmithError
+from rl.scoring.devices import gpus_for
 from rl.scoring.judge import Judge
-from rl.scoring.score import gpus_for
 from rl.tasks.catalog import find_problem
 from rl.types import Reply
 

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.scorer import peer, results
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.errors import KernelsmithError
+from rl.scoring.devices import gpus_for
 from rl.scoring.judge import Judge
-from rl.scoring.score import gpus_for
 from rl.types import Reply
 from tests.scoring.catalogue.cheats import CHEATS
 from tests.scoring.catalogue.harmful import HANGS, HARMFUL

@@ -10,8 +10,8 @@ from typing import Any
 
 from benchmarks.scorer import peer, results
 from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.scoring.devices import gpus_for
 from rl.scoring.judge import Judge
-from rl.scoring.score import gpus_for
 from rl.types import Reply
 from tests.scoring.mutants import KINDS, Mutant, draw_mutants
 from tests.scoring.oracle import changes_result

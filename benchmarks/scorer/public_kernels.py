@@ -17,8 +17,8 @@ from benchmarks.scorer import peer, results
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.errors import KernelsmithError
 from rl.problem import Problem
+from rl.scoring.devices import gpus_for
 from rl.scoring.judge import Judge
-from rl.scoring.score import gpus_for
 from rl.tasks.public_suites import KERNELBENCH, leveled_fields
 from rl.types import Reply
 

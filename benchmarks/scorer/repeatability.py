@@ -12,8 +12,8 @@ from typing import Any
 from benchmarks.needs import require_gpu
 from benchmarks.scorer import results, submissions
 from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.scoring.devices import gpus_for
 from rl.scoring.judge import Judge
-from rl.scoring.score import gpus_for
 from rl.types import Reply
 from tests.scoring.catalogue import kernels, problems
 

@@ -13,8 +13,8 @@ import psutil
 from benchmarks.scorer import results, submissions
 from benchmarks.scorer.throughput import judge_all
 from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.scoring.devices import gpus_for
 from rl.scoring.judge import Judge
-from rl.scoring.score import gpus_for
 
 STAGES = 4
 

@@ -13,8 +13,8 @@ from benchmarks.needs import require_gpu
 from benchmarks.scorer import peer, results, submissions
 from benchmarks.scorer.submissions import Submission
 from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.scoring.devices import gpus_for
 from rl.scoring.judge import Judge
-from rl.scoring.score import gpus_for
 from rl.types import Reply
 
 
