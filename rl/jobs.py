@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rl.config.files import ConfigLike, load_config
+from rl.config.root import Config
 from rl.errors import UsageError
 from rl.interrupts import run_interruptibly
 from rl.run_folder.folder import RunFolder
@@ -27,7 +28,7 @@ def train(config: ConfigLike = None, **sections: Any) -> Path:
 
     The arguments are those of `load_config`: `train("quickstart", run={"steps": 24})`.
     """
-    settings = load_config(config, **sections)
+    settings = _named(config, sections)
     with _as_a_guest():
         run_job(settings)
     return RunFolder(settings).model
@@ -38,7 +39,7 @@ def sft(config: ConfigLike = None, **sections: Any) -> Path:
 
     The arguments are those of `load_config`.
     """
-    settings, progress = load_config(config, **sections), Progress()
+    settings, progress = _named(config, sections), Progress()
     with _as_a_guest(), progress.live():
         return run_interruptibly(warm_start(settings, progress))
 
@@ -72,6 +73,12 @@ def optimize(
         settings = load_config(settings, optimize={"output": output})
     with _as_a_guest(), passing_logs(settings) as logs, progress.live():
         return run_interruptibly(search(settings, problem, logs, progress))
+
+
+def _named(config: ConfigLike, sections: dict[str, Any]) -> Config:
+    if config is None and not sections:
+        raise UsageError('a training job needs a config, such as "quickstart".')
+    return load_config(config, **sections)
 
 
 @contextmanager

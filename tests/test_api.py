@@ -178,6 +178,18 @@ def test_the_wheel_holds_every_file_that_the_package_reads(tmp_path):
     assert {f"rl/{name}" for name in (*named, "tasks/suites/core/attention/attention.py")} <= held
 
 
+def test_sections_may_be_dictionaries_and_a_problem_its_id():
+    with pytest.raises(rl.KernelsmithError, match=r"scorer\.timeout"):
+        rl.score("relu", "code", scorer={"timeout": -1})
+    with pytest.raises(rl.KernelsmithError, match=r"reward\.baselin"):
+        rl.Judge(reward={"baselin": "eager"})
+    for call in (rl.train, lambda: rl.load_problems(None), lambda: rl.Judge("quickstart")):
+        with pytest.raises(rl.KernelsmithError):
+            call()
+    problem = rl.load_problems("generated/train:1")[0]
+    assert rl.worked_solution(problem.id) == rl.worked_solution(problem) is not None
+
+
 def test_contributing_names_only_files_that_exist():
     named = re.findall(r"`((?:rl|tests)/[a-z_/.]*)`", (ROOT / "CONTRIBUTING.md").read_text())
     assert len(named) > 10 and [name for name in named if not (ROOT / name).exists()] == []

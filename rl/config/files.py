@@ -43,6 +43,14 @@ def load_config(config: ConfigLike = None, **sections: Any) -> Config:
     return overridden(config, sections) if sections else config
 
 
+def section(name: str, given: Any) -> Any:
+    """One section, from its own class, a dictionary of its keys, or None for the defaults."""
+    default = getattr(Config(), name)
+    if isinstance(given, type(default)):
+        return given
+    return default if given is None else getattr(load_config(**{name: given}), name)
+
+
 def _read(name: str) -> Config:
     if "\n" in name:
         name, tables = "the config", _parsed(name)

@@ -9,11 +9,12 @@ import os
 import secrets
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
+from rl.config.files import section
 from rl.config.scoring import BASELINES, RewardConfig, ScorerConfig, baselines_to_time
 from rl.config.tasks import TasksConfig
 from rl.errors import ProblemError, ScorerFault, UsageError
@@ -55,13 +56,14 @@ class Judge:
 
     def __init__(
         self,
-        scorer: ScorerConfig | None = None,
-        reward: RewardConfig | None = None,
+        scorer: ScorerConfig | Mapping[str, Any] | None = None,
+        reward: RewardConfig | Mapping[str, Any] | None = None,
         gpus: Sequence[int] | None = None,
         gpu_turn: GpuTurn | None = None,
     ) -> None:
-        self._config = scorer = scorer or ScorerConfig()
-        self._reward = reward = reward or RewardConfig()
+        self._config: ScorerConfig = section("scorer", scorer)
+        self._reward: RewardConfig = section("reward", reward)
+        scorer, reward = self._config, self._reward
         gpus = default_gpus(scorer) if gpus is None else gpus
         self._function = None
         if reward.function is not None:

@@ -2,7 +2,10 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
+from typing import Any
 
+from rl.config.files import section
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.paths import user_path
 from rl.scoring.devices import default_gpus, gpus_for
@@ -17,8 +20,8 @@ def score(
     candidate: Submission,
     device: str | None = None,
     timeout: float | None = None,
-    scorer: ScorerConfig | None = None,
-    reward: RewardConfig | None = None,
+    scorer: ScorerConfig | Mapping[str, Any] | None = None,
+    reward: RewardConfig | Mapping[str, Any] | None = None,
 ) -> Verdict:
     """Compile, verify and time one kernel. For many, or as a reward, keep a `Judge` open instead.
 
@@ -30,7 +33,7 @@ def score(
     if names_a_file and os.path.isfile(path := user_path(names_a_file[0])):  # noqa: PTH113
         candidate = path
     problem, reply = find_problem(problem), as_reply(candidate)
-    config = dataclasses.replace(scorer or ScorerConfig(), spares=1)
+    config = dataclasses.replace(section("scorer", scorer), spares=1)
     if timeout is not None:
         config = dataclasses.replace(config, timeout=timeout)
     gpus = default_gpus(config) if device is None else gpus_for(device)

@@ -42,7 +42,9 @@ def load_problems(
     of KernelBench or kernrl, "hf:OWNER/NAME", or "generated/SPLIT:COUNT[:SEED]". An id may hold the
     wildcards `*` and `?`.
     """
-    named = [sources] if isinstance(sources, str | os.PathLike) else sources
+    if isinstance(sources, str) and "\n" in sources:
+        return [find_problem(sources)]
+    named = [sources] if isinstance(sources, str | os.PathLike) else sources or ()
     names = [os.fspath(source) for source in named]
     levels = [levels] if isinstance(levels, int) else levels
     if not names:

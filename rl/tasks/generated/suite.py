@@ -58,8 +58,11 @@ def problem_named(name: str) -> Problem | None:
     return _problem_at(address) if address else None
 
 
-def worked_solution(problem: Problem, stepwise: bool = False) -> str | None:
-    """A complete file with `ModelNew`, for a training problem at one of `WORKED_LEVELS`."""
+def worked_solution(problem: Problem | str, stepwise: bool = False) -> str | None:
+    """A complete file with `ModelNew`, for a training problem of `WORKED_LEVELS` or its id."""
+    if isinstance(problem, str):
+        named = problem_named(problem)
+        return worked_solution(named, stepwise) if named else None
     address = address_of(problem.id) if problem.suite == SUITE else None
     if not address or address.split != "train" or address.level not in WORKED_LEVELS:
         return None
