@@ -143,6 +143,9 @@ class Completion:
     """Of each token, in the distribution that it was drawn from."""
     finish_reason: FinishReason
     policy_version: int
+    """The version that sampled the first token, and so the oldest."""
+    version_changes: tuple[tuple[int, int], ...] = ()
+    """(token's index, version) wherever newer weights took over within the reply."""
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ class GeneratorActor(RoleActor):
 
         self.context = context
         with naming_remedies("generator", "start"):
-            self.generator = Generator(self.build_engine(context, config, setup))
+            engine = self.build_engine(context, config, setup)
+        self.generator = Generator(engine, config.rollouts.in_flight_updates)
         self.receiver = Receiver(self.generator, context.index)
 
     def build_engine(self, context: RankContext, config: Config, setup: ModelSetup) -> Engine:

@@ -80,8 +80,16 @@ class GeneratorHandle:
             yield
         finally:
             for replica in self._replicas:
-                replica.admitting = True
+                replica.admitting = replica.decoding = True
                 replica.wake()
+
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """As `drained`, but the replies in flight stop where they are, and go on afterwards."""
+        for replica in self._replicas:
+            replica.decoding = False
+        async with self.drained():
+            yield
 
     def _forget_calls(self) -> None:
         for replica in self._replicas:
@@ -96,7 +104,7 @@ class _Replica:
         self.calls: list[tuple[list[Request], list[str]]] = []
         """Since the last sync, where they are repeatable."""
         self.unanswered: dict[str, asyncio.Future[Completion]] = {}
-        self.admitting = True
+        self.admitting = self.decoding = True
         self.idle = asyncio.Event()
         self.idle.set()
         self._waiting: list[Request] = []
@@ -124,7 +132,7 @@ class _Replica:
                 work.cancel()
 
     def _has_work(self) -> bool:
-        return bool(self._in_flight or (self._waiting and self.admitting))
+        return self.decoding and bool(self._in_flight or (self._waiting and self.admitting))
 
     def _forget(self, id: str, future: asyncio.Future[Completion]) -> None:
         del self.unanswered[id]

@@ -90,7 +90,15 @@ class ActorGroup:
     @cached_property
     def sync(self) -> SyncHandle:
         turn = self._turn("trainer", "generator")
-        return SyncHandle(self._config.sync, self.trainer, self.generator, turn, self._warn)
+        config = self._config
+        return SyncHandle(
+            config.sync,
+            self.trainer,
+            self.generator,
+            turn,
+            self._warn,
+            in_flight_updates=config.rollouts.in_flight_updates,
+        )
 
     def finished_step(self, step: int) -> None:
         """Only a step that the run had not reached before gives the roles their restarts back."""

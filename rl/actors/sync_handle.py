@@ -27,16 +27,18 @@ class SyncHandle:
         generator: GeneratorHandle,
         turn: Turn,
         warn: Callable[[str], None] = lambda _: None,
+        in_flight_updates: bool = False,
     ) -> None:
         self._settings, self._trainer, self._generator = settings, trainer, generator
         self._turn, self._warn = turn, warn
+        self._quiet = generator.paused if in_flight_updates else generator.drained
         self._bound: tuple[Mesh, Mesh, WeightSync] | None = None
 
     async def publish(
         self, version: int, on_phase: Callable[[str], None] = lambda _: None
     ) -> SyncReport:
-        on_phase("generate")  # The replies in flight are finished first.
-        async with self._generator.drained():
+        on_phase("generate")  # The replies in flight, or only the call under way, finish first.
+        async with self._quiet():
             on_phase("sync")
             report = await self._generator.role.redo(partial(self._send, version=version))
             self._generator.weights_changed(restore=self._send)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rl.config.limits import at_least, between
+from rl.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class RolloutsConfig:
     """The share of a later turn's improvement that the turn before it is credited with."""
     max_staleness: int = 0
     """How many versions generation may run ahead of training. 0 is strictly on-policy."""
+    in_flight_updates: bool = False
+    """A sync does not wait for the replies being written: they go on under the new weights."""
     refill_groups: int = 0
     """The most extra groups a step may draw, to replace those whose rewards were all equal."""
     curriculum: bool = False
@@ -33,5 +36,10 @@ class RolloutsConfig:
         at_least("rollouts.turns", self.turns, 1)
         between("rollouts.discount", self.discount, 0, 1)
         at_least("rollouts.max_staleness", self.max_staleness, 0)
+        if self.in_flight_updates and not self.max_staleness:
+            raise UsageError(
+                "rollouts.in_flight_updates needs rollouts.max_staleness of 1 or more. With 0, no "
+                "reply is in flight during a sync."
+            )
         at_least("rollouts.refill_groups", self.refill_groups, 0)
         between("rollouts.promotion_rate", self.promotion_rate, 0, 1)

@@ -31,12 +31,17 @@ class Engine(Protocol):
 
     def abort(self, ids: Sequence[str]) -> None: ...
 
+    def lengths(self) -> dict[str, int]:
+        """How many tokens each request that has begun has drawn, with those of queued work."""
+
     def settle(self) -> None:
         """Return once the device has done all the work that was queued on it."""
 
     def weights(self) -> Weights:
         """Views of the parameters that the engine computes with."""
 
-    def drop_prefix_cache(self) -> None: ...
+    def drop_prefix_cache(self) -> None:
+        """Only requests that have drawn a token may go on using what was computed so far."""
 
-    def has_cached_prefixes(self) -> bool: ...
+    def has_cached_prefixes(self) -> bool:
+        """Whether a new request could reuse anything."""

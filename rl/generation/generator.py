@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rl.errors import RunError
-from rl.generation.engine import Engine
+from rl.generation.engine import Engine, Sampled
 from rl.models.weights import Weights
 from rl.types import Completion, Request
 
@@ -14,11 +14,12 @@ STEPS_PER_ADVANCE = 32
 class Generator:
     """The caller orders admissions, so all ranks of a replica stay in step without talking."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, in_flight_updates: bool = False) -> None:
+        self.engine, self.in_flight_updates = engine, in_flight_updates
         self._version = 0
         self._refusal: str | None = "it has not been given weights yet"
-        self._in_flight: set[str] = set()
+        self._in_flight: dict[str, list[int]] = {}
+        """For each reply, the version of each token that it had at the last pause."""
         self._finished: list[Completion] = []
         self._cache_version: int | None = None
 
@@ -28,10 +29,11 @@ class Generator:
             raise RunError(f"the Generator refuses to sample: {self._refusal}.")
         for request in requests:
             self.engine.submit(request)
-            self._in_flight.add(request.id)
+            self._in_flight[request.id] = []
         if unwanted := [id for id in aborts if id in self._in_flight]:
             self.engine.abort(unwanted)
-            self._in_flight.difference_update(unwanted)
+            for id in unwanted:
+                self._in_flight.pop(id, None)
         for _ in range(STEPS_PER_ADVANCE):
             if self._in_flight:
                 self._step()
@@ -42,9 +44,14 @@ class Generator:
         return self.engine.weights()
 
     def pause(self) -> None:
-        """Finish what is in flight, so that no reply is written by two versions."""
-        while self._in_flight:
-            self._step()
+        """Finish what is in flight, or with in-flight updates note how far it has come. That
+        leaves the engine as it is, so a rank that missed the call stays in step with the rest."""
+        if self.in_flight_updates:
+            for id, length in self.engine.lengths().items():
+                self._note_version(self._in_flight[id], length)
+        else:
+            while self._in_flight:
+                self._step()
         self.engine.settle()
         self._refusal = self._refusal or "it is being given new weights"
 
@@ -66,8 +73,17 @@ class Generator:
     def _step(self) -> None:
         if self.cached_prefix_version() is None:
             self._cache_version = self._version
-        for done in self.engine.step():
-            self._in_flight.remove(done.id)
-            self._finished.append(
-                Completion(done.id, done.tokens, done.logprobs, done.finish_reason, self._version)
-            )
+        self._finished += map(self._complete, self.engine.step())
+
+    def _complete(self, done: Sampled) -> Completion:
+        versions = self._in_flight.pop(done.id)
+        # One more token is enough to show the last change.
+        self._note_version(versions, len(versions) + 1)
+        places = range(1, min(len(versions), len(done.tokens)))
+        changes = tuple((at, versions[at]) for at in places if versions[at] != versions[at - 1])
+        return Completion(
+            done.id, done.tokens, done.logprobs, done.finish_reason, versions[0], changes
+        )
+
+    def _note_version(self, versions: list[int], length: int) -> None:
+        versions += [self._version] * (length - len(versions))

@@ -71,6 +71,9 @@ class TransformersEngine:
         self.abort([done.id for done in finished])
         return finished
 
+    def lengths(self) -> dict[str, int]:
+        return {reply.request.id: len(reply.tokens) for reply in self._running()}
+
     def settle(self) -> None:
         """A CPU queues nothing."""
 

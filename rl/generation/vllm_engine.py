@@ -62,8 +62,10 @@ class VllmEngine:
         self._holders = [module for module in self.model.modules() if module._parameters]
         self._memo = WeightsMemo(self._describe_weights)
         self._core, self._numbers = self._engine.engine_core, itertools.count()
-        self._replies: dict[str, tuple[str, list[int], list[float]]] = {}
-        """Ids, tokens and logprobs so far, by the name that vLLM knows."""
+        self._replies: dict[str, tuple[Request, list[int], list[float]]] = {}
+        """Requests, with tokens and logprobs so far, by the name that vLLM knows."""
+        self._salt = self._last_steps_salt = 0
+        """vLLM shares a prefix only between requests of one salt."""
         if setup.architecture.general:
             check_layout(setup.architecture, self.weights().shards)
 
@@ -79,6 +81,8 @@ class VllmEngine:
             detokenize=False,
         )
         prompt = {"type": "token", "prompt_token_ids": request.prompt}
+        if self._salt:
+            prompt["cache_salt"] = str(self._salt)
         # An aborted id may come back while vLLM still has a step of it under way.
         name = str(next(self._numbers))
         self._core.add_request(
@@ -86,31 +90,41 @@ class VllmEngine:
                 name, prompt, sampling, supported_tasks=self._engine.get_supported_tasks()
             )
         )
-        self._replies[name] = request.id, [], []
+        self._replies[name] = request, [], []
 
     def step(self) -> list[Sampled]:
         """Reads the core's outputs itself. Decoding is bound by the host's CPU, and vLLM's own
         reader builds several objects for each token."""
-        finished = []
+        finished, self._last_steps_salt = [], self._salt
         for output in self._core.get_output().outputs:
             if (reply := self._replies.get(output.request_id)) is None:
                 continue
-            _, tokens, logprobs = reply
+            request, tokens, logprobs = reply
             for place, token in enumerate(output.new_token_ids):
                 tokens.append(token)
                 # The sampled token comes first among each position's logprobs.
                 logprobs.append(output.new_logprobs.logprobs.item(place, 0))
             if output.finish_reason is not None:
                 del self._replies[output.request_id]
-                finished.append(Sampled(*reply, _reason(str(output.finish_reason))))
+                reason = _reason(str(output.finish_reason))
+                finished.append(Sampled(request.id, tokens, logprobs, reason))
         return finished
 
     def abort(self, ids: Sequence[str]) -> None:
         unwanted = set(ids)
-        names = [name for name, (id, _, _) in self._replies.items() if id in unwanted]
+        names = [name for name, (request, _, _) in self._replies.items() if request.id in unwanted]
         self._core.abort_requests(names)
         for name in names:
             del self._replies[name]
+
+    def lengths(self) -> dict[str, int]:
+        # vLLM launches a step before it reads the last one's tokens, which hold a place meanwhile.
+        known = self._core.engine_core.scheduler.requests
+        drawn = {
+            request.id: len(tokens) + known[name].num_output_placeholders
+            for name, (request, tokens, _) in self._replies.items()
+        }
+        return {id: length for id, length in drawn.items() if length}
 
     def settle(self) -> None:
         torch.cuda.synchronize()
@@ -126,6 +140,8 @@ class VllmEngine:
         return Weights(shards, {} if OUTPUT in parameters else architecture.ties, self._setup.dtype)
 
     def drop_prefix_cache(self) -> None:
+        if self._replies:
+            return self._change_salt()
         # vLLM schedules a step ahead, and frees a finished request's blocks a step later.
         for _ in range(4):
             if self._engine.reset_prefix_cache():
@@ -133,7 +149,21 @@ class VllmEngine:
             self._core.get_output()
         raise RunError("vLLM would not drop its prefix cache, as requests still hold parts of it.")
 
+    def _change_salt(self) -> None:
+        """vLLM cannot empty a cache that replies hold parts of, so this hides it from new ones.
+
+        A request that waits, or is still reading its prompt, starts again as a new one. One that
+        was preempted keeps its salt, under which nothing is older than its first token."""
+        self._salt += 1
+        begun = self.lengths()
+        again = [request for request, _, _ in self._replies.values() if request.id not in begun]
+        self.abort([request.id for request in again])
+        for request in again:
+            self.submit(request)
+
     def has_cached_prefixes(self) -> bool:
+        if self._last_steps_salt != self._salt:
+            return False
         scheduler = self._core.engine_core.scheduler
         return len(scheduler.kv_cache_manager.block_pool.cached_block_hash_to_block) > 0
 

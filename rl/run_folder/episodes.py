@@ -46,6 +46,7 @@ class TurnRecord(_Stored):
     completion: str
     finish_reason: FinishReason = "stop"
     policy_version: int = 0
+    version_changes: list[tuple[int, int]] = []
     seed: int = 0
     verdict: VerdictRecord
 
@@ -65,7 +66,14 @@ class EpisodeRecord(_Stored):
         turns = [
             Turn(
                 [],
-                Completion(self.task, [], [], turn.finish_reason, turn.policy_version),
+                Completion(
+                    self.task,
+                    [],
+                    [],
+                    turn.finish_reason,
+                    turn.policy_version,
+                    tuple(turn.version_changes),
+                ),
                 turn.reply,
                 turn.verdict.restored(),
             )
@@ -88,6 +96,9 @@ def episode_record(step: int, episode: Episode) -> dict[str, Any]:
             "tokens": len(turn.completion.tokens),
             "finish_reason": turn.completion.finish_reason,
             "policy_version": turn.completion.policy_version,
+            **(
+                {"version_changes": changes} if (changes := turn.completion.version_changes) else {}
+            ),
             "seed": turn.reply.seed,
             "verdict": dataclasses.asdict(turn.verdict),
         }

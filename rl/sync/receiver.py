@@ -25,12 +25,12 @@ class Target(Protocol):
         """Views of the live parameters, looked up anew."""
 
     def pause(self) -> None:
-        """Returns once nothing is in flight. Nothing is sampled until `resume`."""
+        """Returns once the device is idle. Nothing is sampled until `resume`."""
 
     def drop_prefix_cache(self) -> None: ...
 
     def cached_prefix_version(self) -> int | None:
-        """The version that computed the oldest entry of the prefix cache. None if it is empty."""
+        """The version that computed the oldest prefix that a new request could reuse, if any."""
 
     def resume(self, version: int) -> None:
         """Serves as `version`, also after a refusal."""

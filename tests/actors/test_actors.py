@@ -17,10 +17,12 @@ from rl.controller.sampling import Sampling
 from rl.errors import RunError
 from rl.runtime.gpu_owner import GpuOwner
 from rl.runtime.mesh import together
+from rl.sync.calls import SyncError, Verify
 from rl.tasks import level0
 from rl.tasks.kernels import KernelTask
 from rl.types import Reply, Request
 from tests.actors.fake_mesh import fake_actor_group
+from tests.generation.versions import logprobs_by_version
 from tests.tiny_models import batch_of, load_plain, plain_logprobs, random_pairs
 from tests.toy_task import toy_settings
 
@@ -123,6 +125,51 @@ def test_no_reply_is_written_by_two_versions(with_actor_group, tiny_model):
     old = plain_logprobs(load_plain(tiny_model()), [([1, 2], before.tokens)], 0.1)[2:]
     assert (torch.tensor(before.logprobs) - old).abs().max() < 1e-4
     assert before.logprobs != during.logprobs
+
+
+def test_a_reply_goes_on_through_a_failed_sync_and_then_under_the_new_weights(
+    with_actor_group, tiny_model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("rl.generation.generator.STEPS_PER_ADVANCE", 4)
+
+    async def scenario(roles, plan):
+        mesh, call = roles.generator.mesh, roles.generator.mesh.call
+
+        async def failing_to_verify(rank, endpoint, *arguments):
+            if not mended and isinstance(arguments[0], Verify):
+                raise ConnectionError("injected")
+            return await call(rank, endpoint, *arguments)
+
+        async def short_reply():
+            [reply] = await together(roles.generator.submit([Request("short", [1, 2], 0, 3, 0.1)]))
+            return reply
+
+        monkeypatch.setattr(mesh, "call", failing_to_verify)
+        mended = True
+        await roles.sync.publish(0)
+        batch = batch_of(random_pairs())
+        own = await roles.trainer.logprobs(batch, 0.8)
+        await roles.trainer.step(replace(batch, sampler_logprobs=own), 1e-2)
+        await roles.trainer.save_model(tmp_path / "new")
+        mended = False
+        [long] = roles.generator.submit([Request("long", [1, 2], 0, 200, 0.1)])
+        replies = [await short_reply()]
+        with pytest.raises(SyncError, match="still serves version 0"):
+            await roles.sync.publish(1)
+        replies.append(await short_reply())
+        mended = True
+        await roles.sync.publish(1)
+        assert not long.done()
+        return [*replies, await short_reply(), await long]
+
+    rollouts = {"max_staleness": 1, "in_flight_updates": True}
+    replies = with_actor_group(scenario, loss={"kl_weight": 0}, rollouts=rollouts)
+    assert [each.policy_version for each in replies] == [0, 0, 1, 0]
+    assert [version for _, version in replies[-1].version_changes] == [1]
+    models = [load_plain(tiny_model()), load_plain(tmp_path / "new")]
+    for reply in replies:
+        expected = logprobs_by_version(models, [1, 2], reply, 0.1)
+        assert (torch.tensor(reply.logprobs) - expected).abs().max() < 1e-4
 
 
 def test_the_reference_model_stays_at_the_start_while_the_trainer_moves(

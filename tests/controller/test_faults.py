@@ -1,12 +1,15 @@
 """Lost actors, through the real loop on fake meshes. test_job.py kills real processes."""
 
 import asyncio
+import contextlib
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from rl.errors import RunError
+from rl.actors.generator_handle import GeneratorHandle
+from rl.errors import RunError, UsageError
+from rl.generation.generator import Generator
 from rl.sync.calls import SyncError
 from tests.fake_runs import at, runner, unbroken_fixture
 from tests.outcomes import outcome, read_lines
@@ -88,6 +91,78 @@ def test_an_engine_that_does_not_repeat_is_given_only_the_unfinished_requests(ru
     assert all(
         0 <= each["step"] - 1 - each["turns"][0]["policy_version"] <= 2 for each in result.episodes
     )
+
+
+@pytest.fixture
+def run_in_flight(run, monkeypatch):
+    """With in-flight updates. A step's replies cannot end until the sync before it is waiting."""
+    paused, syncing = GeneratorHandle.paused, []
+
+    @contextlib.asynccontextmanager
+    async def noted(self):
+        syncing.append(self)
+        async with paused(self):
+            syncing.clear()
+            yield
+
+    monkeypatch.setattr(GeneratorHandle, "paused", noted)
+
+    async def hold(call):
+        if call.name == "advance":
+            generator = call.mesh.actors[0].generator
+            steps = {int(id.partition("/")[0]) for id in generator._in_flight}
+            while steps and min(steps) > call.step and not syncing:
+                await asyncio.sleep(0.01)
+
+    def run_in_flight(*watchers):
+        return run(
+            hold,
+            *watchers,
+            run={"steps": 4},
+            generator={"max_new_tokens": 12, "replicas": 1, "max_sequences": 6},
+            rollouts={"max_staleness": 1, "in_flight_updates": True, "turns": 1},
+            eval={"every": 0},
+            trainer={"learning_rate": 1e-4},
+        )
+
+    return run_in_flight
+
+
+def test_in_flight_updates_keep_the_staleness_bound_through_losses_and_a_resume(run_in_flight):
+    result = run_in_flight(
+        at("generator", "sync.transfer", 2, kill),
+        at("trainer", "sync.quiesce", 3, kill),
+    )
+    assert [line["step"] for line in result.metrics] == [1, 2, 3, 4]
+    assert len(result.episodes) == 4 * 6 and starts(result, "generator") == 3
+    ages = {}
+    for episode in result.episodes:
+        [turn] = episode["turns"]
+        versions = [turn["policy_version"], *(v for _, v in turn.get("version_changes", []))]
+        ages.setdefault(episode["step"], set()).add(
+            tuple(episode["step"] - 1 - v for v in versions)
+        )
+    assert set.union(*ages.values()) <= {(0,), (1,), (1, 0)}
+    assert (1, 0) in ages[2]
+
+
+def test_the_logprob_gap_covers_the_tokens_after_an_in_flight_update(run_in_flight, monkeypatch):
+    complete = Generator._complete
+
+    def wrong_after_an_update(self, done):
+        completion = complete(self, done)
+        for start, _ in completion.version_changes:
+            completion.logprobs[start:] = [each - 1 for each in completion.logprobs[start:]]
+        return completion
+
+    monkeypatch.setattr(Generator, "_complete", wrong_after_an_update)
+    with pytest.raises(RunError, match=r"above run\.max_logprob_gap"):
+        run_in_flight()
+
+
+def test_in_flight_updates_are_refused_where_nothing_would_be_in_flight(run):
+    with pytest.raises(UsageError, match=r"needs rollouts\.max_staleness of 1 or more"):
+        run(rollouts={"in_flight_updates": True})
 
 
 @pytest.mark.parametrize(("role", "name"), [("generator", "advance"), ("trainer", "step")])

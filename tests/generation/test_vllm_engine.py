@@ -13,10 +13,12 @@ from benchmarks.sync.random_model import random_model
 from rl.config import vllm_arguments
 from rl.errors import UsageError
 from rl.models.truncation import truncate
+from rl.runtime.mesh import call_all
 from rl.sync.calls import SyncError, Verify
 from rl.sync.coordinator import WeightSync
 from rl.types import WHOLE, Request, Truncation
-from tests.tiny_models import load_plain
+from tests.generation.versions import logprobs_by_version
+from tests.tiny_models import load_plain, write_tokenizer
 
 pytestmark = pytest.mark.gpu
 
@@ -133,6 +135,45 @@ def test_a_failed_sync_is_undone_and_the_next_one_arrives(model, shape, layout):
         assert {each.policy_version for each in await sample(pair)} == {1}
 
     on_pair(folder, scenario, **layout)
+
+
+@pytest.mark.parametrize("tp", [1, 2])
+def test_replies_go_on_through_a_sync_and_no_other_request_reuses_their_prefix(tp, tmp_path):
+    folder = random_model("small-qwen3", tmp_path)
+    write_tokenizer(folder)  # Without one, the Trainer saves no model.
+
+    def requests(name, count, length):
+        return [Request(f"{name}{n}", PROMPT, n, length, TEMPERATURE) for n in range(count)]
+
+    async def scenario(pair):
+        generator, sync = pair.generator, pair.weight_sync()
+        await call_all(generator.mesh, "probe", setattr, "in_flight_updates", True)
+        await sync.publish(0)
+        await pair.trainer.step(await pair.sample(WORK, seed=0), LARGE_RATE)
+        await pair.trainer.save_model(tmp_path / "new")
+        old, new = load_plain(folder), load_plain(tmp_path / "new")
+
+        # More than the engine runs at once, so that the last ones wait in it during the sync.
+        running = pair.config.generator.max_sequences
+        [short] = generator.submit(requests("short", 1, 1))
+        long = generator.submit(requests("long", running + 4, 128))
+        await short
+        async with generator.paused():
+            await sync.publish(1)
+        later = await asyncio.gather(*generator.submit(requests("later", 4, 32)))
+        long = await asyncio.gather(*long)
+
+        for reply in long[:4]:
+            [(at, version)] = reply.version_changes
+            assert (reply.policy_version, version) == (0, 1)
+            expected = logprobs_by_version([old, new], PROMPT, reply, TEMPERATURE)
+            gaps = (expected - torch.tensor(reply.logprobs)).abs()
+            assert gaps.mean() < ROUNDING and gaps[at - 1 : at + 1].max() < 3 * ROUNDING
+        for fresh in (long[running:], later):
+            assert {(each.policy_version, each.version_changes) for each in fresh} == {(1, ())}
+            assert gap_to(new, fresh) < min(ROUNDING, gap_to(old, fresh) / 5)
+
+    on_pair(folder, scenario, generator_tp=tp)
 
 
 @pytest.mark.parametrize("tp", [1, 2])

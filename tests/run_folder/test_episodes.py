@@ -18,6 +18,14 @@ def test_an_episode_is_read_as_it_was_written(tmp_path):
     assert read_back(tmp_path, episode_record(5, EPISODE)).restored() == EPISODE
 
 
+def test_a_reply_of_several_versions_keeps_where_each_took_over(tmp_path):
+    completion = replace(TURN.completion, version_changes=((32, 5), (96, 6)))
+    episode = Episode("relu", 3, [replace(TURN, completion=completion), TURN])
+    record = episode_record(7, episode)
+    assert ["version_changes" in turn for turn in record["turns"]] == [True, False]
+    assert read_back(tmp_path, record).restored() == episode
+
+
 def test_keys_of_another_writer_pass_through(tmp_path):
     record = episode_record(5, EPISODE) | {"mine": [1]}
     record["turns"][0]["verdict"]["mine"] = None

@@ -112,6 +112,9 @@ class _Sampler:
         self._replies = [each for each in self._replies if each not in done]
         return [Sampled(each.id, tokens, [0.0] * len(tokens), "length") for each, tokens in done]
 
+    def lengths(self):
+        return {request.id: len(tokens) for request, tokens in self._replies if tokens}
+
     def settle(self):
         pass
 
@@ -129,9 +132,9 @@ class FakeEngine(_Holder, Generator):
     """The real Generator, over weights laid out as in vLLM: fused QKV and gate/up, replicated KV
     heads and a padded vocabulary."""
 
-    def __init__(self, model, rank, tp=1, dtype=torch.bfloat16, device="cpu"):
+    def __init__(self, model, rank, tp=1, dtype=torch.bfloat16, device="cpu", in_flight=False):
         self.model, self.dtype, self.device, self.ties = model, dtype, device, TIES
-        super().__init__(_Sampler(lambda: self._parameters[-1][0]))
+        super().__init__(_Sampler(lambda: self._parameters[-1][0]), in_flight)
         fused = {}
         for name, (shape, split) in model.shapes().items():
             spans = [(0, size) for size in shape]
@@ -201,10 +204,11 @@ class Cluster:
         self.sync = WeightSync(ranks[: len(trainers)], ranks[len(trainers) :], self.settings)
 
     @classmethod
-    def of_two_by_two(cls, **settings):
+    def of_two_by_two(cls, in_flight=False, **settings):
         model = Decoder()
         trainers = [FakeTrainer(model, rank, dp=2) for rank in range(2)]
-        return cls(trainers, [FakeEngine(model, rank, tp=2) for rank in range(2)], **settings)
+        engines = [FakeEngine(model, rank, tp=2, in_flight=in_flight) for rank in range(2)]
+        return cls(trainers, engines, **settings)
 
     def publish(self, version):
         for trainer in self.trainers:

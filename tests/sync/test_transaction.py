@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 import pytest
@@ -11,6 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rl.sync.calls import Commit, Quiesce, SyncError
+from rl.types import Request
+from tests.generation.versions import token_versions
 from tests.sync.fake_ranks import Cluster
 
 SENDERS, RANKS = 2, 4
@@ -54,7 +57,7 @@ class Mailbox:
 class FaultyNetwork:
     """Delivers calls as its faults say, and checks what is served after every one of them."""
 
-    def __init__(self, monkeypatch, staging=True):
+    def __init__(self, monkeypatch, staging=True, in_flight=False):
         self.faults, self.offered, self.history, self.tripping = [], {}, defaultdict(list), False
         self.violations = []
         monkeypatch.setattr(
@@ -64,7 +67,9 @@ class FaultyNetwork:
             "rl.sync.receiver.open_inlet",
             lambda link, rank, *_: Mailbox(self, link, SENDERS + rank),
         )
-        self.cluster = Cluster.of_two_by_two(wrap=self.wrap, deadline=0.005, staging=staging)
+        self.cluster = Cluster.of_two_by_two(
+            in_flight, wrap=self.wrap, deadline=0.005, staging=staging
+        )
         for holder in self.cluster.trainers + self.cluster.engines:
             for method in {"weights", "drop_prefix_cache", "refuse"} & set(dir(holder)):
                 setattr(holder, method, self.tripwire(getattr(holder, method)))
@@ -167,6 +172,48 @@ def test_one_failure_keeps_the_old_version_or_else_refuses(monkeypatch, phase, s
             assert cluster.refuses()
         else:
             assert cluster.serves(0)
+
+
+class LongReply:
+    """Stays in flight on one rank, and notes which version the whole weights were at each token."""
+
+    def __init__(self, generator):
+        self.generator, self.held, step = generator, [], generator.engine.step
+
+        def noting_step():
+            likeliest_first = [*self.held[-1:], *range(10)]
+            self.held.append(next(filter(generator.holds, likeliest_first), "mixed"))
+            return step()
+
+        generator.engine.step = noting_step
+        generator.advance([Request("long", [1], 0, 10**9, 1.0)])
+
+    def finish(self):
+        replies = self.generator.engine._replies
+        [(request, tokens)] = replies
+        replies[0] = replace(request, max_new_tokens=len(tokens) + 1), tokens
+        [completion] = self.generator.advance([])
+        return completion
+
+
+@pytest.mark.parametrize("staging", [True, False])
+@pytest.mark.parametrize("phase", PHASES)
+def test_a_reply_in_flight_outlives_any_fault_and_each_token_has_one_whole_version(
+    monkeypatch, phase, staging
+):
+    monkeypatch.setattr("rl.generation.generator.STEPS_PER_ADVANCE", 1)
+    network = FaultyNetwork(monkeypatch, staging, in_flight=True)
+    assert network.publish(0)
+    replies = [LongReply(engine) for engine in network.cluster.engines]
+    undoing = [Fault("Verify", 2, "reply lost")] if phase in ("RollBack", "Refuse") else []
+    for version, kind in enumerate(FAILURES, start=1):
+        if phase in ("Describe", "Connect"):
+            assert not network.publish(version, [Fault("Quiesce", 0, "call lost")])
+        assert not network.publish(version, [*undoing, Fault(phase, 3, kind)])
+        assert network.publish(version)
+    for reply in replies:
+        assert token_versions(reply.finish()) == reply.held
+        assert set(reply.held) == set(range(len(FAILURES) + 1))
 
 
 @pytest.mark.parametrize("kind", HARMLESS)
