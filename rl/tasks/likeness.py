@@ -1,16 +1,14 @@
 """Tells by their content whether two tasks are one problem, and whether a chat holds a task."""
 
-import ast
-import functools
 import os
 import re
 import textwrap
-import warnings
 from collections.abc import Iterable, Mapping
 
 from rl.digests import text_digest
 from rl.tasks import level0
 from rl.tasks.kernels import KernelTask
+from rl.tasks.model_code import model_gist
 from rl.tasks.protocol import Task, family_of, prompt_of
 
 # In these suites a problem is its sizes: each wants a kernel tuned to them.
@@ -23,13 +21,13 @@ _TELLING_END, _TELLING_PART = 15, 40
 
 def gist(task: Task) -> str:
     """Equal for tasks that one reply answers. Of a kernel problem, that is what `Model` computes,
-    whatever the file's name, layout, comments, variable names and input sizes."""
+    whatever the file's name, layout, comments, imports, names and input sizes."""
     if not isinstance(task, KernelTask):
         return text_digest("\0".join(_squeezed(each["content"]) for each in prompt_of(task)))
     problem = task.problem
     if problem.suite in _SIZED_SUITES:
         return text_digest(f"{problem.suite}/{problem.id}")
-    return _model_gist(problem.source) or text_digest(problem.source)
+    return model_gist(problem.source) or text_digest(problem.source)
 
 
 def marks(task: Task) -> list[str]:
@@ -47,19 +45,36 @@ def twins(tasks: Mapping[str, Task], known: Mapping[str, str]) -> dict[str, str]
     return {id: known[mark] for id, task in tasks.items() for mark in marks(task) if mark in known}
 
 
+def posed(texts: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The mark of each `Model` in the `texts`, with the origin that comes with that text."""
+    found: dict[str, str] = {}
+    for origin, text in texts:
+        if "class Model" in text:
+            blocks = map(textwrap.dedent, (*_FENCED.findall(text), text))
+            gists = list(filter(None, map(model_gist, blocks)))
+            amid_prose = filter(None, map(model_gist, _MODEL_CLASS.findall(text)))
+            found |= dict.fromkeys(gists or amid_prose, origin)
+    return found
+
+
+def excerpted(tasks: Mapping[str, Task], known: Mapping[str, str]) -> dict[str, str]:
+    """As `twins`, for the marks of a `Model` that was `posed` without the rest of its file."""
+    return {
+        id: known[mark]
+        for id, task in tasks.items()
+        if known and isinstance(task, KernelTask) and task.problem.suite not in _SIZED_SUITES
+        for mark in (model_gist(task.problem.source, extent) for extent in ("class", "model"))
+        if mark and mark in known
+    }
+
+
 def quoted(tasks: Mapping[str, Task], texts: Iterable[tuple[str, str]]) -> dict[str, str]:
     """For each task that one of the `texts` poses, the origin that comes with that text."""
     origins = {text: origin for origin, text in texts}
     if not origins:
         return {}
-    gists = {
-        each: origin
-        for text, origin in origins.items()
-        if "class Model" in text
-        for block in (*_FENCED.findall(text), text)
-        if (each := _model_gist(textwrap.dedent(block)))
-    }
-    found = twins(tasks, gists)
+    gists = posed((origin, text) for text, origin in origins.items())
+    found = excerpted(tasks, gists) | twins(tasks, gists)
     corpus, places = "\0".join(["", *map(_squeezed, origins), ""]), list(origins.values())
     for id, phrases in _phrases(tasks).items():
         for phrase in phrases:
@@ -87,68 +102,6 @@ def _phrases(tasks: Mapping[str, Task]) -> dict[str, list[str]]:
         phrases[id] += [f" {whole}\0"] * (len(whole) >= _TELLING_END)
         phrases[id] += [part] * (len(part) >= _TELLING_PART)
     return phrases
-
-
-@functools.lru_cache(maxsize=1 << 17)
-def _model_gist(source: str) -> str | None:
-    """Of `Model`, all that it uses, and the kind of its inputs. None without a `Model`."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            statements = ast.parse(source).body
-        defining: dict[str, list[ast.stmt]] = {}
-        for statement in statements:
-            for name in _defined_by(statement):
-                defining.setdefault(name, []).append(statement)
-        used, kept = ["Model"], []
-        for name in used:
-            for statement in defining.pop(name, []):
-                kept.append(statement)
-                used += [node.id for node in ast.walk(statement) if isinstance(node, ast.Name)]
-        if not kept:
-            return None
-        inputs = [_form_of(statement) for statement in defining.get("get_inputs", [])]
-        return text_digest(f"{ast.dump(_plain(ast.Module(kept, [])))}{inputs}")
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-
-
-def _defined_by(statement: ast.stmt) -> list[str]:
-    if isinstance(statement, ast.ClassDef | ast.FunctionDef):
-        return [statement.name]
-    if isinstance(statement, ast.ImportFrom):
-        return [alias.asname or alias.name for alias in statement.names]
-    return [
-        node.id
-        for node in ast.walk(statement)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    ]
-
-
-def _form_of(inputs: ast.stmt) -> list[tuple[str, int]]:
-    """The calls that make the inputs, and how many dimensions each is given."""
-    calls = (node for node in ast.walk(inputs) if isinstance(node, ast.Call))
-    return [(getattr(call.func, "attr", ""), len(call.args)) for call in calls]
-
-
-def _plain(tree: ast.Module) -> ast.Module:
-    """Without docstrings and annotations, and with its variables numbered."""
-    numbers: dict[str, str] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ClassDef | ast.FunctionDef):
-            node.body = node.body[1:] if ast.get_docstring(node) is not None else node.body
-        if isinstance(node, ast.FunctionDef):
-            node.returns = None
-        elif isinstance(node, ast.arg):
-            node.annotation = None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.arg):
-            node.arg = numbers.setdefault(node.arg, str(len(numbers)))
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            numbers.setdefault(node.id, str(len(numbers)))
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name):
-            node.id = numbers.get(node.id, node.id)
-    return tree
 
 
 def _squeezed(text: str) -> str:

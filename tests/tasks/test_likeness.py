@@ -6,6 +6,7 @@ from rl.config.schema import from_tables
 from rl.errors import UsageError
 from rl.tasks.likeness import by_mark, gist, quoted, twins
 from rl.tasks.loading import load_tasks, training_tasks
+from rl.tasks.model_code import model_gist
 from tests.toy_task import WriteLetters
 
 PROBLEM = """\
@@ -28,6 +29,11 @@ COPIES = {
     "documented": PROBLEM.replace("x):\n", 'x: torch.Tensor):\n        """Sine."""\n'),
     "renamed": PROBLEM.replace("y =", "twice =").replace("(y)", "(twice)"),
     "resized": PROBLEM.replace("rows = 8", "rows = 64"),
+    "imported": PROBLEM.replace("torch.", "").replace(
+        "import", "from torch import sin, nn, randn #"
+    ),
+    "aliased": PROBLEM.replace("torch", "th").replace("import", "import torch as"),
+    "annotated": "from torch import Tensor\n" + PROBLEM.replace("y =", "y: Tensor ="),
     "windows": PROBLEM.replace("\n", "\r\n"),
 }
 OTHERS = {"thrice": PROBLEM.replace("2.0", "3.0"), "cosine": PROBLEM.replace("sin", "cos")}
@@ -89,7 +95,13 @@ def test_matrix_products_of_other_sizes_are_other_problems():
 
 
 @pytest.mark.parametrize(
-    "text", [f"Port:\n```py\n{COPIES['renamed']}```\nThanks", f"Port this.\n{PROBLEM}\nThanks"]
+    "text",
+    [
+        f"Port:\n```py\n{COPIES['renamed']}```\nThanks",
+        f"Port this.\n{PROBLEM}\nThanks",
+        f"Port:\n```py\n{COPIES['documented'].partition('def get_inputs')[0]}```",
+        f"Port this.\n{COPIES['renamed'].partition('def get_inputs')[0]}\nThanks",
+    ],
 )
 def test_a_problem_is_found_in_a_chat_of_other_words(problems, text):
     tasks = load_tasks(from_tables({"tasks": problems | {"ids": ["original", *OTHERS]}}))
@@ -103,3 +115,39 @@ def test_a_question_is_found_without_its_template_and_not_in_a_longer_one():
     level0 = load_tasks(from_tables({}))
     asked = level0["L0_scaled_sin"].prompt()
     assert quoted(level0, [("c", each["content"]) for each in asked]) == {"L0_scaled_sin": "c"}
+
+
+LAYERS = """\
+import torch.nn as nn
+
+GAIN = 2
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super(Model, self).__init__()
+        self.norm, self.dense = nn.LayerNorm(8), nn.Linear(8, 8)
+        self.register_buffer("shift", torch.ones(8))
+
+    def forward(self, x):
+        return self.norm(self.dense(x)) * self.dense.bias + self.shift * GAIN
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ("norm", "ln", True),
+        ("shift", "offset", True),
+        ("Model, self", "", True),
+        ("nn.L", "torch.nn.L", True),
+        ("import torch.nn as nn", "", True),
+        ("torch.nn as", "flax.linen as", False),
+        ("self.norm(self.dense(x))", "self.dense(self.norm(x))", False),
+        (".bias", ".weight", False),
+        ("GAIN = 2", "GAIN = 3", False),
+    ],
+)
+def test_the_names_of_layers_do_not_count_and_their_use_does(old, new, same):
+    assert old in LAYERS
+    assert (model_gist(LAYERS.replace(old, new)) == model_gist(LAYERS)) == same
