@@ -1,8 +1,11 @@
 """The page that a run or a warm start leaves in its own folder, whether it ends well or fails."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from pydantic import BaseModel
 
 from rl.errors import KernelsmithError, UsageError
 from rl.report.page import write_report
@@ -20,7 +23,7 @@ class OwnReport:
 
     def keep_prompt(self, task: str, text: str) -> None:
         """Only before the first step, so that a resume that is refused changes nothing."""
-        if not self._steps():
+        if not self._steps() and not _is_foreign(self._folder / PROMPT, PromptRecord):
             record = PromptRecord(format_version=1, task=task, text=text)
             write_whole(self._folder / PROMPT, strict_json(record.model_dump()) + "\n")
 
@@ -37,12 +40,15 @@ class OwnReport:
 
     def write_if_missing(self) -> None:
         """For a finished run, which may have been killed at the last moment."""
-        if self._failure.exists() or not self._page.exists():
+        failed = self._failure.exists() and not _is_foreign(self._failure, FailureRecord)
+        if failed or not self._page.exists():
             self._write()
 
     def _write(self, error: Exception | None = None) -> None:
         try:
-            if error is None:
+            if _is_foreign(self._failure, FailureRecord):
+                self._progress.warn(f"{self._failure} is not the run's, and is left as it is.")
+            elif error is None:
                 self._failure.unlink(missing_ok=True)
             else:
                 told = isinstance(error, KernelsmithError)
@@ -64,3 +70,14 @@ class OwnReport:
                 return sum(line.endswith(b"\n") for line in lines)
         except FileNotFoundError:
             return 0
+
+
+def _is_foreign(path: Path, kind: type[BaseModel]) -> bool:
+    """Whether something that we did not write has this name."""
+    try:
+        kind.model_validate(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return False
+    except (OSError, ValueError, RecursionError):
+        return True
+    return False

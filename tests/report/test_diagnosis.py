@@ -159,6 +159,16 @@ def test_a_failed_run_leaves_a_page_with_its_error_until_it_has_finished(tmp_pat
     assert NO_FAULT in text_of(own_page(tmp_path)) and not (tmp_path / "failure.json").exists()
 
 
+def test_a_users_own_failure_file_is_neither_replaced_nor_deleted(tmp_path):
+    report = OwnReport(simulate(tmp_path, steady, steps=1), Progress())
+    (tmp_path / "failure.json").write_text(mine := '{"message": "mine"}')
+    with pytest.raises(RunError), report.written_at_the_end():
+        raise RunError("lost")
+    with report.written_at_the_end():
+        pass
+    assert (tmp_path / "failure.json").read_text() == mine
+
+
 def test_a_resume_that_is_refused_changes_nothing(tmp_path):
     report = OwnReport(simulate(tmp_path, steady, steps=1), Progress())
     before = set(tmp_path.iterdir())
