@@ -1,12 +1,13 @@
 """Short digests of content, which are the same in every process."""
 
-import dataclasses
 import datetime
 import enum
 import functools
 import hashlib
 import numbers
 import re
+import sys
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +17,14 @@ _LENGTH = 16
 # A file this large cannot be written twice within one tick of the file system's clock.
 _LARGE = 64 << 20
 _PLAIN = (type(None), str, bytes, numbers.Number, enum.Enum, range, datetime.date, re.Pattern)
+# By which dataclasses, pydantic, attrs and msgspec list a class's fields.
+_FIELD_LISTS = (
+    "__dataclass_fields__",
+    "__pydantic_fields__",
+    "__attrs_attrs__",
+    "__struct_fields__",
+)
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 def text_digest(text: str) -> str:
@@ -40,7 +49,8 @@ def _read_once(path: Path, *state: int) -> str:
 
 
 class DataDigests:
-    """Of plain data. Any other object, such as a client or a lock, counts by its class alone."""
+    """Of data, also in the public attributes of the user's own classes. Any other object, such as
+    a client or a lock, counts by its class alone."""
 
     def __init__(self) -> None:
         # Many tasks may share one table. Each value is kept, so that its id is not used again.
@@ -57,23 +67,37 @@ class DataDigests:
     def _parts(self, value: Any) -> Any:
         if isinstance(value, Mapping):
             return sorted((self.of(key), self.of(each)) for key, each in value.items())
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple | deque):
             return list(map(self.of, value))
         if isinstance(value, set | frozenset):
             return sorted(map(self.of, value))
         kind = type(value)
         if hasattr(kind, "tolist"):
             return self.of(value.tolist())
+        if hasattr(kind, "to_numpy"):
+            return self.of(value.to_numpy())
+        if kind.__module__.startswith("sympy."):
+            return str(value)
         # Settings have a check of their own, which knows those that may change.
-        holds_data = dataclasses.is_dataclass(kind) or kind is SimpleNamespace
+        holds_data = kind is SimpleNamespace or any(hasattr(kind, each) for each in _FIELD_LISTS)
         if holds_data and not kind.__module__.startswith("rl.config."):
-            return self.of(attributes(value))
+            return kind.__qualname__, self.of(attributes(value))
+        if _is_the_users(kind):
+            public = {key: each for key, each in attributes(value).items() if key[:1] != "_"}
+            return kind.__qualname__, self.of(public)
         return kind.__qualname__
+
+
+def _is_the_users(kind: type) -> bool:
+    package = kind.__module__.partition(".")[0]
+    file = Path(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")
+    return not (package == "rl" or package in sys.stdlib_module_names or _INSTALLED & {*file.parts})
 
 
 def attributes(value: Any) -> dict[str, Any]:
     slots = (name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()))
     names = (*getattr(value, "__dict__", ()), *getattr(value, "_fields", ()), *slots)
+    names += tuple(getattr(value, "__pydantic_extra__", None) or ())
     return {name: getattr(value, name, None) for name in names if not name.startswith("__")}
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rl.config.files import load_config
 from rl.errors import CheckpointError, RunError, UsageError
+from rl.paths import user_path
 from rl.run_folder.checkpoints import Checkpoints
 from rl.terminal import printable
 
@@ -33,20 +34,25 @@ def main(arguments: Sequence[str]) -> int:
     from rl.models.architecture import read_architecture
     from rl.models.hub import fetch_description, fetch_weights
     from rl.models.storage import save_model
-    from rl.run_folder.folder import unrecorded_model_changes
-    from rl.run_folder.inputs import Inputs
+    from rl.run_folder.folder import recorded_config, unrecorded_model_changes
+    from rl.run_folder.inputs import Inputs, hand_down
     from rl.training.checkpoint import first_damage
     from rl.training.export import weights_in
 
-    config = load_config(settings)
+    run = settings.parent
+    config, inputs = recorded_config(run), Inputs.read(run)
     try:
         state = Checkpoints(checkpoint.parent, config.checkpoint.keep).read(checkpoint)
         if damage := first_damage(checkpoint, state.get("files", {})):
             raise CheckpointError(damage)
     except CheckpointError as error:
         raise RunError(f"{checkpoint} is damaged: {error}.") from None
-    run, name, merged = settings.parent, config.model.name, bool(config.trainer.lora_rank)
-    inputs = Inputs.read(run)
+    # config.toml may say where the model has been moved to. Its content is checked.
+    name, merged = load_config(settings).model.name, bool(config.trainer.lora_rank)
+    if inputs and inputs.base:
+        places = [each for each in (inputs.base, name) if user_path(each).is_dir()]
+        fitting = (at for at in places if not inputs.base_changes(at, Path(at), weights=merged))
+        name = next(fitting, places[0] if places else inputs.base)
     model = read_architecture(fetch_description(inputs.pinned(name) if inputs else name))
     if merged:
         fetch_weights(name, model.folder)
@@ -63,8 +69,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         weights = weights_in(checkpoint, model, config.trainer)
         save_model(model.folder, target, weights, dtype, thinking=config.model.thinking)
-        if inputs:  # So that the model still tells what it was trained on.
-            inputs.write(target)
+        hand_down(run, target)
     except OSError as error:
         raise RunError(f"{target} cannot be written: {error.strerror}.") from None
     print(printable(f"wrote the model of step {state['step']} to {target}"))

@@ -7,12 +7,12 @@ from rl.config.root import Config
 from rl.errors import UsageError
 from rl.paths import user_path
 from rl.run_folder.inputs import Inputs
+from rl.run_folder.lessons import texts_in
 from rl.run_folder.warm_start import lessons_behind
 from rl.tasks.chats import Lesson, read_chats
-from rl.tasks.likeness import by_mark, quoted, twins
+from rl.tasks.likeness import by_mark, excerpted, quoted, twins
 from rl.tasks.loading import HELD_OUT
 from rl.tasks.protocol import Task
-from rl.types import text_of
 
 
 def trained_on(
@@ -30,10 +30,11 @@ def trained_on(
         lessons += [each for file in lessons_behind(str(folder)) for each in read_chats(file)]
         if inputs:
             known |= {mark: f'"{id}" of {folder}' for mark, id in inputs.trained.items()}
+    found = excerpted(measured, known)
     known |= {lesson.family: f'"{lesson.origin}"' for lesson in lessons if lesson.family}
     known |= {mark: f'"{id}"' for mark, id in by_mark(tasks).items()}
-    texts = [(f'"{each.origin}"', text_of(said)) for each in lessons for said in each.prompt]
-    return quoted(measured, texts) | twins(measured, known)
+    texts = ((f'"{origin}"', text) for origin, text in texts_in(lessons))
+    return found | quoted(measured, texts) | twins(measured, known)
 
 
 def sides(tasks: Mapping[str, Task]) -> tuple[dict[str, Task], dict[str, Task]]:

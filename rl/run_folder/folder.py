@@ -15,13 +15,14 @@ from typing import Any
 from rl.config.files import dump_config, load_config
 from rl.config.resuming import changes_of_meaning, lengthens
 from rl.config.root import Config
+from rl.config.schema import from_tables, to_tables
 from rl.errors import UsageError
 from rl.models.hub import sampled_weights
 from rl.paths import require_no_file_in_the_way, user_path, writing_to
 from rl.run_folder.best_kernels import BestKernels
 from rl.run_folder.checkpoints import Checkpoints
 from rl.run_folder.durable import append_lines, unused_path, write_whole
-from rl.run_folder.inputs import Inputs
+from rl.run_folder.inputs import INPUTS, Inputs
 from rl.tasks.loading import load_tasks
 from rl.text_files import read_json
 
@@ -112,14 +113,17 @@ class RunFolder:
     def go_on(self) -> None:
         """Once the run is sure to, so that a refused resume changes nothing."""
         now, stored = self.inputs, Inputs.read(self.path)
-        if not stored:
-            now.model_copy(update={"from_start": False}).write(self.path)
-        elif now.evaluates and not stored.evaluates:
-            stored.model_copy(update={"tasks": now.tasks}).write(self.path)
-        if lengthens(self._stored_config(), self._config):
+        if longer := lengthens(self._stored_config(), self._config):
             if self.model.is_dir():
                 self.model.rename(unused_path(self.path, "model-{}"))
             write_whole(self.path / CONFIG, dump_config(self._config))
+        record = stored.model_copy() if stored else now.model_copy(update={"from_start": False})
+        if now.evaluates and not record.evaluates:
+            record.tasks = now.tasks
+        if longer:
+            record.settings = to_tables(self._config)
+        if record != stored:
+            record.write(self.path)
 
     def append(self, metrics: dict[str, Any], episodes: Sequence[dict[str, Any]]) -> None:
         append_lines(self.path / EPISODES, episodes)
@@ -144,7 +148,18 @@ class RunFolder:
                     file.truncate(wanted)
 
     def _stored_config(self) -> Config:
-        return load_config(self.path / CONFIG)
+        return recorded_config(self.path)
+
+
+def recorded_config(folder: Path) -> Config:
+    """What a run or a warm start was made with. Only the first release has no record of that."""
+    inputs = Inputs.read(folder)
+    if not (inputs and inputs.settings):
+        return load_config(folder / CONFIG)
+    try:
+        return from_tables(inputs.settings)
+    except UsageError as error:
+        raise UsageError(f"{folder / INPUTS}: {error}") from None
 
 
 def unrecorded_model_changes(run: Path, model: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The record of what a run or a warm start was made from, and what has changed since."""
 
+import contextlib
 import dataclasses
 import datetime
 import json
@@ -10,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from rl.config.root import Config
+from rl.config.schema import to_tables
 from rl.digests import DataDigests, attributes, file_digest
 from rl.errors import UsageError
 from rl.models.hub import PIN, model_files
@@ -51,17 +53,25 @@ class Inputs(BaseModel):
     """By source of `sft.data`."""
     trained: dict[str, str] = {}
     """The marks by which a copy of a task that was trained on is known, each with that task."""
+    settings: dict[str, dict[str, Any]] = {}
+    """As in config.toml, which the user may have edited since."""
 
     @classmethod
     def of(cls, config: Config, tasks: Mapping[str, Task], model: Path | None = None) -> "Inputs":
         """`model` is where the model has been fetched to. A folder of the user's needs none."""
         local = user_path(config.model.name)
+        trained = by_mark({id: tasks[id] for id in tasks if not id.startswith(HELD_OUT)})
+        # The model's own past, as its folder may not stay. Where that counts, a fault is told.
+        with contextlib.suppress(UsageError):
+            if local.is_dir() and (past := cls.read(local)):
+                trained = past.trained | trained
         return cls(
             base=str(local.resolve()) if local.is_dir() else None,
             model=model_digests(config.model.name, model),
             code=code_digests(config),
             tasks=task_digests(tasks),
-            trained=by_mark({id: tasks[id] for id in tasks if not id.startswith(HELD_OUT)}),
+            trained=trained,
+            settings=to_tables(config),
         )
 
     @classmethod
@@ -125,6 +135,13 @@ class Inputs(BaseModel):
             for each in (self.tasks, task_digests({id: tasks[id] for id in ids if id in tasks}))
         )
         return task_changes(then, now, ids)
+
+
+def hand_down(run: Path, model: Path) -> None:
+    """So that a model tells what it was trained on, wherever it is copied to. The settings stay
+    behind, as they name the user's hosts and servers."""
+    if not (model / INPUTS).exists() and (inputs := Inputs.read(run)):
+        inputs.model_copy(update={"settings": {}}).write(model)
 
 
 def model_digests(name: str, fetched: Path | None = None, *, weights: bool = True) -> Digests:

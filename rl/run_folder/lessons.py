@@ -2,8 +2,9 @@
 
 import contextlib
 import datetime
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from rl.config.files import load_config
 from rl.config.root import Config
@@ -18,6 +19,7 @@ from rl.run_folder.inputs import Inputs, code_digests
 from rl.tasks.chats import Lesson, read_chats
 from rl.tasks.loading import training_tasks
 from rl.tasks.protocol import Task
+from rl.types import text_of
 
 
 def read_lessons(source: str) -> list[Lesson]:
@@ -33,15 +35,39 @@ def read_lessons(source: str) -> list[Lesson]:
     return lessons
 
 
+def texts_in(lessons: Iterable[Lesson]) -> Iterator[tuple[str, str]]:
+    """All that a model is shown with them, `documents` and calls of tools too, with its origin."""
+    for lesson in lessons:
+        chat = [{**said, "role": None, "content": text_of(said)} for said in lesson.prompt]
+        yield from ((lesson.origin, text) for text in _strings([chat, lesson.options]))
+
+
+def _strings(value: Any) -> Iterator[str]:
+    waiting = [value]
+    for each in waiting:
+        if isinstance(each, str):
+            yield each
+        elif isinstance(each, Mapping | list):
+            waiting += each.values() if isinstance(each, Mapping) else each
+
+
 def _from_run(folder: Path) -> Iterator[Lesson]:
     """Each distinct correct reply, as an answer to its task's first prompt."""
     config = load_config(folder / CONFIG)
     tasks, origins = training_tasks(config), dict[tuple[str, str], str]()
+    cut_off = False
     for number, episode in read_episodes(folder / EPISODES):
         for turn in episode.turns:
-            if turn.verdict.status == "correct" and not turn.reply.cut_off:
+            if turn.verdict.status == "correct" and turn.reply.cut_off:
+                cut_off = True
+            elif turn.verdict.status == "correct":
                 origin = f"{folder / EPISODES}, line {number}"
                 origins.setdefault((episode.task, turn.completion), origin)
+    if cut_off and not origins:
+        raise UsageError(
+            f"sft.data: each correct reply of {folder} was cut off, and would teach the model not "
+            "to stop. Make that run again with a larger generator.max_new_tokens."
+        )
     if changes := _changes_since(folder, config, tasks, sorted({id for id, _ in origins})):
         raise UsageError(
             f"sft.data: the replies of {folder} are from before a change in "

@@ -8,17 +8,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rl.config.files import dump_config, load_config
+from rl.config.files import dump_config
 from rl.config.root import Config
+from rl.config.schema import to_tables
 from rl.digests import DataDigests
 from rl.errors import UsageError
 from rl.models.hub import HubUnavailable, fetch_description
 from rl.paths import make_folder, require_no_file_in_the_way, user_path
 from rl.run_folder.durable import append_lines, write_whole
-from rl.run_folder.folder import CONFIG
+from rl.run_folder.folder import CONFIG, recorded_config
 from rl.run_folder.inputs import Inputs
-from rl.run_folder.lessons import read_lessons
+from rl.run_folder.lessons import read_lessons, texts_in
 from rl.tasks.chats import Lesson
+from rl.tasks.likeness import posed
 from rl.tasks.loading import load_tasks
 from rl.text_files import read_json
 
@@ -60,7 +62,7 @@ class WarmStartFolder:
         record, config, name = self._record(), self._config, self._config.model.name
         if not self.finished:
             return []
-        stored, earlier = Inputs.read(self.path), load_config(self.path / CONFIG)
+        stored, earlier = Inputs.read(self.path), recorded_config(self.path)
         fetched = None
         if stored and stored.from_hub:
             with contextlib.suppress(HubUnavailable):
@@ -90,6 +92,8 @@ class WarmStartFolder:
         self._write({"format_version": FORMAT_VERSION, "finished": False})
         write_whole(self.path / CONFIG, dump_config(self._config))
         inputs = self._inputs(fetched)
+        inputs.settings = to_tables(self._config)
+        inputs.trained = posed(texts_in(lessons)) | inputs.trained
         inputs.trained |= {each.family: each.origin for each in lessons if each.family}
         inputs.write(self.path)
         append_lines(self.lessons, (lesson.as_chat() for lesson in lessons))

@@ -13,6 +13,7 @@ from rl.evaluation.overlap import check_held_out
 from rl.interrupts import run_interruptibly
 from rl.report.ending import OwnReport
 from rl.run_folder.folder import RunFolder
+from rl.run_folder.inputs import hand_down
 from rl.run_folder.loggers.loggers import Loggers
 from rl.run_folder.progress import Progress
 from rl.run_folder.warm_start import lessons_behind
@@ -27,6 +28,7 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
     folder.check()
     report = OwnReport(folder.path, progress, lessons_behind(config.model.name))
     if folder.finished:
+        hand_down(folder.path, folder.model)
         report.write_if_missing()
         progress.say(f"This run has finished already. Its model is in {folder.model}.")
         return
@@ -48,6 +50,7 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
             id, task = next(iter(plan.tasks.items()))
             report.keep_prompt(id, plan.chat.decode(plan.chat.encode(task.prompt())))
             run_interruptibly(_run(config, plan, folder, progress, actors))
+            hand_down(folder.path, folder.model)
         except OSError as error:
             raise RunError(
                 f"{error.filename or folder.path}: {error.strerror or error}. Once that is put "

@@ -26,6 +26,7 @@ def test_a_warm_start_teaches_the_task_eval_measures_it_and_learn_goes_on_from_i
     sft |= {"epochs": 6, "batch_size": 4, "learning_rate": 1e-2, "validation_share": 0.1}
     settings = toy_settings(tiny_model(), tmp_path / "run", sft=sft, logging={"tensorboard": True})
     Job(settings, module="rl sft").wait()
+    assert (tmp_path / "sft/model/inputs.json").is_file()
     losses = (tmp_path / "sft" / "validation.jsonl").read_text().splitlines()
     assert json.loads(losses[-1])["loss"] < 0.2 < json.loads(losses[0])["loss"]
     logged = [event.value for event in tensorboard_events(tmp_path / "sft").Scalars("eval/loss")]

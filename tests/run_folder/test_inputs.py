@@ -9,18 +9,21 @@ import threading
 from fractions import Fraction
 from pathlib import Path
 
+import pydantic
 import pytest
 from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
 from rl.__main__ import main
+from rl.config.files import load_config
 from rl.config.schema import from_tables
 from rl.controller.preflight import prepare
 from rl.errors import RunError, UsageError
+from rl.evaluation.overlap import trained_on
 from rl.problem import Problem
 from rl.run_folder.episodes import episode_record
 from rl.run_folder.folder import RunFolder
-from rl.run_folder.inputs import Inputs, task_digests
+from rl.run_folder.inputs import Inputs, hand_down, task_digests
 from rl.run_folder.lessons import read_lessons
 from rl.run_folder.warm_start import WarmStartFolder
 from rl.tasks.kernels import KernelTask
@@ -68,7 +71,7 @@ def project(tiny_model, tmp_path, monkeypatch):
         Path(name).write_text(text)
     config = from_tables(
         {
-            "run": {"output_dir": "run", "device": "cpu"},
+            "run": {"output_dir": "run", "device": "cpu", "steps": 2},
             "model": {"name": "base"},
             "tasks": {"sources": ["train"]},
             "reward": {"function": "code/reward.py:pay"},
@@ -230,14 +233,22 @@ def test_a_warm_start_is_not_kept_for_another_base_model(hub, tmp_path):
     assert folder(f"team/model@{'a' * 40}", "a").up_to_date
 
 
-def test_adapters_are_not_merged_into_another_model(tiny_model, tmp_path, single_rank, capsys):
+def test_adapters_are_merged_only_into_the_runs_own_model_with_its_own_settings(
+    tiny_model, tmp_path, single_rank, capsys, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     base = shutil.copytree(tiny_model(), tmp_path / "base")
     sections = {"run": {"steps": 1}, "trainer": {"lora_rank": 2}, "loss": {"kl_weight": 0}}
-    fake_run(toy_settings(base, tmp_path / "run", **sections))
+    fake_run(toy_settings("base", tmp_path / "run", **sections))
     export = ["export", str(tmp_path / "run/checkpoints/step-00000001"), str(tmp_path / "out")]
     (tmp_path / "out.partial").mkdir()
     assert main(export) == 0 and (tmp_path / "out.partial").is_dir()
-    assert Inputs.read(tmp_path / "out") == Inputs.read(tmp_path / "run")
+    assert Inputs.read(tmp_path / "out").trained == Inputs.read(tmp_path / "run").trained
+    weights = (tmp_path / "out/model.safetensors").read_bytes()
+    shutil.rmtree(tmp_path / "out")
+    edit(tmp_path / "run/config.toml", "lora_alpha = 32", "lora_alpha = 320")
+    monkeypatch.chdir(tmp_path / "run")
+    assert main(export) == 0 and (tmp_path / "out/model.safetensors").read_bytes() == weights
     shutil.rmtree(tmp_path / "out")
     nudge_a_weight(base)
     assert main(export) == 2 and not (tmp_path / "out").exists()
@@ -281,3 +292,55 @@ def test_evaluation_may_be_switched_on_and_is_recorded_from_then_on(tmp_path):
             each.append({"step": 1}, [])
     wanted = load_tasks(from_tables({"eval": {"share": 0.1, "every": 1}}))
     assert Inputs.read(tmp_path).tasks == task_digests(wanted)
+
+
+def test_an_edit_to_the_runs_own_config_is_seen_and_may_lengthen_it(project):
+    def folder(**sections):
+        return RunFolder(load_config("run/config.toml", **sections))
+
+    Path("run/model").mkdir()
+    edit(Path("run/config.toml"), "\nsteps = 2", "\nsteps = 9999")
+    with (longer := folder(checkpoint={"keep": 7})).claim([]):
+        assert not longer.finished
+        longer.go_on()
+    with pytest.raises(UsageError, match=r"run.steps was 9999"):
+        RunFolder(project).check()
+    edit(Path("run/config.toml"), "\nseed = 0", "\nseed = 1")
+    with pytest.raises(UsageError, match=r"run.seed was 0, not 1"):
+        folder().check()
+
+
+class Key(pydantic.BaseModel, extra="allow"):
+    letters: str = ""
+
+
+class OwnKey:
+    def __init__(self, letters):
+        self.letters, self._began, self.lock = letters, id(self), threading.Lock()
+
+
+@pytest.mark.parametrize("key", [lambda it: Key(letters=it), lambda it: Key(more=it), OwnKey])
+def test_an_answer_counts_whatever_object_holds_it(key):
+    tasks = {id: WriteLetters("a") for id in ("a", "again", "b")}
+    for id, task in tasks.items():
+        task.key = key(id[0])
+    digests = task_digests(tasks)
+    assert digests["a"] == digests["again"] != digests["b"]
+
+
+def test_a_copied_model_knows_its_documents_and_hands_them_on(project):
+    measured = load_tasks(load_config(tasks=["train", "test"]))
+    excerpt = OTHERS["thrice"].partition("def get_inputs")[0]
+    chat = [{"role": role, "content": "Port it."} for role in ("user", "assistant")]
+    Path("a.jsonl").write_text(json.dumps({"messages": chat, "documents": [{"text": excerpt}]}))
+    lessons = read_lessons("a.jsonl")
+    assert set(trained_on(measured, "base", {}, lessons)) == {"thrice"}
+    WarmStartFolder(load_config(model="base", sft={"output_dir": "warm"})).begin(lessons)
+    hand_down(Path("warm"), Path("base"))
+    with RunFolder(load_config(project, run={"output_dir": "next"})).claim([]):
+        (copy := Path("copy")).mkdir()
+        hand_down(Path("next"), copy)
+    for folder in ("warm", "base", "next"):
+        shutil.rmtree(folder)
+    assert set(trained_on(measured, "copy", {})) == {"twice", "thrice"}
+    assert not Inputs.read(copy).settings

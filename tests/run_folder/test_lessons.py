@@ -73,3 +73,13 @@ def test_a_chat_that_the_models_template_refuses_is_named(tiny_model, tmp_path):
     (folder / "chat_template.jinja").write_text("{{ raise_exception('roles must alternate') }}")
     with pytest.raises(UsageError, match=r"a, line 7: .*roles must alternate"):
         tokenise([Lesson(CHAT[:1], "a", "a, line 7")], ChatFormat(folder), 100)
+
+
+def test_a_run_whose_correct_replies_were_cut_off_says_so(tmp_path):
+    (tmp_path / "config.toml").write_text(tomli_w.dumps(toy_settings("model", tmp_path)))
+    [episode] = group_of(1.0, task="one").episodes
+    record = episode_record(1, episode)
+    record["turns"][0]["finish_reason"] = "length"
+    (tmp_path / "episodes.jsonl").write_text(json.dumps(record))
+    with pytest.raises(UsageError, match=r"was cut off.*generator.max_new_tokens"):
+        read_lessons(str(tmp_path))

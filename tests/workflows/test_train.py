@@ -11,6 +11,7 @@ import torch
 
 from rl.config.files import load_config
 from rl.config.schema import from_tables
+from rl.run_folder.inputs import Inputs
 from tests.outcomes import outcome
 from tests.runs import Job
 from tests.sabotage import Blow, write_blows
@@ -57,6 +58,7 @@ def test_the_run_folder_holds_every_step_and_episode(learnt, tiny_model):
     assert json.loads((learnt.folder / "run.json").read_text())["format_version"] == 1
     settings = learning_settings(tiny_model, learnt.folder)
     assert load_config(learnt.folder / "config.toml") == from_tables(settings)
+    assert "one" in Inputs.read(learnt.folder / "model").trained
     page = (learnt.folder / "report.html").read_text()
     assert "<svg" in page and "No known fault found" in page and 'id="prompt"' in page
     assert f"The report is in {learnt.folder / 'report.html'}." in learnt.output

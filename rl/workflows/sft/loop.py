@@ -12,6 +12,7 @@ from rl.actors.trainer import TrainerHandle
 from rl.config.root import Config
 from rl.run_folder.durable import append_lines
 from rl.run_folder.folder import METRICS
+from rl.run_folder.inputs import hand_down
 from rl.run_folder.progress import Progress
 from rl.run_folder.warm_start import VALIDATION
 from rl.seeds import derive_seed
@@ -59,6 +60,7 @@ async def imitate(
                 return
             best, kept = loss, epoch
         await trainer.save_model(folder / "model.next")
+        hand_down(folder, folder / "model.next")
         shutil.rmtree(folder / "model", ignore_errors=True)
         (folder / "model.next").rename(folder / "model")
 
