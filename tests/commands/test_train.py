@@ -178,6 +178,10 @@ def test_a_missing_level_is_blamed_on_the_key_that_asks_for_it(
     assert re.findall(r"\w+\.levels", capsys.readouterr().err) == [key, key]
 
 
-def test_a_run_says_how_many_tasks_it_trains_on(train, monkeypatch):
-    monkeypatch.setattr(rl.workflows.train, "run_interruptibly", lambda job: job.close())
+def test_a_run_says_how_many_tasks_it_trains_on(train, monkeypatch, tmp_path):
+    def leave_a_model(job):
+        job.close()
+        (tmp_path / "run" / "model").mkdir()
+
+    monkeypatch.setattr(rl.workflows.train, "run_interruptibly", leave_a_model)
     assert "Training on 1 task." in train("--tasks.ids", "three", status=0)
