@@ -23,6 +23,13 @@ class Operations:
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return F.linear(x, weight, bias)
 
+    def summed_linear(
+        self, x: Tensor, weight: Tensor, tp: TensorGroup, addend: Tensor | None = None
+    ) -> Tensor:
+        """A product whose inputs the ranks divide. Each rank's `addend` joins the same sum."""
+        part = self.linear(x, weight)
+        return tp.sum(part if addend is None else part + addend)
+
     def sum_over_ranks(self, x: Tensor, tp: TensorGroup) -> Tensor:
         return tp.sum(x)
 

@@ -12,4 +12,4 @@ def operations_for(config: Config) -> Operations:
         return CompiledOperations() if config.trainer.compile else Operations()
     from rl.generation.bitwise.kernels import EngineKernels  # imports vLLM
 
-    return BitwiseOperations(EngineKernels())
+    return BitwiseOperations(EngineKernels(), config.generator.tp)

@@ -19,11 +19,17 @@ _PLAIN = Operations()
 
 
 class BitwiseOperations(Operations):
-    def __init__(self, kernels: "EngineKernels") -> None:
-        self._kernels = kernels
+    def __init__(self, kernels: "EngineKernels", engine_tp: int) -> None:
+        self._kernels, self._engine_tp = kernels, engine_tp
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return _Linear.apply(self._kernels.linear, x, weight, bias)
+
+    def summed_linear(
+        self, x: Tensor, weight: Tensor, tp: TensorGroup, addend: Tensor | None = None
+    ) -> Tensor:
+        assert addend is None, "the engine has no adapters"
+        return _Linear.apply(partial(self._summed_as_in_engine, tp), x, weight, None)
 
     def sum_over_ranks(self, x: Tensor, tp: TensorGroup) -> Tensor:
         return self._kernels.add_in_rank_order(tp.join_columns(x), tp.size) if tp.size > 1 else x
@@ -56,6 +62,18 @@ class BitwiseOperations(Operations):
         tempered = _exactly(self._kernels.tempered, _divide, logits, temperature=temperature)
         plain = partial(_PLAIN.token_logprobs, temperature=1.0)
         return _exactly(self._kernels.token_logprobs, plain, tempered, tokens=tokens)
+
+    def _summed_as_in_engine(self, tp: TensorGroup, x: Tensor, weight: Tensor, _: None) -> Tensor:
+        """One rounded product for each of the engine's ranks, added in their order."""
+        count, uneven = divmod(self._engine_tp, tp.size)
+        if uneven:  # No accumulator can span two ranks, so each rank makes every product.
+            x, weight, count = tp.join_columns(x), tp.join_columns(weight), self._engine_tp
+        parts = list(map(self._kernels.linear, x.chunk(count, 1), weight.chunk(count, 1)))
+        if self._engine_tp == 1:
+            return parts[0]
+        joined = torch.cat(parts, 1)
+        joined = joined if uneven else tp.join_columns(joined)
+        return self._kernels.add_in_rank_order(joined, self._engine_tp)
 
     def _attention(
         self, queries: Tensor, keys: Tensor, values: Tensor, segments: Segments

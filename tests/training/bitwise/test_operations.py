@@ -80,7 +80,7 @@ def errors(folder, operations, pairs, device="cpu", recompute=False):
 @pytest.mark.parametrize(("variant", "recompute"), [("qwen2", False), ("qwen3", True)])
 def test_logprobs_and_gradients_match_transformers(tiny_model, variant, recompute):
     kernels = HostKernels()
-    operations = BitwiseOperations(kernels)
+    operations = BitwiseOperations(kernels, engine_tp=2)
     logprobs, gradients = errors(tiny_model(variant), operations, random_pairs(), "cpu", recompute)
     assert logprobs < 1e-4
     assert max(gradients.values()) < 1e-4
@@ -92,7 +92,7 @@ def test_the_value_is_the_kernels_and_the_gradient_is_pytorchs():
     kernels = HostKernels()
     kernels.gated = lambda gate, up: torch.full_like(gate, 7.0)
     gate, up = torch.randn(2, 3, 5, requires_grad=True)
-    output = BitwiseOperations(kernels).gated(gate, up)
+    output = BitwiseOperations(kernels, engine_tp=1).gated(gate, up)
     assert (output == 7).all()
     torch.testing.assert_close(torch.autograd.grad(output.sum(), up)[0], F.silu(gate))
 
