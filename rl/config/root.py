@@ -46,11 +46,6 @@ class Config:
     def __post_init__(self) -> None:
         if self.run.bitwise:
             self.generator.check_for_bitwise_mode()
-        if self.run.bitwise and self.trainer.tp != self.generator.tp:
-            raise UsageError(
-                f"run.bitwise needs the same TP size on both sides, but trainer.tp = "
-                f"{self.trainer.tp} and generator.tp = {self.generator.tp}."
-            )
         if self.run.bitwise and self.trainer.compile:
             raise UsageError("run.bitwise has kernels of its own. Turn trainer.compile off.")
         if self.run.bitwise and self.trainer.lora_rank:

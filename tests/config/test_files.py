@@ -59,7 +59,6 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
         ("[eval]\ntop_k = -1", "0 keeps every token"),
         ("[run]\nbitwise = true\n[generator]\ntop_p = 0.9", "cannot match generator.top_p"),
         ("[generator]\ntemperature = 0", "nothing to learn from"),
-        ("[run]\nbitwise = true\n[trainer]\ntp = 2", "the same TP size on both sides"),
         ("[run]\nverify_logprob_identity = true", "needs run.bitwise"),
         ("[run\n", "not valid TOML"),
         ("", "sets nothing"),
