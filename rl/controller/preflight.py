@@ -69,7 +69,7 @@ def prepare(
     check_machine(placement)
     plan = check_model(config, placement, tasks or check_tasks(config), earlier, sampling)
     check_node(config, placement, plan.setup.architecture.head_size)
-    Budget(config, placement, plan.setup, gpu_sizes(config, placement), copies=copies).enforce()
+    Budget.of(config, placement, plan.setup, gpu_sizes(config, placement), copies=copies).enforce()
     ready_weights(config, plan.setup)
     return plan
 

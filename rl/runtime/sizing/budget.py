@@ -32,6 +32,18 @@ class Budget:
                 if card in sizes:
                     self._tenants[card] += [role] * copies
 
+    @classmethod
+    def of(
+        cls,
+        config: Config,
+        placement: Placement,
+        setup: ModelSetup,
+        sizes: Mapping[Card, float],
+        *,
+        copies: int = 1,
+    ) -> "Budget":
+        return cls(config, placement, setup, sizes, copies=copies)
+
     def enforce(self) -> None:
         """Refuses on what is certain alone, so that whatever fits may run."""
         for card, roles in self._tenants.items():

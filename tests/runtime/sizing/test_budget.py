@@ -27,7 +27,7 @@ def budget(tmp_path):
         placement = place(config, "cuda", roles)
         setup = ModelSetup(architecture(model, tmp_path), "cuda", 4096, ())
         sizes = {card: gib * GIB for role in placement.ranks for card in placement.cards(role)}
-        return Budget(config, placement, setup, sizes)
+        return Budget.of(config, placement, setup, sizes)
 
     return make
 
