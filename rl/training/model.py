@@ -54,9 +54,9 @@ class PackedBlock(TransformerBlock):
             x, residual = ops.norm(x, weight, self.epsilon), x
         else:
             x, residual = ops.add_norm(x, residual, weight, self.epsilon)
-        x = ops.sum_over_ranks(self._attend(self.tp.enter(x), rope, rows), self.tp)
+        x = self._attend(self.tp.enter(x), rope, rows)
         x, residual = ops.add_norm(x, residual, _like(x, self.ffn_norm.weight), self.epsilon)
-        return ops.sum_over_ranks(self._feed_forward(self.tp.enter(x)), self.tp), residual
+        return self._feed_forward(self.tp.enter(x)), residual
 
     def _attend(self, x: Tensor, rope: Tensor, rows: Microbatch) -> Tensor:
         ops, layer = self.ops, self.attention
@@ -70,20 +70,24 @@ class PackedBlock(TransformerBlock):
                 for heads, norm in ((queries, layer.q_norm), (keys, layer.k_norm))
             )
         queries, keys = ops.rotary(queries, keys, rope, rows.positions)
-        return self._project(
+        return self._project_and_sum(
             layer.wo, ops.attention(queries, keys, values, rows.segments).flatten(1)
         )
 
     def _feed_forward(self, x: Tensor) -> Tensor:
         layer = self.feed_forward
         inner = self.ops.gated(self._project(layer.w1, x), self._project(layer.w3, x))
-        return self._project(layer.w2, inner)
+        return self._project_and_sum(layer.w2, inner)
 
     def _project(self, layer: nn.Linear, x: Tensor) -> Tensor:
         bias = None if layer.bias is None else _like(x, layer.bias)
         output = self.ops.linear(x, _like(x, layer.weight), bias)
         adapter = getattr(layer, "adapter", None)
         return output if adapter is None else output + adapter(x)
+
+    def _project_and_sum(self, layer: nn.Linear, x: Tensor) -> Tensor:
+        adapter = getattr(layer, "adapter", None)
+        return self.ops.summed_linear(x, _like(x, layer.weight), self.tp, adapter and adapter(x))
 
 
 class PolicyModel(Qwen3Model):
