@@ -1,0 +1,1 @@
+"""Kernels whose speed lies in their schedule, as Triton source. Nothing here imports torch."""
