@@ -1,0 +1,1 @@
+"""Flat graphs: a module as a list of operators, its spelling as PyTorch, and its fragments."""

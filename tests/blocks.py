@@ -1,0 +1,44 @@
+"""Small real modules to optimise, each with its inputs."""
+
+import torch
+from torch import nn
+
+
+def llama_block(width=32, tokens=5, device="cpu", dtype=torch.float32):
+    from transformers import LlamaConfig
+    from transformers.models.llama.modeling_llama import LlamaDecoderLayer
+
+    config = LlamaConfig(
+        hidden_size=width,
+        intermediate_size=width * 3 // 2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        attn_implementation="sdpa",
+    )
+    torch.manual_seed(0)
+    angles = torch.randn(1, tokens, width // 4).to(device, dtype)
+    inputs = {
+        "hidden_states": torch.randn(2, tokens, width).to(device, dtype),
+        "position_embeddings": (angles.cos(), angles.sin()),
+    }
+    return LlamaDecoderLayer(config, 0).to(device, dtype), inputs
+
+
+def resnet_block(width=4, side=6, batch=3, device="cpu", dtype=torch.float32):
+    if device == "cpu":  # torchvision comes with vLLM.
+        from transformers.models.resnet.modeling_resnet import ResNetBasicLayer as BasicBlock
+    else:
+        from torchvision.models.resnet import BasicBlock
+
+    torch.manual_seed(0)
+    inputs = [torch.randn(batch, width, side, side).to(device, dtype)]
+    return BasicBlock(width, width).to(device, dtype), inputs
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
