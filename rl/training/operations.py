@@ -30,9 +30,6 @@ class Operations:
         part = self.linear(x, weight)
         return tp.sum(part if addend is None else part + addend)
 
-    def sum_over_ranks(self, x: Tensor, tp: TensorGroup) -> Tensor:
-        return tp.sum(x)
-
     def norm(self, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         return F.rms_norm(x, weight.shape, weight, epsilon)
 

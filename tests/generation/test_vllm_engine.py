@@ -11,10 +11,12 @@ import torch
 from benchmarks.sync.pair import TEMPERATURE, Workload, start_pair
 from benchmarks.sync.random_model import random_model
 from rl.config import vllm_arguments
-from rl.errors import UsageError
+from rl.errors import RunError, UsageError
+from rl.generation.generator import STEPS_PER_ADVANCE
+from rl.loss.batching import lay_out
 from rl.models.truncation import truncate
 from rl.runtime.mesh import call_all
-from rl.sync.calls import SyncError, Verify
+from rl.sync.calls import Commit, Connect, Describe, Quiesce, SyncError, Transfer, Verify
 from rl.sync.coordinator import WeightSync
 from rl.types import WHOLE, Request, Truncation
 from tests.generation.versions import logprobs_by_version
@@ -66,6 +68,29 @@ async def gap_to_trainer(pair):
     return (await pair.gaps(batch))[batch.loss_mask].mean().item()
 
 
+def cut_logprobs(trainer, batch, truncation):
+    return trainer.model.logprobs(batch, TEMPERATURE, truncation)
+
+
+def faulty_sync(pair, faults):
+    """The last Generator rank fails the next call of the kind at the end of `faults`. It has done
+    the work by then, but for a commit, which the other ranks thus make alone."""
+    trainer, generator = pair.trainer.mesh, pair.generator.mesh
+
+    async def receiver(rank, call):
+        if rank < generator.size - 1 or faults[-1:] != [type(call)]:
+            return await generator.call(rank, "sync", call)
+        if faults.pop() is not Commit:
+            await generator.call(rank, "sync", call)
+        raise ConnectionError("injected")
+
+    return WeightSync(
+        [partial(trainer.call, rank, "sync") for rank in range(trainer.size)],
+        [partial(receiver, rank) for rank in range(generator.size)],
+        pair.config.sync,
+    )
+
+
 def test_replies_are_drawn_from_the_models_distribution_cut_or_whole(model):
     folder = model("small-qwen3")
     plain = load_plain(folder)
@@ -88,6 +113,15 @@ def test_replies_are_drawn_from_the_models_distribution_cut_or_whole(model):
         first, again = [await sample(pair, 1, prompt=PROMPT[:5]) for _ in range(2)]
         assert first[0].tokens == again[0].tokens
 
+        gaps = []
+        for truncation in (WHOLE, Truncation(top_p=0.9)):
+            replies = await sample(pair, 32, truncation)
+            batch = lay_out((PROMPT, each.tokens, each.logprobs, 1.0) for each in replies)
+            found = await pair.trainer.mesh.call(0, "probe", cut_logprobs, batch, truncation)
+            gaps.append((found - batch.sampler_logprobs)[batch.loss_mask].abs().mean().item())
+        print("the Trainer's gap, whole and with top_p = 0.9:", gaps)
+        assert gaps[1] < 1.25 * gaps[0]
+
     on_pair(folder, scenario)
 
 
@@ -105,24 +139,12 @@ def test_a_failed_sync_is_undone_and_the_next_one_arrives(model, shape, layout):
     plain = load_plain(folder)
 
     async def scenario(pair):
-        trainer, generator = pair.trainer.mesh, pair.generator.mesh
-
-        async def receiver(rank, call):
-            # By then the new weights are in vLLM's live parameters.
-            if isinstance(call, Verify) and rank == generator.size - 1 and faults:
-                raise faults.pop()
-            return await generator.call(rank, "sync", call)
-
-        sync = WeightSync(
-            [partial(trainer.call, rank, "sync") for rank in range(trainer.size)],
-            [partial(receiver, rank) for rank in range(generator.size)],
-            pair.config.sync,
-        )
+        sync = faulty_sync(pair, faults)
         await sync.publish(0)
         assert gap_to(plain, await sample(pair)) < ROUNDING
         await pair.trainer.step(await pair.sample(WORK, seed=0), LARGE_RATE)
 
-        faults.append(ConnectionError("injected"))
+        faults.append(Verify)
         with pytest.raises(SyncError, match="still serves version 0"):
             await sync.publish(1)
         replies, stale = await sample(pair), await gap_to_trainer(pair)
@@ -138,7 +160,7 @@ def test_a_failed_sync_is_undone_and_the_next_one_arrives(model, shape, layout):
 
 
 @pytest.mark.parametrize("tp", [1, 2])
-def test_replies_go_on_through_a_sync_and_no_other_request_reuses_their_prefix(tp, tmp_path):
+def test_replies_go_on_through_failed_and_good_syncs_and_none_reuses_their_prefix(tp, tmp_path):
     folder = random_model("small-qwen3", tmp_path)
     write_tokenizer(folder)  # Without one, the Trainer saves no model.
 
@@ -146,12 +168,27 @@ def test_replies_go_on_through_a_sync_and_no_other_request_reuses_their_prefix(t
         return [Request(f"{name}{n}", PROMPT, n, length, TEMPERATURE) for n in range(count)]
 
     async def scenario(pair):
-        generator, sync = pair.generator, pair.weight_sync()
+        generator, faults = pair.generator, []
+        sync = faulty_sync(pair, faults)
         await call_all(generator.mesh, "probe", setattr, "in_flight_updates", True)
         await sync.publish(0)
         await pair.trainer.step(await pair.sample(WORK, seed=0), LARGE_RATE)
         await pair.trainer.save_model(tmp_path / "new")
         old, new = load_plain(folder), load_plain(tmp_path / "new")
+
+        # The first failure makes the next sync bind and connect anew.
+        phases = (Quiesce, Describe, Connect, Transfer, Verify)
+        long = generator.submit(requests("held", 4, STEPS_PER_ADVANCE * (2 * len(phases) + 2)))
+        for phase in phases:
+            await generator.submit(requests(phase.__name__, 1, 1))[0]
+            async with generator.paused():
+                assert not any(each.done() for each in long)
+                faults.append(phase)
+                with pytest.raises(SyncError, match="still serves version 0"):
+                    await sync.publish(1)
+        long = await asyncio.gather(*long)
+        assert {(each.policy_version, each.version_changes) for each in long} == {(0, ())}
+        assert gap_to(old, long) < min(ROUNDING, gap_to(new, long) / 5)
 
         # More than the engine runs at once, so that the last ones wait in it during the sync.
         running = pair.config.generator.max_sequences
@@ -159,6 +196,12 @@ def test_replies_go_on_through_a_sync_and_no_other_request_reuses_their_prefix(t
         long = generator.submit(requests("long", running + 4, 128))
         await short
         async with generator.paused():
+            faults.append(Commit)
+            with pytest.raises(SyncError, match="refuses to sample"):
+                await sync.publish(1)
+            for rank in range(tp):
+                with pytest.raises(RunError, match="refuses to sample"):
+                    await generator.mesh.call(rank, "advance", [], [])
             await sync.publish(1)
         later = await asyncio.gather(*generator.submit(requests("later", 4, 32)))
         long = await asyncio.gather(*long)
@@ -176,8 +219,17 @@ def test_replies_go_on_through_a_sync_and_no_other_request_reuses_their_prefix(t
     on_pair(folder, scenario, generator_tp=tp)
 
 
-@pytest.mark.parametrize("tp", [1, 2])
-def test_bitwise_mode_leaves_no_gap_before_or_after_a_sync(model, tp):
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [
+        ("small-qwen3", {}),
+        ("small-qwen2", {"generator_tp": 2, "dp_shard": 2}),
+        ("small-qwen3", {"generator_tp": 2, "tp": 2}),
+        ("small-qwen3", {"tp": 2}),
+    ],
+    ids=["one rank each", "TP 2 from FSDP 2", "TP 2 from TP 2", "one rank from TP 2"],
+)
+def test_bitwise_mode_leaves_no_gap_before_or_after_a_sync(model, shape, layout):
     if torch.cuda.get_device_capability()[0] != 9:
         pytest.skip("needs a Hopper GPU")
 
@@ -189,7 +241,7 @@ def test_bitwise_mode_leaves_no_gap_before_or_after_a_sync(model, tp):
             assert stats.metrics["logprob/abs_diff_max"] == 0
             assert await gap_to_trainer(pair) > 0
 
-    on_pair(model("small-qwen3"), scenario, bitwise=True, tp=tp, generator_tp=tp)
+    on_pair(model(shape), scenario, bitwise=True, **layout)
 
 
 def test_the_arguments_that_we_refuse_or_suggest_are_ones_that_vllm_has():

@@ -31,9 +31,6 @@ class BitwiseOperations(Operations):
         assert addend is None, "the engine has no adapters"
         return _Linear.apply(partial(self._summed_as_in_engine, tp), x, weight, None)
 
-    def sum_over_ranks(self, x: Tensor, tp: TensorGroup) -> Tensor:
-        return self._kernels.add_in_rank_order(tp.join_columns(x), tp.size) if tp.size > 1 else x
-
     def norm(self, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         return _exactly(self._kernels.norm, _PLAIN.norm, x, weight, epsilon=epsilon)
 

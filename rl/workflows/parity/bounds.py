@@ -7,7 +7,6 @@ import torch
 
 from rl.config.root import Config
 from rl.models.setup import ModelSetup
-from rl.runtime.placement import Role
 
 # Where rounding is measured, a difference may be this many times as large.
 NOISE_MARGIN = 3
@@ -24,9 +23,8 @@ class Bounds:
     """Rounding can hide a fault. It is measured, which lowers `mean` and raises `layer`."""
 
 
-def bounds_of(config: Config, setup: ModelSetup, role: Role) -> Bounds:
-    same_sums = role != "reference" or config.reference.tp == config.trainer.tp
-    if config.run.bitwise and same_sums:
+def bounds_of(config: Config, setup: ModelSetup) -> Bounds:
+    if config.run.bitwise:
         return Bounds(mean=0.0, token=0.0, layer=0.0, coarsest_rounding=0.15)
     if setup.dtype == torch.float32:
         return Bounds(mean=1e-4, token=1e-3, layer=1e-4, coarsest_rounding=0.02)

@@ -34,7 +34,7 @@ class Comparer:
         self, config: Config, plan: Plan, trainer: Subject, subject: Subject, tasks: list[str]
     ) -> None:
         self._plan, self._trainer, self._subject, self._tasks = plan, trainer, subject, tasks
-        self.bounds = bounds_of(config, plan.setup, subject.role)
+        self.bounds = bounds_of(config, plan.setup)
         self._temperature = config.generator.temperature
         self._updated = False
 

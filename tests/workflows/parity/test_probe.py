@@ -158,17 +158,14 @@ def test_a_policy_whose_replies_are_all_the_same_can_still_be_checked(probe, eac
     assert report.mismatch is None and len(report.comparisons) >= 3, report.describe()
 
 
-def test_the_bounds_follow_the_layout_and_not_the_runs_own_bound(tiny_model, tmp_path, bf16):
+def test_the_bounds_follow_the_mode_and_not_the_runs_own_bound(tiny_model, tmp_path, bf16):
     plan = prepare(from_tables(toy_settings(tiny_model(), tmp_path / "run")))
 
-    def bounds(role, **sections):
-        return bounds_of(config_of(**sections), plan.setup, role)
+    def bounds(**sections):
+        return bounds_of(config_of(**sections), plan.setup)
 
-    assert bounds("generator", run={"max_logprob_gap": 5.0}) == bounds("generator")
-    bitwise = {"run": {"bitwise": True}, "trainer": {"tp": 2}, "generator": {"tp": 2}}
-    assert bounds("generator", **bitwise).mean == 0
-    assert bounds("reference", **bitwise, reference={"tp": 2}).mean == 0
-    assert bounds("reference", **bitwise, reference={"tp": 1}) == bounds("reference")
+    assert bounds(run={"max_logprob_gap": 5.0}) == bounds()
+    assert bounds(run={"bitwise": True}, generator={"tp": 2}).mean == 0 < bounds().mean
 
 
 def test_the_command_passes_a_sound_job_with_two_replicas(tiny_model, tmp_path):
