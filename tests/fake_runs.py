@@ -52,7 +52,7 @@ def unbroken_fixture():
     return unbroken
 
 
-def fake_run(settings, *watchers):
+def fake_run(settings, *watchers, maker=None):
     """Each watcher is awaited before each call, with the call: its `mesh`, `role`, `name` and
     `arguments`, the `step` that the run is in, the run's own `task`, and `mesh_of` each role."""
     config = from_tables(settings)
@@ -78,7 +78,7 @@ def fake_run(settings, *watchers):
         async with fake_actor_group(
             config, plan, folder.path.parent, watch, progress.warn
         ) as roles:
-            await train(config, plan, roles, folder, progress, log=lambda metrics: None)
+            await train(config, plan, roles, folder, progress, lambda metrics: None, maker)
 
     with folder.claim([], plan.inputs(config)):
         asyncio.run(main())

@@ -8,6 +8,7 @@ from rl.actors.group import ActorGroup
 from rl.config.root import Config
 from rl.controller.episodes import EpisodePlayer
 from rl.controller.evaluator import Evaluator
+from rl.controller.intake import Intake, Maker
 from rl.controller.preflight import Plan
 from rl.controller.rollouts import Rollouts
 from rl.controller.run import Run
@@ -31,6 +32,7 @@ async def train(
     folder: RunFolder,
     progress: Progress,
     log: Callable[[dict[str, Any]], None],
+    maker: Maker | None = None,
 ) -> None:
     """The actor group replaces the other roles unseen. A lost Trainer sends the run to its
     checkpoint."""
@@ -43,13 +45,16 @@ async def train(
         rollouts = Rollouts(
             player, tasks, build_credit(config), config.rollouts, config.run.prompts_per_step
         )
-        run = Run(config, plan, tasks, rollouts, watch, folder, progress, log)
+        intake = Intake(
+            maker, config.tasks, plan, rollouts, roles.scorer, folder.path, progress.warn
+        )
+        run = Run(config, plan, rollouts, intake, watch, folder, progress, log)
         saver = Saver(
             config.checkpoint, config.run.stop_timeout, run, roles.trainer, folder, progress
         )
         try:
             await _resume_and_train(
-                run, rollouts, build_loss(config), evaluator, watch, saver, roles
+                run, rollouts, intake, build_loss(config), evaluator, watch, saver, roles
             )
             progress.doing("saving the model")
             return await roles.trainer.save_model(folder.model)
@@ -62,6 +67,7 @@ async def train(
 async def _resume_and_train(
     run: Run,
     rollouts: Rollouts,
+    intake: Intake,
     loss: PolicyLoss,
     evaluator: Evaluator,
     watch: InputWatch,
@@ -74,6 +80,7 @@ async def _resume_and_train(
     async with saver.saving_on_exit(), aclosing(rollouts):
         for step in run.steps():
             groups = await rollouts.next_batch(step, run.total_steps, run.clock.enter)
+            await intake.admit(step, groups)
             watch.check()
             run.clock.enter("reference")
             batch = await roles.reference.annotate(

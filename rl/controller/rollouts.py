@@ -31,7 +31,8 @@ class Rollouts:
         settings: RolloutsConfig,
         prompts_per_step: int,
     ) -> None:
-        self._player, self._tasks, self._credit = player, tasks, credit
+        self._player, self._credit = player, credit
+        self.tasks, self.sampling = dict(tasks), player.sampling
         self._settings, self._prompts_per_step = settings, prompts_per_step
         self._order: TaskOrder | Curriculum = TaskOrder(list(tasks), player.sampling.seed)
         if settings.curriculum:
@@ -63,6 +64,13 @@ class Rollouts:
             self._order.observe(groups)
         return groups
 
+    def add(self, task: Task) -> None:
+        self.tasks[task.id] = task
+        if isinstance(self._order, Curriculum):
+            self._order.add(task.id, level_of(task))
+        else:
+            self._order.add(task.id)
+
     def worth_training(self, groups: Sequence[Group]) -> Sequence[Group]:
         """With refilling, flat groups are dropped, unless there are no others."""
         mixed = [group for group in groups if not group.flat]
@@ -92,7 +100,7 @@ class Rollouts:
         while tasks:
             # The slot tells apart two groups of one task in one step.
             named = [
-                Assignment(f"{number}/{slot}", id, self._tasks[id])
+                Assignment(f"{number}/{slot}", id, self.tasks[id])
                 for slot, id in enumerate(tasks, len(groups))
             ]
             # In step, a strict run repeats exactly; apart, no group waits for another.

@@ -1,7 +1,7 @@
 """A run's bookkeeping: its length, where it stands, and what is kept and shown of each step."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from rl.actors.generator_handle import GeneratorHandle
 from rl.config.root import Config
 from rl.controller.evaluator import Evaluator
 from rl.controller.flat_steps import FlatStepWatch
+from rl.controller.intake import Intake
 from rl.controller.preflight import Plan
 from rl.controller.rollouts import Rollouts
 from rl.controller.screening import InputWatch
@@ -34,18 +35,18 @@ class Run:
         self,
         config: Config,
         plan: Plan,
-        tasks: Mapping[str, Task],
         rollouts: Rollouts,
+        intake: Intake,
         watch: InputWatch,
         folder: RunFolder,
         progress: Progress,
         log: Callable[[dict[str, Any]], None],
     ) -> None:
-        self._rollouts, self._log = rollouts, log
+        self._rollouts, self._intake, self._log = rollouts, intake, log
         self._plan, self._watch = plan, watch
         self._config, self._folder, self._progress = config, folder, progress
-        self._tasks = tasks
-        groups = len(tasks) * (config.run.epochs or 1)
+        self._first_tasks = dict(rollouts.tasks)
+        groups = len(rollouts.tasks) * (config.run.epochs or 1)
         self.total_steps = config.run.steps or math.ceil(groups / config.run.prompts_per_step)
         self._step = self.finished_steps = self._skipped_in_a_row = 0
         self._evaluated: int | None = None
@@ -68,9 +69,11 @@ class Run:
         episodes = [episode_record(step, episode) for group in groups for episode in group.episodes]
         self._folder.append(metrics, episodes)
         for group in groups:
-            self._folder.kernels.consider(step, group, partial(_as_file, self._tasks[group.task]))
+            task = self._rollouts.tasks[group.task]
+            self._folder.kernels.consider(step, group, partial(_as_file, task))
         # Taken now, as a run that is stopped later has drawn the next step's tasks.
-        self.finished_steps, self._settled = step, self._rollouts.state_dict()
+        self._settled = {"rollouts": self._rollouts.state_dict(), "made": self._intake.stored}
+        self.finished_steps = step
         self._log(metrics)
         self._progress.step(metrics, self.total_steps)
         if faults := [fault for group in groups for fault in group.faults]:
@@ -121,8 +124,8 @@ class Run:
         return {
             "step": self.finished_steps,
             "setting": {"device": self._plan.setup.device},
-            "tasks": list(self._tasks),
-            "rollouts": self._settled,
+            "tasks": list(self._first_tasks),
+            **self._settled,
             "evaluation_pending": self._step == self.finished_steps and self._evaluation_is_due(),
             "log_sizes": self._folder.log_sizes(),
         }
@@ -130,12 +133,13 @@ class Run:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._step = self.finished_steps = state["step"]
         self._evaluated = None if state.get("evaluation_pending") else self._step
+        self._intake.enter(state.get("made", []))
         self._rollouts.load_state_dict(state["rollouts"])
 
     def check_setting(self, state: dict[str, Any], checkpoint: Path) -> None:
         now: dict[str, str] = {"device": self._plan.setup.device}
         if OLD_PROMPTS in state["setting"]:
-            now[OLD_PROMPTS] = old_prompts_digest(self._plan.chat, self._tasks)
+            now[OLD_PROMPTS] = old_prompts_digest(self._plan.chat, self._first_tasks)
         for name, value in now.items():
             if state["setting"][name] != value:
                 raise UsageError(

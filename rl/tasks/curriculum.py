@@ -19,7 +19,7 @@ class Curriculum:
     """Open levels are drawn in proportion to p(1 - p): the variance that GRPO learns from."""
 
     def __init__(self, levels: Mapping[str, int], seed: int, promotion_rate: float) -> None:
-        self._level_of, self._seed, self._promotion_rate = levels, seed, promotion_rate
+        self._level_of, self._seed, self._promotion_rate = dict(levels), seed, promotion_rate
         self._levels = sorted(set(levels.values()))
         self._orders = {
             level: TaskOrder([id for id in levels if levels[id] == level], seed)
@@ -33,6 +33,16 @@ class Curriculum:
     @property
     def highest_level(self) -> int:
         return self._levels[self._open - 1]
+
+    def add(self, id: str, level: int) -> None:
+        """A new level is open at once if a higher one is."""
+        if level not in self._levels:
+            self._open += level < self.highest_level
+            self._levels = sorted([*self._levels, level])
+            self._orders[level] = TaskOrder([], self._seed)
+            self._passes[level] = deque(maxlen=WINDOW)
+        self._level_of[id] = level
+        self._orders[level].add(id)
 
     def take(self, count: int) -> list[str]:
         levels = self._levels[: self._open]
@@ -58,6 +68,7 @@ class Curriculum:
         return {"open": self._open, "draws": self._draws, "levels": levels}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Tasks that came later are to be added first."""
         self._open, self._draws = min(state["open"], len(self._levels)), state["draws"]
         for level in self._levels:
             if saved := state["levels"].get(str(level)):

@@ -32,3 +32,15 @@ def test_a_restored_curriculum_goes_on_alike():
     first.take(7)
     second.load_state_dict(json.loads(json.dumps(first.state_dict())))
     assert first.take(40) == second.take(40)
+
+
+def test_a_task_of_a_new_level_waits_unless_a_higher_one_is_open_and_is_restored():
+    first, second = Curriculum(LEVELS, 0, 0.3), Curriculum(LEVELS, 0, 0.3)
+    first.observe(passing("a", 0.5))
+    first.take(7)
+    for each in (first, second):
+        for id, level in {"low": 0, "same": 2, "high": 3}.items():
+            each.add(id, level)
+    second.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    assert (taken := first.take(99)) == second.take(99)
+    assert set(taken) == {"low", "a", "b", "c", "same"}
