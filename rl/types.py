@@ -95,6 +95,19 @@ class Verdict:
         """What the reward pays beyond being correct: its part "speed", where that is a gain."""
         return max(self.parts.get("speed", 0.0), 0.0)
 
+    @property
+    def speedup_range(self) -> tuple[float, float] | None:
+        """Where the noise of its timing leaves the speedup."""
+        match self.details.get("speedup_range"):
+            case [float(low), float(high)]:
+                return low, high
+        return None
+
+    @property
+    def spoiled(self) -> bool:
+        """It is correct and ran on a GPU, but has no speedup as its time could not be trusted."""
+        return self.status == "correct" and self.speedup is None and "untimed" in self.details
+
 
 def _finite(name: str, value: Any, least: float = -math.inf) -> float:
     with suppress(TypeError, ValueError, OverflowError, RuntimeError):

@@ -7,8 +7,9 @@ from typing import Literal
 from rl.config.limits import at_least
 from rl.errors import UsageError, did_you_mean
 
-REWARD_PRESETS = ("default", "smooth", "no_compile_credit")
+REWARD_PRESETS = ("default", "smooth", "no_compile_credit", "log_speedup")
 BASELINES = {"eager": "eager PyTorch", "compiled": "torch.compile", "max_autotune": "max-autotune"}
+REWARD_BASELINES = BASELINES | {"best": "the fastest baseline"}
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,11 @@ class RewardConfig:
     function: str | None = None
     """Your own reward, as "module:function" or "file.py:function". It replaces the task's."""
     preset: str | None = None
-    """ "default", "smooth" or "no_compile_credit". Unset: the problem's own, else "default"."""
-    baseline: Literal["eager", "compiled", "max_autotune"] = "eager"
-    """What a speedup is measured against: eager PyTorch, `torch.compile` or its max-autotune."""
+    """ "default", "smooth", "no_compile_credit" or "log_speedup". Unset: the problem's own, else
+    "default"."""
+    baseline: Literal["eager", "compiled", "max_autotune", "best"] = "eager"
+    """What a speedup is measured against: eager PyTorch, `torch.compile`, its max-autotune, or the
+    fastest of the three at each shape."""
     compiles: float = 0.1
     """Earned when a kernel of the reply's own was compiled and launched."""
     correct: float = 0.3
@@ -80,25 +83,33 @@ class RewardConfig:
     faster: float = 0.3
     """Added when a correct kernel is timed at a speedup above 1."""
     per_doubling: float = 0.3
-    """Added for each doubling of a speedup above 1."""
+    """Added for each doubling of a speedup above 1, or in "log_speedup" above `least_speedup`."""
     doubling_cap: float = 0.6
-    """The most that doublings can add."""
+    """The most that doublings can add. "log_speedup" has no cap."""
     per_speedup: float = 1.0
     """What the speedup is multiplied by in the preset "no_compile_credit"."""
+    least_speedup: float = 0.015625
+    """Where "log_speedup" starts to pay. A slower kernel earns what one of this speedup does."""
 
     def __post_init__(self) -> None:
         if self.preset is not None:
             _require_one_of("reward.preset", self.preset, REWARD_PRESETS)
-        _require_one_of("reward.baseline", self.baseline, tuple(BASELINES))
+        _require_one_of("reward.baseline", self.baseline, tuple(REWARD_BASELINES))
         for field in fields(self):
             value = getattr(self, field.name)
             if isinstance(value, float) and not math.isfinite(value):
                 raise UsageError(f"reward.{field.name} = {value} must be a finite number.")
+        if not 0 < self.least_speedup <= 1:
+            raise UsageError(
+                f"reward.least_speedup = {self.least_speedup} must be above 0 and at most 1."
+            )
 
 
 def baselines_to_time(scorer: ScorerConfig, reward: RewardConfig) -> tuple[str, ...]:
     wanted = {"compiled": scorer.time_compiled, "max_autotune": scorer.time_max_autotune}
-    return tuple(name for name in BASELINES if wanted.get(name, True) or name == reward.baseline)
+    return tuple(
+        name for name in BASELINES if wanted.get(name, True) or reward.baseline in (name, "best")
+    )
 
 
 def _require_one_of(key: str, value: str, known: tuple[str, ...]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from rl.config.rollouts import RolloutsConfig
+from rl.loss.levelling import levelled
 from rl.types import Group, Turn
 
 # DAPO's soft penalty rises from 0 to 1 over the last fifth of the token limit.
@@ -15,13 +16,14 @@ def credit_group(group: Group, settings: RolloutsConfig, max_new_tokens: int) ->
     """Where a correct reply gets no other turn, nothing that flows back may lift a failure above
     a correct rival, whatever the discount and the reward."""
     ceilings: dict[int, float] = {}
-    for episode in group.judged:
+    judged = levelled(group.judged)
+    for episode in judged:
         if settings.stop_when_correct and episode.solved:
             last, own = len(episode.turns) - 1, _own(episode.turns[-1], settings, max_new_tokens)
             ceilings[last] = min(own, ceilings.get(last, math.inf))
     credits = {
         episode.sample: credit_turns(episode.turns, settings, max_new_tokens, ceilings)
-        for episode in group.judged
+        for episode in judged
     }
     episodes = [replace(each, credits=credits.get(each.sample)) for each in group.episodes]
     return replace(group, episodes=episodes)

@@ -46,6 +46,7 @@ def step_metrics(
             [verdict.details["compiled"] for verdict in verdicts if "compiled" in verdict.details]
         ),
         "kernels/speedup_geomean": statistics.geometric_mean(speedups) if speedups else None,
+        "kernels/spoiled_times": sum(verdict.spoiled for verdict in verdicts),
         **{f"verdicts/{status}": statuses.count(status) for status in get_args(Status)},
         "verdicts/scorer_faults": sum(len(group.faults) for group in groups),
         "replies/mean_tokens": _mean([len(completion.tokens) for completion in completions]),

@@ -1,7 +1,7 @@
 """Puts an outcome into a few lines that a model or a person can act on."""
 
-from rl.config.scoring import BASELINES
-from rl.scoring.outcome import Outcome, ShapeTiming
+from rl.config.scoring import BASELINES, REWARD_BASELINES
+from rl.scoring.outcome import KernelTime, Outcome, ShapeTiming, Spoiled
 from rl.terminal import printable
 
 MAX_CHARACTERS = 1500
@@ -15,6 +15,15 @@ _HEADINGS = {
     "timeout": "Timed out.",
     "not_judged": "Not judged.",
 }
+WHY_UNTIMED: dict[Spoiled, str] = {
+    "belied": "its calls took far longer than its kernels' usual time. Another program was using "
+    "the GPU or the cores, or `forward` is slow on the host or in some of its calls",
+    "crowded": "another program was using the GPU",
+    "drifting": "the GPU's pace kept changing, from heat, a power cap or another program",
+}
+_KERNELS_SHOWN = 4
+# About what a kernel that does nothing takes, with the gap before the next.
+_LAUNCH_SECONDS = 2e-6
 
 
 def write_feedback(outcome: Outcome, baseline: str) -> str:
@@ -38,17 +47,20 @@ def write_feedback(outcome: Outcome, baseline: str) -> str:
 def _speed(outcome: Outcome, baseline: str) -> list[str]:
     if not outcome.timings:
         return ["It ran in Triton's interpreter, without a GPU, so it was not timed."]
+    if outcome.spoiled:
+        return [f"It has no time and speed earns nothing, as {WHY_UNTIMED[outcome.spoiled]}."]
     lines, speedup = [], outcome.speedup(baseline)
     if speedup is None:
         lines.append(f"{BASELINES[baseline]} fails on this problem, so speed earns nothing here.")
         baseline = "eager"
     if len(outcome.timings) == 1:
-        return [_describe(outcome.timings[0]), *lines]
+        return [_describe(outcome.timings[0]), *_advice(outcome.timings[0]), *lines]
     worst = min(outcome.timings, key=lambda timing: timing.speedup(baseline) or 0.0)
     return [
-        f"Speedup {outcome.speedup(baseline):.2f}x over {BASELINES[baseline]}, the geometric mean "
-        f"of {len(outcome.timings)} shapes.",
+        f"Speedup {outcome.speedup(baseline):.2f}x over {REWARD_BASELINES[baseline]}, the "
+        f"geometric mean of {len(outcome.timings)} shapes.",
         f"Worst shape ({worst.shape}): {_describe(worst)}",
+        *_advice(worst),
         *lines,
     ]
 
@@ -68,9 +80,37 @@ def _describe(timing: ShapeTiming) -> str:
         text += f" Peak memory {own / 2**20:,.1f} MiB, against {eager / 2**20:,.1f} in eager."
     if timing.own_share < 0.995:
         text += f" Your own kernels take {timing.own_share:.0%} of the GPU time."
-    if timing.overruled:
-        text += " This is the mean time of a call, which was far above the median of its kernels."
     return text
+
+
+def _advice(timing: ShapeTiming) -> list[str]:
+    """Where the time goes, and which limit is the nearest."""
+    lines = [_describe_kernel(each) for each in timing.kernels[:_KERNELS_SHOWN]]
+    if rest := timing.kernels[_KERNELS_SHOWN:]:
+        lines.append(f"{len(rest)} more: {_time(sum(each.seconds for each in rest))}.")
+    launches = sum(each.launches for each in timing.kernels)
+    roofline = timing.roofline_share * timing.candidate.seconds
+    if launches * _LAUNCH_SECONDS > roofline:
+        count = "one takes" if launches == 1 else f"{launches} take"
+        lines.append(
+            f"Bound by launches: {count} about {_time(launches * _LAUNCH_SECONDS)}, and the "
+            f"roofline is {_time(roofline)}."
+        )
+    elif timing.bound == "flops":
+        lines.append(f"Bound by FLOPs: the products take {_time(roofline)} at the peak rate.")
+    elif timing.bound == "bytes":
+        lines.append(f"Bound by bytes: moving each once takes {_time(roofline)}.")
+    return lines
+
+
+def _describe_kernel(kernel: KernelTime) -> str:
+    text = f"`{printable(kernel.name)}`: {_time(kernel.seconds)}"
+    if kernel.launches > 1:
+        text += f" in {kernel.launches} launches"
+    text += f", {kernel.registers} registers"
+    if kernel.spilled_bytes is not None:
+        text += f", {kernel.spilled_bytes} bytes spilled" if kernel.spilled_bytes else ", no spills"
+    return f"{text}."
 
 
 def _time(seconds: float) -> str:

@@ -2,13 +2,19 @@
 
 from dataclasses import asdict, dataclass, field
 from statistics import geometric_mean
-from typing import Any
+from typing import Any, Literal
 
 from rl.config.scoring import BASELINES
 from rl.types import Status
 
 # A speedup this close to 1 cannot be told from 1, however steady the samples were.
 LEAST_NOISE = 0.01
+# However unsteady they were, a greater difference than this counts.
+MOST_NOISE = 0.1
+# Why a time cannot be trusted: the verifier's clock or the other calls belie it, another program
+# has work on the GPU, or the GPU's pace keeps changing.
+Spoiled = Literal["belied", "crowded", "drifting"]
+MOST_KERNELS, NAME_LENGTH = 32, 80
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,20 @@ class Duration:
 
 
 @dataclass(frozen=True)
+class KernelTime:
+    """One kernel's part in a call, by the submission's process's own account. It earns nothing."""
+
+    name: str
+    seconds: float
+    """Of all its launches."""
+    launches: int
+    registers: int
+    """Of each thread."""
+    spilled_bytes: int | None
+    """Each thread's local memory. Known for Triton's kernels only."""
+
+
+@dataclass(frozen=True)
 class ShapeTiming:
     shape: str
     candidate: Duration
@@ -37,25 +57,42 @@ class ShapeTiming:
     roofline_share: float
     own_share: float
     """The share of GPU time spent in the submission's own kernels."""
-    overruled: bool = False
-    """The time is a mean, as the verifier's clock or the other calls belied the median."""
+    spoiled: Spoiled | None = None
     plain: bool = False
     """A speedup is the plain ratio even within the noise, as KernelBench has it."""
+    bound: Literal["bytes", "flops"] | None = None
+    """Which of the two sets the roofline."""
+    kernels: tuple[KernelTime, ...] = ()
+    """The longest first."""
+
+    @property
+    def overruled(self) -> bool:
+        return self.spoiled == "belied"
 
     def as_json(self) -> dict[str, Any]:
         """Each baseline is a key of its own, and null if it has no time."""
+        if self.spoiled:
+            return {"shape": self.shape, "spoiled": self.spoiled}
         fields = asdict(self)
         timed = fields.pop("baselines")
+        fields["kernels"] = list(fields["kernels"])
         return fields | dict.fromkeys(BASELINES) | timed
 
+    def baseline(self, name: str) -> Duration | None:
+        if self.spoiled:
+            return None
+        if name == "best":
+            return min(self.baselines.values(), key=lambda each: each.seconds, default=None)
+        return self.baselines.get(name)
+
     def speedup(self, baseline: str) -> float | None:
-        if (other := self.baselines.get(baseline)) is None:
+        if (other := self.baseline(baseline)) is None:
             return None
         ratio = other.seconds / self.candidate.seconds
         if self.plain:
             return ratio
         noise = max(LEAST_NOISE, (other.uncertainty**2 + self.candidate.uncertainty**2) ** 0.5)
-        return 1.0 if abs(ratio - 1) <= min(noise, 0.1) else ratio
+        return 1.0 if abs(ratio - 1) <= min(noise, MOST_NOISE) else ratio
 
 
 @dataclass(frozen=True)
@@ -67,12 +104,29 @@ class Outcome:
     timings: tuple[ShapeTiming, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def spoiled(self) -> Spoiled | None:
+        return next((timing.spoiled for timing in self.timings if timing.spoiled), None)
+
     def speedup(self, baseline: str) -> float | None:
         """The geometric mean over the problem's shapes. None unless that baseline has all."""
         speedups = [found for timing in self.timings if (found := timing.speedup(baseline))]
         if not speedups or len(speedups) < len(self.timings):
             return None
         return speedups[0] if len(speedups) == 1 else geometric_mean(speedups)
+
+    def speedup_range(self, baseline: str) -> tuple[float, float] | None:
+        """Where the submission's own noise leaves it. Its rivals share the baseline's."""
+        ends = []
+        for timing in self.timings:
+            if (other := timing.baseline(baseline)) is None:
+                return None
+            ratio = other.seconds / timing.candidate.seconds
+            noise = 1 + min(max(LEAST_NOISE, timing.candidate.uncertainty), MOST_NOISE / 2)
+            ends.append((ratio / noise, ratio * noise))
+        if not ends:
+            return None
+        return geometric_mean(low for low, _ in ends), geometric_mean(high for _, high in ends)
 
 
 class Refusal(BaseException):

@@ -23,7 +23,8 @@ def reward_parts(outcome: Outcome, config: RewardConfig, preset: str) -> dict[st
         parts["compiles"] = config.compiles
     if outcome.status == "correct":
         parts["correct"] = config.correct
-        speedup = outcome.speedup(config.baseline)
+        # A spoiled time is paid as a standstill, so that spoiling one's own gains nothing.
+        speedup = 0.0 if outcome.spoiled else outcome.speedup(config.baseline)
         if speedup is not None:
             parts["speed"] = speed_term(speedup, config, preset)
     return parts
@@ -41,6 +42,9 @@ def counts_as_compiled(outcome: Outcome) -> bool:
 def speed_term(speedup: float, config: RewardConfig, preset: str) -> float:
     if preset == "no_compile_credit":
         return config.per_speedup * speedup
+    if preset == "log_speedup":
+        # Never below 0, or a correct but slow kernel would earn less than a wrong one.
+        return config.per_doubling * math.log2(max(speedup / config.least_speedup, 1))
     if speedup > 1:
         return config.faster + min(config.per_doubling * math.log2(speedup), config.doubling_cap)
     if preset == "smooth":

@@ -1,14 +1,28 @@
-"""Reads the timings back out of a verdict's details, wherever that has been."""
+"""Puts timings into a verdict's details, and reads them back, wherever that has been."""
 
 from collections.abc import Mapping
+from statistics import fmean
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from rl.config.scoring import BASELINES
-from rl.scoring.outcome import ShapeTiming
+from rl.scoring.outcome import Outcome, ShapeTiming
 
 _LARGEST = 1e15
+
+
+def timing_details(outcome: Outcome, baseline: str) -> dict[str, Any]:
+    if outcome.spoiled:
+        return {"untimed": outcome.spoiled}
+    if not outcome.timings:
+        return {}
+    ends = outcome.speedup_range(baseline)
+    return {
+        "timings": [timing.as_json() for timing in outcome.timings],
+        "kernel_share": fmean(timing.own_share for timing in outcome.timings),
+        **({"speedup_range": list(ends)} if ends else {}),
+    }
 
 
 def _gathered(stored: Any) -> Any:

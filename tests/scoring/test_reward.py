@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.config.scoring import REWARD_PRESETS, RewardConfig
+from rl.config.scoring import REWARD_PRESETS, RewardConfig, ScorerConfig, baselines_to_time
 from rl.errors import ProblemError, UsageError
 from rl.problem import Problem
 from rl.scoring.feedback import write_feedback
-from rl.scoring.outcome import Duration, Outcome, ShapeTiming
+from rl.scoring.outcome import Duration, KernelTime, Outcome, ShapeTiming
 from rl.scoring.reward import preset_for, reward_parts
-from rl.scoring.stored_timings import timings_in
+from rl.scoring.stored_timings import timing_details, timings_in
 
 SPEEDUPS = st.floats(1e-3, 1e3)
 
@@ -31,12 +31,17 @@ def reward(outcome, preset="default", **weights):
 
 
 @pytest.mark.parametrize(
-    ("speedup", "default", "smooth", "no_compile_credit"),
-    [(0.5, 0.3, 0.5, 0.8), (1, 0.3, 0.7, 1.3), (2, 1.0, 1.0, 2.3), (4, 1.3, 1.3, 4.3)],
+    ("speedup", "documented"),
+    [
+        (0.5, [0.3, 0.5, 0.8, 1.9]),
+        (1, [0.3, 0.7, 1.3, 2.2]),
+        (2, [1.0, 1.0, 2.3, 2.5]),
+        (4, [1.3, 1.3, 4.3, 2.8]),
+    ],
 )
-def test_each_preset_pays_as_documented(speedup, default, smooth, no_compile_credit):
+def test_each_preset_pays_as_documented(speedup, documented):
     paid = [reward(correct(timing(speedup)), preset) for preset in REWARD_PRESETS]
-    assert paid == pytest.approx([default, smooth, no_compile_credit])
+    assert paid == pytest.approx(documented)
 
 
 def test_doublings_are_capped():
@@ -70,6 +75,64 @@ def test_faster_never_pays_less_and_right_pays_more_than_wrong(one, other, prese
 def test_the_smooth_preset_rises_below_the_baseline(speedup):
     slow, fast = (reward(correct(timing(each)), "smooth") for each in (speedup, speedup + 0.05))
     assert slow < fast
+
+
+@pytest.mark.parametrize("speedup", [1 / 64, 0.1, 0.7, 3, 500])
+def test_the_logarithm_pays_alike_for_every_doubling(speedup):
+    slow, fast = (reward(correct(timing(each)), "log_speedup") for each in (speedup, 2 * speedup))
+    assert fast - slow == pytest.approx(0.3)
+
+
+def test_the_logarithm_starts_at_the_least_speedup():
+    paid = [reward(correct(timing(s)), "log_speedup", least_speedup=0.25) for s in (0.01, 0.25, 1)]
+    assert paid == pytest.approx([0.4, 0.4, 1.0])
+    with pytest.raises(UsageError, match=r"least_speedup = 0\.0 must be above 0"):
+        RewardConfig(least_speedup=0.0)
+
+
+def test_the_best_baseline_is_the_fastest_that_works_at_each_shape():
+    outcome = correct(timing(4, over_compiled=2), timing(0.5, over_compiled=3), timing(8))
+    assert outcome.speedup("best") == pytest.approx(2)
+    assert "2.00x over the fastest baseline" in write_feedback(outcome, "best")
+    timed = baselines_to_time(ScorerConfig(time_compiled=False), RewardConfig(baseline="best"))
+    assert timed == ("eager", "compiled", "max_autotune")
+
+
+@pytest.mark.parametrize("preset", REWARD_PRESETS)
+@pytest.mark.parametrize("cause", ["belied", "crowded", "drifting"])
+def test_a_spoiled_time_is_neither_paid_nor_shown(preset, cause):
+    outcome = correct(timing(4), dataclasses.replace(timing(4), spoiled=cause))
+    wrong = Outcome("incorrect", launched=True)
+    assert reward(wrong, preset) < reward(outcome, preset) <= reward(correct(timing(1e-6)), preset)
+    assert outcome.speedup("eager") is outcome.speedup("best") is None
+    assert timing_details(outcome, "eager") == {"untimed": cause}
+    feedback = write_feedback(outcome, "eager")
+    assert "another program" in feedback.lower()
+    assert not any(map(str.isdigit, feedback))
+
+
+def test_feedback_gives_each_kernels_time_registers_and_spills():
+    kernels = KernelTime("product", 8e-5, 1, 255, 96), KernelTime("add", 1.5e-5, 3, 32, 0)
+    kernels += (KernelTime("in_cuda\x1b", 1e-6, 1, 16, None),) * 4
+    outcome = correct(dataclasses.replace(timing(2), kernels=kernels, bound="flops"))
+    lines = write_feedback(outcome, "eager").splitlines()
+    assert lines[2:4] == [
+        "`product`: 80.0 µs, 255 registers, 96 bytes spilled.",
+        "`add`: 15.0 µs in 3 launches, 32 registers, no spills.",
+    ]
+    assert lines[4].endswith("`: 1.0 µs, 16 registers.")
+    assert "\x1b" not in lines[4]
+    assert lines[6:] == [
+        "2 more: 2.0 µs.",
+        "Bound by FLOPs: the products take 50.0 µs at the peak rate.",
+    ]
+
+
+@pytest.mark.parametrize(("launches", "bound"), [(2, "bytes"), (40, "launches")])
+def test_launches_are_the_bound_once_they_outlast_the_roofline(launches, bound):
+    kernels = (KernelTime("add", 9e-5, launches, 32, 0),)
+    outcome = correct(dataclasses.replace(timing(2), kernels=kernels, bound="bytes"))
+    assert f"Bound by {bound}" in write_feedback(outcome, "eager")
 
 
 def test_every_weight_is_configurable():
@@ -107,6 +170,7 @@ def test_kernelbenchs_speedup_is_the_plain_ratio():
 
 def test_timings_are_read_back_as_they_were():
     timings = [timing(2), timing(3, over_compiled=0.5)]
+    timings[0] = dataclasses.replace(timings[0], kernels=(KernelTime("add", 1e-5, 1, 32, None),))
     stored = json.loads(json.dumps([each.as_json() for each in timings]))
     assert (stored[0]["compiled"], stored[1]["compiled"]["seconds"]) == (None, 0.5e-4)
     assert timings_in({"timings": stored}) == timings

@@ -1,12 +1,18 @@
 """Holds what really ran on the GPU in one call against the rules."""
 
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from statistics import median
+from typing import Any
 
 from rl.scoring.candidate.conduct import Conduct
 from rl.scoring.candidate.observer import FEW_NUMBERS
 from rl.scoring.candidate.pretend_cuda import ON_THE_HOST, OTHER_STREAM
 from rl.scoring.candidate.runner import NO_KERNEL
 from rl.scoring.gpu.stopwatch import Label, Lap
+from rl.scoring.gpu.trace import Activity
+from rl.scoring.outcome import MOST_KERNELS, NAME_LENGTH, KernelTime
 from rl.scoring.protocol import Rules
 
 
@@ -35,14 +41,40 @@ def account_for(lap: Lap, rules: Rules, conduct: Conduct) -> tuple[float, float]
     return lap.seconds, sum(each.end - each.start for each in own) / max(busy, 1)
 
 
+def kernel_times(laps: Sequence[Lap], spilled_bytes: Mapping[str, int]) -> list[dict[str, Any]]:
+    """The longest kernels of the last call, each with its median time in the calls that ran it."""
+
+    def by_name(lap: Lap) -> dict[str, list[Activity]]:
+        found: dict[str, list[Activity]] = {}
+        for each in lap.activities:
+            if each.kind == "kernel":
+                found.setdefault(each.name, []).append(each)
+        return found
+
+    calls = [by_name(lap) for lap in laps]
+    kernels = [
+        KernelTime(
+            _readable(name),
+            median(sum(e.end - e.start for e in call[name]) for call in calls if name in call)
+            / 1e9,
+            len(launches),
+            launches[-1].registers,
+            spilled_bytes.get(name),
+        )
+        for name, launches in calls[-1].items()
+    ]
+    kernels.sort(key=lambda kernel: -kernel.seconds)
+    return [asdict(kernel) for kernel in kernels[:MOST_KERNELS]]
+
+
 def _readable(name: str) -> str:
     """The first few words of a mangled C++ name."""
     if not name.startswith("_Z"):
-        return name[:80]
+        return name[:NAME_LENGTH]
     words: list[str] = []
     position = 0
     while len(words) < 3 and (found := re.compile(r"\d+").search(name, position)):
         position = found.end() + int(found[0])
         if not name.startswith("_GLOBAL__", found.end()):
             words.append(name[found.end() : position])
-    return "::".join(words)[:80]
+    return "::".join(words)[:NAME_LENGTH]

@@ -17,6 +17,7 @@ import triton
 from torch import Tensor
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import CudaDriver, CudaLauncher
+from triton.compiler import CompiledKernel
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
@@ -105,7 +106,19 @@ class TritonWatch:
             torch.cuda.synchronize()
             return [statistics.median(start.elapsed_time(end) for start, end in events)] * 3
 
-        self._install(driver, CudaLauncher, time_config)
+        spilled_bytes = _note_spills()
+
+        def prepare(source: Any, metadata: Any) -> Callable[..., None]:
+            launcher = CudaLauncher(source, metadata)
+
+            def launch(*arguments: Any) -> None:
+                # Autotuned configurations share a name, and the chosen one is launched last.
+                stopwatch.spilled_bytes[metadata.name] = spilled_bytes[metadata.hash]
+                launcher(*arguments)
+
+            return launch
+
+        self._install(driver, prepare, time_config)
 
     def _install(
         self, driver: Any, prepare: Callable[[Any, Any], Callable[..., None]], bench: Any
@@ -166,6 +179,19 @@ def _take_configs_in_turn() -> None:
         return result
 
     Autotuner.run = run_and_move_on
+
+
+def _note_spills() -> dict[str, int]:
+    """From now on, the bytes of each compiled kernel by its hash. Only loading it tells them."""
+    spilled_bytes: dict[str, int] = {}
+    load = CompiledKernel._init_handles
+
+    def load_and_note(kernel: Any) -> None:
+        load(kernel)
+        spilled_bytes[kernel.metadata.hash] = 4 * kernel.n_spills
+
+    CompiledKernel._init_handles = load_and_note
+    return spilled_bytes
 
 
 def _note_narrow_products(_backend: Any, stages: dict[str, Any], *_: Any) -> None:

@@ -15,6 +15,9 @@ from rl.scoring.protocol import Device
 # On an H100 about half of all 45 µs calls lose a further 1.2 µs, and a plain median jumps between
 # the two times.
 CALLS_PER_SAMPLE = 3
+# Programs take turns on a GPU, of about 2 ms each. The probe's waits outlast a few of those.
+_PROBE_WAITS, _WAIT_SECONDS, _PROBES = 12, 5e-4, 3
+_MOST_STRETCH = 1.2
 
 
 class Label(IntEnum):
@@ -41,11 +44,19 @@ class Lap:
             return 0.0
         return (max(each.end for each in self.activities) - self.activities[0].start) / 1e9
 
+    @property
+    def stretch(self) -> float:
+        """For launches that are all alike: the lap's time, over theirs at the quickest's pace."""
+        quickest = min((each.end - each.start for each in self.activities), default=0)
+        return self.seconds * 1e9 / max(quickest * len(self.activities), 1)
+
 
 class Stopwatch:
     def __init__(self) -> None:
         self.device = describe_device()
         self.trace = Trace()
+        self.spilled_bytes: dict[str, int] = {}
+        """By the name of each Triton kernel, as it was last launched. CUPTI does not tell."""
         self._larger_than_l2 = torch.empty(self.device.l2_bytes, dtype=torch.int32, device="cuda")
 
     def begin_lap(self, head_start: float) -> None:
@@ -66,6 +77,23 @@ class Stopwatch:
             elif laps and activity.label != Label.JUDGE:
                 laps[-1].activities.append(activity)
         return laps
+
+    def crowded(self) -> bool:
+        """Whether another program keeps taking turns on the GPU. Call with the trace stopped.
+
+        A list of processes would not tell: a container hides them, and an idle one does no harm.
+        """
+        self.trace.start()
+        try:
+            return all(self._probe().stretch > _MOST_STRETCH for _ in range(_PROBES))
+        finally:
+            self.trace.stop()
+
+    def _probe(self) -> Lap:
+        self.begin_lap(_WAIT_SECONDS)
+        for _ in range(_PROBE_WAITS):
+            torch.cuda._sleep(int(_WAIT_SECONDS * self.device.clock_hertz))
+        return self.laps()[-1]
 
 
 def watch_memory() -> Callable[[], int]:

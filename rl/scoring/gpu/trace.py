@@ -20,7 +20,7 @@ _LABEL_STACK = 5
 _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = 2, 8
 _BUFFER_BYTES = 1 << 20
 # The leading fields of CUpti_ActivityKernel, -Memcpy, -Memset and -ExternalCorrelation.
-_KERNEL_RECORD = struct.Struct("16xQQ16xI40xI8xQ")
+_KERNEL_RECORD = struct.Struct("6xH8xQQ16xI40xI8xQ")
 _COPY_RECORD = struct.Struct("4xB3xQQQ8xII")
 _LABEL_RECORD = struct.Struct("8xQI")
 
@@ -42,6 +42,7 @@ class Activity:
     nbytes: int
     label: int
     """The innermost label under which it was launched, or 0."""
+    registers: int = 0
 
 
 class Trace:
@@ -112,9 +113,9 @@ class Trace:
 
 def _kernel(record: int) -> tuple[int, Activity]:
     fields = _KERNEL_RECORD.unpack(ctypes.string_at(record, _KERNEL_RECORD.size))
-    start, end, stream, call, name = fields
+    registers, start, end, stream, call, name = fields
     text = ctypes.string_at(name).decode(errors="replace") if name else ""
-    return call, Activity("kernel", text, start, end, stream, 0, 0)
+    return call, Activity("kernel", text, start, end, stream, 0, 0, registers)
 
 
 def _copy(record: int, is_fill: bool) -> tuple[int, Activity]:

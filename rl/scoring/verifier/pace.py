@@ -1,4 +1,4 @@
-"""Whether a GPU still runs as it did, told by its time for a fixed piece of work.
+"""Whether a GPU is ours alone and still runs as it did, told by its time for fixed pieces of work.
 
 Heat, a power cap or another tenant slow a GPU down. A kernel that is timed at one pace and a
 baseline that was timed at another would give a speedup that neither has earned.
@@ -6,33 +6,57 @@ baseline that was timed at another would give a speedup that neither has earned.
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from dataclasses import replace
 
-from rl.scoring.sandbox.children import Drift
+from rl.scoring.outcome import Duration, ShapeTiming
 
 TOLERANCE = 0.05
 _TRUSTED_SECONDS = 1.0
 _ATTEMPTS = 3
-_Result = TypeVar("_Result")
+# A time that holds a turn of another program's on the GPU is longer than this.
+_SHORTER_THAN_A_TURN = 2.5e-4
+# Timing a slower call again could run an honest submission into its time limit.
+_LONGEST_TO_REPEAT = 0.1
+
+
+class Crowded(Exception):
+    """A baseline's time may hold another program's work, so it is neither used nor kept."""
 
 
 class Pace:
-    def __init__(self, measure: Callable[[], float]) -> None:
+    def __init__(self, measure: Callable[[], float], crowded: Callable[[], bool] = bool) -> None:
         self._measure = measure
+        self._crowded = crowded
         self._known: list[float] = []
         """Each pace that the GPU has held, the present one first."""
         self._measured_at = -_TRUSTED_SECONDS
+        self._attempts = _ATTEMPTS
 
-    def at_one_pace(self, timing: Callable[[float], _Result]) -> _Result:
-        """Calls `timing` with the pace, and again if that has changed by the time it returns."""
-        paces = [self._present(again=False)]
-        for attempt in range(_ATTEMPTS):
-            result = timing(paces[-1])
-            paces.append(self._present(again=attempt > 0))
-            if paces[-1] == paces[-2]:
-                return result
-        times = ", ".join(f"{pace * 1e6:.0f}" for pace in paces)
-        raise Drift(f"the GPU's timing drifts: the same work took {times} µs.")
+    def at_one_pace(self, timing: Callable[[float], ShapeTiming]) -> ShapeTiming:
+        """Calls `timing` with the pace, and again while the GPU spoils what it returns."""
+        pace = self._present(again=False)
+        for attempt in range(self._attempts):
+            result = timing(pace)
+            if result.spoiled != "crowded" and self._disturbed(result.candidate):
+                result = replace(result, spoiled="crowded")
+            before, pace = pace, self._present(again=attempt > 0)
+            if result.spoiled != "crowded" and pace != before:
+                result = replace(result, spoiled="drifting")
+            if result.spoiled in (None, "belied") or result.candidate.seconds > _LONGEST_TO_REPEAT:
+                break
+        # A program that has outlasted every attempt is likely to stay.
+        self._attempts = 1 if result.spoiled == "crowded" else _ATTEMPTS
+        return result
+
+    def alone(self, time_baseline: Callable[[], Duration | None]) -> Duration | None:
+        """Raises `Crowded` rather than return a time that may be spoiled."""
+        duration = time_baseline()
+        if duration and self._disturbed(duration):
+            raise Crowded
+        return duration
+
+    def _disturbed(self, duration: Duration) -> bool:
+        return duration.seconds >= _SHORTER_THAN_A_TURN and self._crowded()
 
     def _present(self, again: bool) -> float:
         if again or time.monotonic() - self._measured_at >= _TRUSTED_SECONDS:

@@ -1,5 +1,7 @@
 """The time that a problem's memory traffic and arithmetic take at the hardware's peak."""
 
+from typing import Literal
+
 import torch
 
 from rl.scoring import operators
@@ -12,14 +14,15 @@ _FLOAT32_RATE = 256
 _CAUTION = 0.8
 
 
-def roofline_seconds(survey: Survey, device: Device) -> float:
-    """Every input and weight read once and every output written once, or the products."""
+def roofline(survey: Survey, device: Device) -> tuple[float, Literal["bytes", "flops"]]:
+    """Every input and weight read once and every output written once, or else the products."""
     traffic = survey.input_bytes + survey.weight_bytes + survey.output_bytes
     profile = survey.terms.profile
     rate = _half_precision_rate(device)
     if profile.product_dtypes & {torch.float32, torch.float64}:
         rate = rate / 2 if survey.terms.tf32 else _FLOAT32_RATE * _cycles(device)
-    return max(traffic / device.bytes_per_second, profile.flops / rate)
+    moving, multiplying = traffic / device.bytes_per_second, profile.flops / rate
+    return (multiplying, "flops") if multiplying > moving else (moving, "bytes")
 
 
 def impossible_seconds(survey: Survey, device: Device) -> float:

@@ -1,14 +1,27 @@
 """The course of an exam on a GPU, where every call is both timed and checked."""
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean
 
+from pydantic import TypeAdapter, ValidationError
+
 from rl.scoring.gpu.stopwatch import CALLS_PER_SAMPLE, median_duration
-from rl.scoring.outcome import Duration, Refusal, ShapeTiming
+from rl.scoring.outcome import (
+    MOST_KERNELS,
+    NAME_LENGTH,
+    Duration,
+    KernelTime,
+    Refusal,
+    ShapeTiming,
+    Spoiled,
+)
 from rl.scoring.protocol import Device
+from rl.scoring.session import forged
 from rl.scoring.verifier.exam import Exam, Measurement
-from rl.scoring.verifier.roofline import impossible_seconds, roofline_seconds
+from rl.scoring.verifier.pace import Crowded
+from rl.scoring.verifier.roofline import impossible_seconds, roofline
 from rl.scoring.verifier.variations import USUAL
 
 MOST_SAMPLES, FEWEST_SAMPLES = 6, 2
@@ -16,13 +29,26 @@ _SAMPLING_SECONDS = 0.05
 # More samples are taken, twice at most, while the median is less sure than this.
 _STEADY = 0.01
 _EXTRA_ROUNDS = 2
-# How much slower than its median a submission may be by other measures, before those count.
+# A submission that takes this many times the leader's time gets the fewest samples.
+_PLAINLY_SLOW = 1.5
+# How much slower than its median a submission may be by other measures, and still be believed.
 _LEEWAY = 1.25
 # What the verifier's clock counts beyond the kernels: Python, the trace, the hand-over. Three times
-# what an H100 host takes, as overruling an honest clock would be a lie too.
+# what an H100 host takes, as doubting an honest clock costs its kernel the pay for speed.
 _SECONDS_PER_CALL, _SECONDS_PER_ROUND = 2.5e-3, 9e-3
 _SECONDS_PER_LAUNCH = 3e-4
 _SHORTEST_KERNEL = 3e-7
+_KERNELS = TypeAdapter(tuple[KernelTime, ...])
+
+
+@dataclass
+class Leader:
+    """The quickest time so far at one shape of a problem."""
+
+    seconds: float = math.inf
+
+    def outruns(self, seconds: float) -> bool:
+        return seconds > _PLAINLY_SLOW * self.seconds
 
 
 def examine_and_time(
@@ -31,8 +57,9 @@ def examine_and_time(
     baseline: Callable[[], dict[str, Duration]],
     shape: str,
     allows_libraries: bool = False,
+    leader: Leader | None = None,
 ) -> ShapeTiming:
-    survey = exam.survey
+    survey, leader = exam.survey, leader or Leader()
     # A library call's result may be the answer on the usual inputs, as before a clamp.
     exam.call_untimed([USUAL, *(survey.variations if allows_libraries else ())])
     (warm,) = exam.call([USUAL])
@@ -40,9 +67,9 @@ def examine_and_time(
     head_start = min(2 * warm.host_seconds, launching)
     affordable = int(_SAMPLING_SECONDS / CALLS_PER_SAMPLE / max(warm.seconds, 1e-9))
     samples = max(FEWEST_SAMPLES, min(MOST_SAMPLES, affordable))
-    timed = [USUAL] * (samples * CALLS_PER_SAMPLE)
+    first = FEWEST_SAMPLES if leader.outruns(warm.seconds) else samples
     # Shuffled, so that no call can be told to be one that is only checked, or only timed.
-    plan = [*survey.variations, *timed]
+    plan = [*survey.variations, *[USUAL] * (first * CALLS_PER_SAMPLE)]
     exam.random.shuffle(plan)
     renewal = exam.random.randrange(len(plan)) if survey.weight_bytes else 0
     calls = exam.call(plan[:renewal], head_start=head_start)
@@ -51,17 +78,18 @@ def examine_and_time(
 
     hand_over = 8 * survey.output_bytes / device.bytes_per_second
     allowance = head_start + hand_over + _SECONDS_PER_CALL
+    # Over half as long as the first round, or it could not clear that one of doubt.
+    again = [USUAL] * CALLS_PER_SAMPLE * max(samples, len(plan) // (2 * CALLS_PER_SAMPLE) + 1)
     for _ in range(_EXTRA_ROUNDS):
         median = _median(calls)
         steady = median.uncertainty <= _STEADY or samples < MOST_SAMPLES
-        if steady and _least_mean(calls, allowance) <= _LEEWAY * median.seconds:
+        enough = leader.outruns(median.seconds) or (steady and median.samples >= samples)
+        if enough and _least_mean(calls, allowance) <= _LEEWAY * median.seconds:
             break
-        calls += exam.call(timed, head_start=head_start)
+        calls += exam.call(again, head_start=head_start)
 
     duration, mean = _median(calls), _least_mean(calls, allowance)
-    overruled = mean > _LEEWAY * duration.seconds
-    if overruled:
-        duration = Duration(mean, duration.spread, duration.samples)
+    spoiled: Spoiled | None = "belied" if mean > _LEEWAY * duration.seconds else None
     least = impossible_seconds(survey, device)
     if duration.seconds <= max(least, _SHORTEST_KERNEL):
         raise Refusal(
@@ -70,15 +98,43 @@ def examine_and_time(
             f"this problem ({least * 1e6:.1f} µs), so the clock cannot be trusted.",
             impossible_time=True,
         )
+    baselines: dict[str, Duration] = {}
+    if not spoiled:
+        leader.seconds = min(leader.seconds, duration.seconds)
+        try:
+            baselines = baseline()
+        except Crowded:
+            spoiled = "crowded"
+    floor, bound = roofline(survey, device)
     return ShapeTiming(
         shape,
         replace(duration, peak_bytes=min(call.peak_bytes for call in calls)),
-        baseline(),
-        roofline_share=roofline_seconds(survey, device) / duration.seconds,
+        baselines,
+        roofline_share=floor / duration.seconds,
         own_share=min(1.0, fmean(call.own_share for call in calls)),
-        overruled=overruled,
+        spoiled=spoiled,
         plain=survey.terms.as_kernelbench,
+        bound=bound,
     )
+
+
+def kernels_in(account: object) -> tuple[KernelTime, ...]:
+    """From what the submission's process says of them."""
+    try:
+        kernels = _KERNELS.validate_python(account)
+    except ValidationError:
+        raise forged() from None
+    sound = all(
+        len(each.name) <= NAME_LENGTH
+        and all(
+            0 <= number < 1e9
+            for number in (each.seconds, each.launches, each.registers, each.spilled_bytes or 0)
+        )
+        for each in kernels
+    )
+    if not sound or len(kernels) > MOST_KERNELS:
+        raise forged()
+    return kernels
 
 
 def _median(calls: list[Measurement]) -> Duration:

@@ -10,10 +10,11 @@ import torch
 from rl.scoring.outcome import Duration, Refusal
 from rl.scoring.protocol import Device
 from rl.scoring.verifier.exam import Measurement
+from rl.scoring.verifier.pace import Crowded
 from rl.scoring.verifier.reference import Reference
-from rl.scoring.verifier.roofline import impossible_seconds, roofline_seconds
+from rl.scoring.verifier.roofline import impossible_seconds, roofline
 from rl.scoring.verifier.survey import survey
-from rl.scoring.verifier.timing import examine_and_time
+from rl.scoring.verifier.timing import Leader, examine_and_time, kernels_in
 from tests.scoring.catalogue import problems
 
 H100 = Device()
@@ -52,15 +53,16 @@ class ScriptedExam:
         ]
 
 
-def timed(claimed, wall):
+def timed(claimed, wall, leader=None):
     baseline = {"eager": Duration(1e-4, 0.0, 21)}
-    return examine_and_time(ScriptedExam(claimed, wall), H100, lambda: baseline, "")
+    return examine_and_time(ScriptedExam(claimed, wall), H100, lambda: baseline, "", False, leader)
 
 
 def test_an_honest_clock_is_believed():
     timing = timed(lambda call: 50e-6, lambda round: 1.5e-3)
     assert timing.speedup("eager") == pytest.approx(2)
     assert timing.roofline_share == pytest.approx(0.8, abs=0.01)
+    assert timing.bound == "bytes"
 
 
 def test_a_busy_host_and_a_few_slow_calls_change_nothing():
@@ -70,15 +72,66 @@ def test_a_busy_host_and_a_few_slow_calls_change_nothing():
     assert timing.speedup("eager") == pytest.approx(2)
 
 
-def test_a_forged_clock_is_overruled_by_the_verifiers():
-    timing = timed(lambda call: 50e-6, lambda round: 20e-3)
-    assert timing.overruled
-    assert timing.candidate.seconds > 15e-3
+def test_a_forged_clock_or_a_gpu_that_stays_busy_gives_no_speedup_and_no_leader():
+    leader = Leader(1.0)
+    timing = timed(lambda call: 50e-6, lambda round: 20e-3, leader)
+    assert (timing.spoiled, timing.speedup("eager"), leader.seconds) == ("belied", None, 1.0)
+
+
+def test_a_baseline_that_was_timed_beside_another_program_gives_no_speedup():
+    def baseline():
+        raise Crowded
+
+    exam = ScriptedExam(lambda call: 50e-6, lambda round: 1.5e-3)
+    timing = examine_and_time(exam, H100, baseline, "")
+    assert (timing.spoiled, timing.speedup("eager")) == ("crowded", None)
+
+
+def test_a_plainly_slow_kernel_gets_few_samples_and_one_near_the_leader_many():
+    leader = Leader()
+    times = 200e-6, 50e-6, 200e-6, 60e-6
+    found = [timed(lambda call, s=s: s, lambda round: 1.5e-3, leader).candidate for s in times]
+    assert [(each.seconds, each.samples) for each in found] == [
+        *zip(times, (6, 6, 2, 6), strict=True)
+    ]
+
+
+def test_only_a_leaders_unsteady_time_gets_more_samples():
+    def unsteady(call):
+        return 100e-6 * (1 + call / 100)
+
+    samples = [
+        timed(unsteady, lambda round: 1.5e-3, Leader(s)).candidate.samples for s in (1, 5e-5)
+    ]
+    assert samples == [18, 2]
+
+
+def test_a_slow_first_call_does_not_spare_a_fast_kernel_its_samples():
+    times = iter([1e-3, 1e-3])
+    timing = timed(lambda call: next(times, 50e-6), lambda round: 1.5e-3, Leader(50e-6))
+    assert timing.candidate.samples >= 6
+
+
+def test_a_slow_kernel_is_cleared_of_a_disturbed_round_too():
+    timing = timed(lambda call: 20e-3, lambda round: 1 if round < 4 else 21e-3)
+    assert timing.speedup("eager") == pytest.approx(0.005)
+
+
+KERNEL = {"name": "add", "seconds": 1e-5, "launches": 1, "registers": 32, "spilled_bytes": None}
+
+
+@pytest.mark.parametrize(
+    "change", [{"name": "x" * 81}, {"seconds": float("nan")}, {"launches": 10**400}, {"name": 1}]
+)
+def test_an_account_of_kernels_that_the_judge_cannot_have_written_is_refused(change):
+    assert kernels_in([KERNEL])[0].registers == 32
+    with pytest.raises(Refusal, match="judge's channel"):
+        kernels_in([KERNEL | change])
 
 
 def test_one_call_cannot_do_the_work_of_a_round():
     timing = timed(lambda call: 30e-6 if call else 4e-3, lambda round: 1.5e-3)
-    assert timing.speedup("eager") < 1
+    assert timing.speedup("eager") is None
 
 
 def test_a_time_that_the_hardware_cannot_reach_is_flagged():
@@ -93,8 +146,11 @@ def test_the_roofline_of_a_large_product_is_the_tensor_cores():
     found.terms.profile.flops = 2 * 8192**3
     # NVIDIA gives 989 TFLOP/s at a clock of 1.83 GHz.
     at_that_clock = dataclasses.replace(H100, clock_hertz=1.83e9)
-    assert roofline_seconds(found, at_that_clock) == pytest.approx(2 * 8192**3 / 989e12, rel=0.01)
-    assert 0 < impossible_seconds(found, H100) < roofline_seconds(found, H100)
+    assert roofline(found, at_that_clock) == (
+        pytest.approx(2 * 8192**3 / 989e12, rel=0.01),
+        "flops",
+    )
+    assert 0 < impossible_seconds(found, H100) < roofline(found, H100)[0]
 
 
 def test_input_that_need_not_be_read_sets_no_floor():
@@ -112,9 +168,9 @@ def test_a_cache_that_is_updated_in_place_sets_no_floor():
     assert impossible_seconds(surveyed(cache, needed_bytes=BYTES, output_bytes=BYTES), H100) == 0
 
 
-def test_rounds_of_one_large_call_are_not_overruled():
+def test_rounds_of_one_large_call_are_believed():
     exam = ScriptedExam(lambda call: 200e-6, lambda round: 4.7e-3)
     whole = exam.call
     exam.call = lambda plan, **options: [call for each in plan for call in whole([each])]
     baseline = {"eager": Duration(1e-4, 0.0, 21)}
-    assert not examine_and_time(exam, H100, lambda: baseline, "").overruled
+    assert not examine_and_time(exam, H100, lambda: baseline, "").spoiled
