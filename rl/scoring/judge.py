@@ -6,7 +6,6 @@ import dataclasses
 import hashlib
 import logging
 import os
-import secrets
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -150,9 +149,9 @@ class Judge:
 
     def _brief(self, problem: Problem) -> Brief:
         def study() -> Brief:
-            with self._lane() as lane:
+            with self._lane() as lane, lane.line.join() as ticket:
                 lane.stock_up(1)
-                with lane.turn():
+                with lane.line.served(ticket), lane.turn():
                     return lane.ask(Study(problem), seconds=self._config.reference_timeout)
 
         brief = self._briefs.get(key := _digest(problem), lambda: self._retried(study))
@@ -163,12 +162,16 @@ class Judge:
     def _outcome(self, problem: Problem, brief: Brief, code: str) -> Outcome:
         key = _digest(problem, code)
 
+        # What is kept for a group would leave the other roles of a shared GPU short of memory.
+        grouped = bool(self._gpus) and not self._gpu_turn
+
         def attempt() -> Outcome:
-            # On the CPU a submission always meets the same inputs, so that its verdict repeats.
-            # Where time is paid for, it must not be able to know them beforehand.
-            seed = secrets.randbits(62) if self._gpus else int(key[:15], 16)
+            nonlocal grouped
+            first, grouped = grouped, False
             with self._seats, contextlib.ExitStack() as processes:
-                return self._run(problem, brief, code, seed, processes)
+                outcome = self._run(problem, brief, code, first, processes)
+            # The group's trials may have taken the memory that it lacked.
+            return attempt() if first and "out of memory" in outcome.message.lower() else outcome
 
         outcome = self._outcomes.get(key, lambda: self._retried(attempt))
         if not brief.scaled_sizes:
@@ -177,10 +180,19 @@ class Judge:
         return dataclasses.replace(outcome, details=outcome.details | scaled)
 
     def _run(
-        self, problem: Problem, brief: Brief, code: str, seed: int, processes: contextlib.ExitStack
+        self,
+        problem: Problem,
+        brief: Brief,
+        code: str,
+        grouped: bool,
+        processes: contextlib.ExitStack,
     ) -> Outcome:
         seconds, compiled_ahead, precompiler = self._config.timeout, False, None
         lane = processes.enter_context(self._lane())
+        ticket = processes.enter_context(lane.line.join(_digest(problem) if grouped else None))
+        # On the CPU a submission always meets the same inputs, so that its verdict repeats.
+        # Where time is paid for, it must not be able to know them beforehand.
+        seed = ticket.seed if self._gpus else int(_digest(problem, code)[:15], 16)
         if self._gpus:
             lane.stock_up(1)
             with self._cores:
@@ -201,22 +213,28 @@ class Judge:
                 precompiler.end()
             seconds = min(seconds, session.seconds_left)
             compiled_ahead = result.get("complete") is True
-        candidate = processes.enter_context(lane.candidate())
-        if precompiler:
-            # A precompile pass that has compiled nothing has no such folder.
-            with contextlib.suppress(FileNotFoundError):
-                (precompiler.scratch / CACHE_FOLDER).rename(candidate.scratch / CACHE_FOLDER)
-        request = Examine(problem, code, candidate.pid, seed, seconds, compiled_ahead)
+        with lane.line.served(ticket):
+            candidate = processes.enter_context(lane.candidate())
+            if precompiler:
+                # A precompile pass that has compiled nothing has no such folder.
+                with contextlib.suppress(FileNotFoundError):
+                    (precompiler.scratch / CACHE_FOLDER).rename(candidate.scratch / CACHE_FOLDER)
+            awaited = lane.line.awaited() if grouped else frozenset()
+            request = Examine(problem, code, candidate.pid, seed, seconds, compiled_ahead, awaited)
+            answer = self._examine(lane, candidate, request)
+        return _post_mortem(candidate, answer) if isinstance(answer, CandidateGone) else answer
+
+    def _examine(self, lane: Lane, candidate: Child, request: Examine) -> Outcome | CandidateGone:
         with lane.turn():
             answer = None
             try:
-                longest = seconds + self._config.build_timeout
+                longest = request.seconds + self._config.build_timeout
                 answer = lane.ask(request, [candidate.channel.fileno()], longest)
+                return answer
             finally:
                 # A kernel that may still be running must be gone before the next turn begins.
                 finished = isinstance(answer, Outcome) and answer.status in ("correct", "incorrect")
                 candidate.kill() if finished and not self._gpu_turn else candidate.end()
-        return _post_mortem(candidate, answer) if isinstance(answer, CandidateGone) else answer
 
     def _verdict(
         self, problem: Problem, outcome: Outcome, code: str | None, preset: str, gpu: str

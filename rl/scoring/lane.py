@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from rl.errors import ProblemError
+from rl.scoring.line import Line
 from rl.scoring.requests import Start, Study
 from rl.scoring.sandbox.children import START_SECONDS, Child, Drift, Fault, ForkServer
 
@@ -27,6 +28,7 @@ class Lane:
     ) -> None:
         self.waiting = 0
         """Submissions that have chosen this lane and are not done with it."""
+        self.line = Line()
         self._rests_until = 0.0
         self._server = server
         self._start = start

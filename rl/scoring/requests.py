@@ -51,3 +51,5 @@ class Examine:
     seed: int
     seconds: float
     compiled_ahead: bool
+    awaited: frozenset[int] = frozenset()
+    """The seeds that later submissions will come with, whose trials are worth keeping."""

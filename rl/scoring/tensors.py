@@ -66,11 +66,16 @@ def state_of(model: nn.Module, depth: int = 0) -> dict[str, Tensor]:
     return state
 
 
-def restore(model: nn.Module, name: str, home: Tensor, values: Tensor) -> None:
-    """Put `values` into `home`, and `home` back under its name if `forward` bound another."""
-    home.data.copy_(values.reshape(home.shape))
-    if state_of(model).get(name) is home:
-        return
+def restore(model: nn.Module, state: list[tuple[str, Tensor, Tensor]]) -> None:
+    """Put values into their home, and the home back under its name if `forward` bound another."""
+    now = state_of(model) if state else {}
+    for name, home, values in state:
+        home.data.copy_(values.reshape(home.shape))
+        if now.get(name) is not home:
+            _bind(model, name, home)
+
+
+def _bind(model: nn.Module, name: str, home: Tensor) -> None:
     *path, last = name.split(".")
     owner: Any = model
     for part in path:

@@ -237,8 +237,7 @@ class CandidateProcess:
             (*self._places[name], at) for name, at in call.state.items() if name in self._places
         ]
         with self._labelled(Label.JUDGE), torch.inference_mode():
-            for name, home, slot in state:
-                restore(self._runner.model, name, home, self._tensor(slot))
+            restore(self._runner.model, [(n, home, self._tensor(at)) for n, home, at in state])
         self._observer.finishing.begin_call([home for _, home, _ in state])
         peak: Callable[[], int] = int
         if self._stopwatch:
@@ -253,8 +252,9 @@ class CandidateProcess:
             by_library = self._observer.library.gave(outputs)
             for output, place in zip(outputs, places, strict=True):
                 place.copy_(output)
+            now = state_of(self._runner.model) if state else {}
             for name, home, slot in state:
-                left = state_of(self._runner.model).get(name, home)
+                left = now.get(name, home)
                 if left.numel() == home.numel():
                     self._tensor(slot).copy_(left.reshape(slot.shape))
             # So that no later call finds an answer in memory that it is given again.

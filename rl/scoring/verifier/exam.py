@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,11 +20,11 @@ from rl.scoring.outcome import Refusal
 from rl.scoring.protocol import Build, Call, MapArena, RunCalls, Slot
 from rl.scoring.session import CandidateSession, forged
 from rl.scoring.tensors import leaves, same_bits, tensors_in, write
+from rl.scoring.verifier.draws import Draws
 from rl.scoring.verifier.handover import lay_out_weights, pairing_hint
 from rl.scoring.verifier.second_opinions import second_opinions
-from rl.scoring.verifier.survey import Survey, usable_trial
 from rl.scoring.verifier.tolerance import Expected
-from rl.scoring.verifier.trials import Trial, TrialMaker
+from rl.scoring.verifier.trials import Trial
 from rl.scoring.verifier.variations import USUAL, Variation
 
 # The most input and output that one round of calls holds, unless a single call is larger.
@@ -93,21 +94,21 @@ class Candidate:
 class Exam:
     def __init__(
         self,
-        survey: Survey,
+        draws: Draws,
         candidate: Candidate,
         arena_of: Callable[[int], Arena],
-        seed: int,
         extent: int = 0,
     ) -> None:
-        self.survey = survey
-        self.random = random.Random(seed)
+        self.survey = survey = draws.survey
+        self.random = random.Random(draws.seed - 1)
         self.largest_error = 0.0
         self._candidate = candidate
         self._arena_of = arena_of
         self._extent = extent
-        self._seeds = [self.random.getrandbits(62)]
-        """Of each draw of the weights so far."""
-        self._maker = TrialMaker(survey.reference, survey.terms, self._seeds[0])
+        self._draws = draws
+        self._renewals = 0
+        self._met: Counter[Variation] = Counter()
+        self._maker = draws.maker(0)
         self._pairing_hint = ""
         call_bytes = survey.arena_bytes + survey.output_bytes
         call_bytes += survey.weight_bytes if survey.terms.state else 0
@@ -120,8 +121,9 @@ class Exam:
         """So that nothing can be worked out from the weights once, outside the clock."""
         survey = self.survey
         if survey.weight_bytes and not survey.terms.as_kernelbench:
-            self._seeds.append(self.random.getrandbits(62))
-            self._maker = TrialMaker(survey.reference, survey.terms, self._seeds[-1])
+            self._renewals += 1
+            self._met.clear()
+            self._maker = self._draws.maker(self._renewals)
             self._hand_over_weights(build=False)
 
     def call_untimed(self, plan: Sequence[Variation]) -> None:
@@ -158,9 +160,7 @@ class Exam:
         survey = self.survey
         if self._pairing_hint or survey.terms.as_kernelbench or failed.variation is not USUAL:
             return self._pairing_hint
-        renewed = len(self._seeds) > 1
-        seed = self._seeds[-1 - renewed]
-        self._maker = TrialMaker(survey.reference, survey.terms, seed, as_built=not renewed)
+        self._maker = self._draws.maker(self._renewals - 1, as_built=not self._renewals)
         self._hand_over_weights(build=False)
         try:
             self._round(
@@ -171,14 +171,8 @@ class Exam:
         return _READ_WEIGHTS
 
     def _trial(self, variation: Variation) -> Trial:
-        """This draw may be unusable where the survey's was not; a milder one then stands in."""
-        if variation is USUAL:
-            return self._maker.make()
-        choices = [variation, variation.finite_only] if variation.extreme else [variation]
-        for choice in choices:
-            if trial := usable_trial(self._maker, choice, self.survey.finite):
-                return trial
-        return self._maker.make()
+        self._met[variation] += 1
+        return self._draws.trial(self._maker, self._renewals, variation, self._met[variation])
 
     def _round(self, trials: list[Trial], poison: bool, head_start: float) -> list[Measurement]:
         layout, terms = ArenaLayout(), self.survey.terms

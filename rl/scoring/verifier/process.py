@@ -14,7 +14,7 @@ import torch
 
 from rl.errors import ProblemError
 from rl.problem import Problem, Sizes
-from rl.scoring.arena import Arena, HostArena
+from rl.scoring.arena import POISON_BYTE, Arena, HostArena
 from rl.scoring.conditions import set_matmul_precision
 from rl.scoring.gpu.shared_memory import GpuArena
 from rl.scoring.gpu.stopwatch import Stopwatch
@@ -27,6 +27,7 @@ from rl.scoring.session import CandidateGone, CandidateSession
 from rl.scoring.verifier import scaling
 from rl.scoring.verifier.baseline import time_baseline, time_fixed_work, time_on_gpu
 from rl.scoring.verifier.baseline_cache import BaselineCache
+from rl.scoring.verifier.draws import Draws
 from rl.scoring.verifier.exam import ROUND_BYTES, Candidate, Exam, TooLong
 from rl.scoring.verifier.extents import Extent, study_extents
 from rl.scoring.verifier.pace import Pace
@@ -38,6 +39,8 @@ from rl.scoring.verifier.variations import USUAL
 _PROBLEMS_KEPT = 2048
 # Between submissions a verifier with a GPU of its own keeps at most this much of it.
 _IDLE_GPU_BYTES = 8 << 30
+# Trials are kept for a group only while this share of the GPU stays free.
+_FREE_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,11 @@ def _examine_untimed(exam: Exam) -> None:
     exam.call_untimed([*again, *(exam.survey.variations or [USUAL, USUAL])])
 
 
+def _gpu_has_room() -> bool:
+    free, total = torch.cuda.mem_get_info()
+    return free > _FREE_SHARE * total
+
+
 class Verifier:
     def __init__(self, start: Start, device_type: str) -> None:
         self._start = start
@@ -130,11 +138,14 @@ class Verifier:
         self._kept = BaselineCache(self._device, start.config.checks)
         self._arena: Arena | None = None
         self._studied: dict[str, _Studied] = {}
+        self._draws: dict[int, dict[int, Draws]] = {}
+        """By the group's seed, and then by the exam's."""
 
     def study(self, problem: Problem) -> _Studied:
         set_matmul_precision(self._rules(problem))
         key = repr(problem)
         if key not in self._studied:
+            self._draws.clear()  # What fits must not depend on them.
             with _time_limit(problem, self._start.config.reference_timeout):
                 found = self._study_at_best_size(problem)
             if found.brief.short_of_memory:
@@ -161,11 +172,14 @@ class Verifier:
         except CandidateGone as gone:
             return gone
         finally:
+            self._keep_draws_of(request.awaited)
             channel.close()
 
     def tidy_up(self) -> None:
         if not self._stopwatch:
             self._close_arena()
+            return
+        if self._draws:
             return
         shared = self._start.shares_gpu
         if self._arena and (shared or self._arena.nbytes > 2 * ROUND_BYTES):
@@ -178,10 +192,15 @@ class Verifier:
         seeds = random.Random(request.seed)
         timings: list[ShapeTiming] = []
         largest_error = 0.0
+        self._keep_draws_of(request.awaited | {request.seed})
+        if self._arena:
+            # It holds the outputs of the last submission, which may have met the same inputs.
+            self._arena.window(0, self._arena.nbytes).fill_(POISON_BYTE)
         candidate.ask(Load(request.code, rules))
         for shape in shapes:
             try:
-                exam = Exam(shape.survey, candidate, self._arena_of, seeds.getrandbits(62))
+                draws = self._draws_for(request, shape.survey, seeds.getrandbits(62))
+                exam = Exam(draws, candidate, self._arena_of)
                 exam.build()
                 if self._stopwatch:
                     timing = functools.partial(self._time, exam, shape, rules)
@@ -202,6 +221,18 @@ class Verifier:
             details["untried_sizes"] = untried
         return Outcome("correct", "", True, tuple(timings), details)
 
+    def _draws_for(self, request: Examine, found: Survey, seed: int) -> Draws:
+        if request.seed not in request.awaited:
+            return self._draws.get(request.seed, {}).get(seed) or Draws(found, seed)
+        kept = self._draws.setdefault(request.seed, {})
+        return kept.setdefault(seed, Draws(found, seed, _gpu_has_room))
+
+    def _keep_draws_of(self, groups: frozenset[int]) -> None:
+        if over := self._draws.keys() - groups:
+            self._draws = {seed: each for seed, each in self._draws.items() if seed not in over}
+            if torch.cuda.memory_reserved() > _IDLE_GPU_BYTES:
+                torch.cuda.empty_cache()
+
     def _try_extents(
         self, extents: list[Extent], candidate: Candidate, seeds: random.Random
     ) -> list[str]:
@@ -211,7 +242,8 @@ class Verifier:
             if not (found := extent.survey):
                 continue
             try:
-                exam = Exam(found, candidate, self._arena_of, seeds.getrandbits(62), extent.size)
+                draws = Draws(found, seeds.getrandbits(62))
+                exam = Exam(draws, candidate, self._arena_of, extent.size)
                 exam.build()
                 exam.call([USUAL], poison=True)
             except TooLong:

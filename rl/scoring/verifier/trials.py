@@ -97,7 +97,7 @@ class TrialMaker:
         if terms.in_float64:
             with contextlib.suppress(self._excused):
                 self._twin = in_float64(self.model)
-        self._state = {name: state_of(self.model)[name].clone() for name in terms.state}
+        self._state = self._present_state()
         self._homes = {
             model: state_of(model) for model in (self.model, self._twin) if model is not None
         }
@@ -112,8 +112,12 @@ class TrialMaker:
         trial.expected.extend(self.expect(trial))
         # The next call goes on from this one. Extreme inputs would leave nothing to go on from.
         if variation is USUAL:
-            self._state = {name: state_of(self.model)[name].clone() for name in self._state}
+            self._state = self._present_state()
         return trial
+
+    def _present_state(self) -> dict[str, Tensor]:
+        now = state_of(self.model) if self.terms.state else {}
+        return {name: now[name].clone() for name in self.terms.state}
 
     def run(self, trial: Trial, mode: _Mode = _UNSTEERED, truncating: bool = True) -> list[Tensor]:
         inputs = trial.inputs
@@ -147,8 +151,7 @@ class TrialMaker:
     def _results(
         self, model: nn.Module, inputs: list[Any], state: dict[str, Tensor], mode: _Mode
     ) -> list[Tensor]:
-        for name, values in state.items():
-            restore(model, name, self._homes[model][name], values)
+        restore(model, [(name, self._homes[model][name], each) for name, each in state.items()])
         with mode:
             outputs = self._reference.run(model, inputs)
         outputs += [tensors_in(inputs)[index] for index in self.terms.updated]
