@@ -2,7 +2,11 @@
 
 import ast
 import builtins
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+
+from rl.scoring.once import Once
+from rl.scoring.outcome import Outcome
 
 # With anything else, code might read its own text, and a comment might decide what it does.
 _PLAIN_IMPORTS = {"torch", "triton", "math", "typing", "__future__"}
@@ -17,6 +21,29 @@ _BINDING = (
     *(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Global, ast.Nonlocal),
     *(ast.alias, ast.ExceptHandler, ast.Match),
 )
+
+
+class Outcomes:
+    """Judges each text once, and each correct program once. A spoiled time is not kept."""
+
+    def __init__(self, kept: int) -> None:
+        self._by_text: Once[Outcome] = Once(kept)
+        self._by_program: Once[Outcome] = Once(kept)
+
+    def get(self, text: str, program: str, judge: Callable[[], Outcome]) -> Outcome:
+        """`text` and `program` are keys, of the code and of its `essence`."""
+        outcome = self._by_text.get(text, lambda: self._shared(program, judge))
+        if outcome.spoiled:
+            self._by_text.forget(text)
+        return outcome
+
+    def _shared(self, program: str, judge: Callable[[], Outcome]) -> Outcome:
+        own = functools.cache(judge)
+        outcome = self._by_program.get(program, own)
+        if outcome.spoiled:
+            self._by_program.forget(program)
+        # The feedback on a failure quotes its own lines and names.
+        return outcome if outcome.status == "correct" else own()
 
 
 def essence(code: str) -> str:

@@ -1,6 +1,7 @@
 import pytest
 
-from rl.scoring.twins import essence
+from rl.scoring.outcome import Duration, Outcome, ShapeTiming
+from rl.scoring.twins import Outcomes, essence
 
 KERNEL = """import torch
 import triton
@@ -81,3 +82,16 @@ def test_a_name_that_may_mean_something_outside_is_kept(function):
 )
 def test_code_that_may_read_its_own_comments_has_no_twin(line):
     assert essence(f"{KERNEL}{line}\n# one") != essence(f"{KERNEL}{line}\n# other")
+
+
+@pytest.mark.parametrize(
+    ("status", "spoiled", "judged"),
+    [("correct", None, "ac"), ("compile_error", None, "abc"), ("correct", "crowded", "abac")],
+)
+def test_twins_share_only_a_correct_outcome_with_a_sound_time(status, spoiled, judged):
+    timing = ShapeTiming("", Duration(1e-4, 0, 6), {}, 0.5, 1.0, spoiled)
+    outcomes, seen = Outcomes(kept=8), []
+    for text, program in ("a1", "b1", "a1", "c2"):
+        outcome = Outcome(status, text, timings=(timing,))
+        outcomes.get(text, program, lambda o=outcome: seen.append(o.message) or o)
+    assert "".join(seen) == judged

@@ -36,7 +36,7 @@ _TUNING_SAMPLES = 7
 _NARROW_DOT = re.compile(r"tt\.dot_scaled |tt\.dot .*: tensor<[\dx]+(?:f16|bf16|f8)")
 
 
-class _AbsentGpu:
+class AbsentGpu:
     """The part of a Triton driver that compiling needs."""
 
     def __init__(self, device: Device) -> None:
@@ -78,7 +78,7 @@ class TritonWatch:
                 CudaLauncher(source, metadata)
             return lambda *arguments: None
 
-        self._install(_AbsentGpu(device), prepare, _try_config)
+        self._install(AbsentGpu(device), prepare, _try_config)
 
     def interpret(self, interpreter: Interpreter) -> None:
         def prepare(source: Any, metadata: Any) -> Callable[..., None]:
@@ -88,7 +88,7 @@ class TritonWatch:
 
             return launch
 
-        self._install(_AbsentGpu(Device()), prepare, _try_config)
+        self._install(AbsentGpu(Device()), prepare, _try_config)
         _take_configs_in_turn()
 
     def run(self, driver: CudaDriver, stopwatch: Stopwatch) -> None:
