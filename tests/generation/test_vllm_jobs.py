@@ -16,7 +16,11 @@ pytestmark = pytest.mark.gpu
 FAMILIES = ["qwen3_moe", "gemma2", "gemma3", "mistral", "phi3", "phi", "smollm3"]
 # vLLM's kernels want heads of at least 32.
 SIZES = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
-EXPERTS = {"num_experts": 8, "moe_intermediate_size": 128}
+OWN_SIZES = {
+    "qwen3_moe": {"num_experts": 8, "moe_intermediate_size": 128},
+    # vLLM knows only the proportions of the real Phi-2.
+    "phi": {"intermediate_size": 1024, "num_key_value_heads": 4},
+}
 SMALL_CACHE = {"kv_cache_gib": 0.125, "max_sequences": 16}
 TP_2_AND_FSDP_2 = {
     "generator": SMALL_CACHE | {"tp": 2, "gpus": [0, 0]},
@@ -46,7 +50,7 @@ class ModelNew(torch.nn.Module):
 
 
 def tiny(tmp_path, variant, **changes):
-    sizes = SIZES | (EXPERTS if variant == "qwen3_moe" else {}) | changes
+    sizes = SIZES | OWN_SIZES.get(variant, {}) | changes
     return write_tiny_model(tmp_path / "start", variant, spread=0.03, **sizes)
 
 
