@@ -23,7 +23,7 @@ from rl.runtime.node.checks import check_node
 from rl.runtime.placement import HERE, ROLES, Card, Placement, Role, place
 from rl.runtime.sizing.budget import Budget
 from rl.runtime.sizing.memory import GIB
-from rl.tasks.loading import HELD_OUT, Section, load_reward_function, load_tasks
+from rl.tasks.loading import HELD_OUT, Section, load_tasks, reward_function
 from rl.tasks.protocol import Task, prompt_of
 from rl.training.objective import check_objective
 
@@ -132,7 +132,7 @@ def gpu_sizes(
 
 def check_tasks(config: Config, section: Section = "tasks") -> dict[str, Task]:
     check_loggers(config.logging.tensorboard, config.logging.wandb_project)
-    load_reward_function(config)
+    reward_function(config.reward)
     check_objective(config)
     return load_tasks(config, section)
 

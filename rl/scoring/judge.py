@@ -34,7 +34,7 @@ from rl.scoring.session import CandidateGone, CandidateSession
 from rl.scoring.submissions import Submission, as_reply
 from rl.tasks.catalog import BUILT_IN_SUITES, ProblemLike, find_problem
 from rl.tasks.kernels import KernelTask
-from rl.tasks.plugins import import_function
+from rl.tasks.loading import reward_function
 from rl.types import Verdict
 
 # Raised whenever a change can alter a verdict, so that stored ones can be told apart.
@@ -64,10 +64,7 @@ class Judge:
         self._reward: RewardConfig = section("reward", reward)
         scorer, reward = self._config, self._reward
         gpus = default_gpus(scorer) if gpus is None else gpus
-        self._function = None
-        if reward.function is not None:
-            parameters = ("task", "reply", "verdict")
-            self._function = import_function("reward.function", reward.function, parameters)
+        self._function = reward_function(reward)
         self._gpus = [_visible(index) for index in dict.fromkeys(gpus)]
         self._gpu_turn = gpu_turn if gpus else None
         self._spares = scorer.spares or (2 if gpu_turn else 8)

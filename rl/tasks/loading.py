@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from rl.config.root import Config
+from rl.config.scoring import RewardConfig
 from rl.config.tasks import TasksConfig
 from rl.errors import MissingLevel, UsageError, did_you_mean
 from rl.problem import Problem
@@ -154,7 +155,11 @@ def _filtered(tasks: dict[str, Task], settings: TasksConfig, levels_key: str) ->
     return kept
 
 
-def load_reward_function(config: Config) -> Callable[[Task, Reply, Verdict], Any] | None:
-    if config.reward.function is None:
+def reward_function(settings: RewardConfig) -> Callable[[Task, Reply, Verdict], Any] | None:
+    if settings.function is None:
         return None
-    return import_function("reward.function", config.reward.function, ("task", "reply", "verdict"))
+    return import_function("reward.function", settings.function, ("task", "reply", "verdict"))
+
+
+def load_reward_function(config: Config) -> Callable[[Task, Reply, Verdict], Any] | None:
+    return reward_function(config.reward)
