@@ -48,7 +48,19 @@ async def train(
         intake = Intake(
             maker, config.tasks, plan, rollouts, roles.scorer, folder.path, progress.warn
         )
-        run = Run(config, plan, rollouts, intake, watch, folder, progress, log)
+        run = Run(
+            config.run,
+            config.trainer,
+            plan,
+            rollouts,
+            intake,
+            watch,
+            folder,
+            progress,
+            log,
+            evaluate_every=config.eval.every,
+            flat_steps=config.logging.warn_after_flat_steps,
+        )
         saver = Saver(
             config.checkpoint, config.run.stop_timeout, run, roles.trainer, folder, progress
         )

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rl.actors.generator_handle import GeneratorHandle
-from rl.config.root import Config
+from rl.config.run import RunConfig
+from rl.config.training import TrainerConfig
 from rl.controller.evaluator import Evaluator
 from rl.controller.flat_steps import FlatStepWatch
 from rl.controller.intake import Intake
@@ -33,7 +34,8 @@ from rl.types import Batch, Group, StepStats, Verdict
 class Run:
     def __init__(
         self,
-        config: Config,
+        settings: RunConfig,
+        trainer: TrainerConfig,
         plan: Plan,
         rollouts: Rollouts,
         intake: Intake,
@@ -41,18 +43,21 @@ class Run:
         folder: RunFolder,
         progress: Progress,
         log: Callable[[dict[str, Any]], None],
+        *,
+        evaluate_every: int,
+        flat_steps: int,
     ) -> None:
         self._rollouts, self._intake, self._log = rollouts, intake, log
         self._plan, self._watch = plan, watch
-        self._config, self._folder, self._progress = config, folder, progress
+        self._settings, self._trainer, self._evaluate_every = settings, trainer, evaluate_every
+        self._folder, self._progress = folder, progress
         self._first_tasks = dict(rollouts.tasks)
-        groups = len(rollouts.tasks) * (config.run.epochs or 1)
-        self.total_steps = config.run.steps or math.ceil(groups / config.run.prompts_per_step)
+        groups = len(rollouts.tasks) * (settings.epochs or 1)
+        self.total_steps = settings.steps or math.ceil(groups / settings.prompts_per_step)
         self._step = self.finished_steps = self._skipped_in_a_row = 0
         self._evaluated: int | None = None
         self._settled: dict[str, Any] = {}
-        patience = min(config.logging.warn_after_flat_steps, self.total_steps)
-        self._flat_steps = FlatStepWatch(patience)
+        self._flat_steps = FlatStepWatch(min(flat_steps, self.total_steps))
         self.clock = PhaseClock(lambda phase: progress.doing(f"step {self._step}: {phase}"))
 
     def steps(self) -> Iterator[int]:
@@ -61,7 +66,7 @@ class Run:
             yield self._step
 
     def learning_rate(self, step: int) -> float:
-        return learning_rate(self._config.trainer, step, self.total_steps)
+        return learning_rate(self._trainer, step, self.total_steps)
 
     def record(self, step: int, groups: Sequence[Group], stats: StepStats, batch: Batch) -> None:
         metrics = step_metrics(step, groups, stats, self.clock.finish_step())
@@ -91,7 +96,7 @@ class Run:
             )
 
     def check_skipped_updates(self) -> None:
-        if (limit := self._config.run.max_skipped_steps) <= self._skipped_in_a_row:
+        if (limit := self._settings.max_skipped_steps) <= self._skipped_in_a_row:
             raise RunError(
                 f"the loss or gradient was not finite in run.max_skipped_steps = {limit} steps in "
                 "a row. Look at the batches in skipped/. To go on at a lower rate, start a new run "
@@ -148,7 +153,7 @@ class Run:
                 )
 
     def _evaluation_is_due(self) -> bool:
-        return self.due(self._config.eval.every) and self._evaluated != self._step
+        return self.due(self._evaluate_every) and self._evaluated != self._step
 
 
 def _as_file(task: Task, verdict: Verdict) -> str:
