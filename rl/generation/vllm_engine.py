@@ -79,6 +79,7 @@ class VllmEngine:
             stop_token_ids=list(self._setup.stop_tokens),
             logprobs=0,
             detokenize=False,
+            skip_clone=True,
         )
         prompt = {"type": "token", "prompt_token_ids": request.prompt}
         if self._salt:
@@ -100,10 +101,10 @@ class VllmEngine:
             if (reply := self._replies.get(output.request_id)) is None:
                 continue
             request, tokens, logprobs = reply
-            for place, token in enumerate(output.new_token_ids):
-                tokens.append(token)
+            if output.new_token_ids:
+                tokens += output.new_token_ids
                 # The sampled token comes first among each position's logprobs.
-                logprobs.append(output.new_logprobs.logprobs.item(place, 0))
+                logprobs += output.new_logprobs.logprobs[:, 0].tolist()
             if output.finish_reason is not None:
                 del self._replies[output.request_id]
                 reason = _reason(str(output.finish_reason))
