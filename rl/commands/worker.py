@@ -59,7 +59,9 @@ def main(arguments: Sequence[str]) -> int:
     from monarch.actor import run_worker_loop_forever
 
     from rl.runtime.cluster.keys import ClusterKey
+    from rl.runtime.same_user import close_monarch
 
+    close_monarch()
     ClusterKey.from_file(options.key_file).hand_to_monarch(address)
 
     # Monarch has the system kill a worker's processes with it.

@@ -10,6 +10,7 @@ from pathlib import Path
 from rl.config.root import Config
 from rl.runtime.cluster.machine import Endpoint, Machine
 from rl.runtime.placement import HERE, Placement, Role
+from rl.runtime.same_user import close_gloo
 from rl.sync.transports.choice import ADDRESS_VARIABLE
 
 
@@ -34,6 +35,7 @@ class RankContext:
         import torch
         import torch.distributed as dist
 
+        close_gloo()
         if self.gpu is not None:
             torch.cuda.set_device(self.gpu)
         dist.init_process_group(

@@ -143,7 +143,7 @@ def _check_memory(
         for name, survey in surveys.items()
         for gpu, (_, size) in enumerate(survey.gpus)
     }
-    Budget(config, placement, setup, sizes).enforce()
+    Budget.of(config, placement, setup, sizes).enforce()
 
 
 def _record(logs: Path, workers: Mapping[str, Worker], surveys: Mapping[str, Survey]) -> None:

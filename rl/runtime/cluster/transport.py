@@ -14,6 +14,7 @@ from rl.errors import UsageError
 from rl.paths import user_path
 from rl.runtime.cluster.machine import address_towards
 from rl.runtime.cluster.settings import check_launcher_installed
+from rl.runtime.same_user import close_monarch
 
 if TYPE_CHECKING:
     from rl.runtime.cluster.keys import ClusterKey
@@ -38,6 +39,7 @@ _TIMEOUTS = {
 
 def start_monarch(config: Config) -> None:
     """Before any other use of Monarch, which keeps its first transport for good."""
+    close_monarch()
     local = config.cluster.launcher == "local"
     if not local:
         check_launcher_installed(config.cluster.launcher)

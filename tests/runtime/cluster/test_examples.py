@@ -26,7 +26,7 @@ def test_an_example_is_valid_and_fits_its_gpus(tmp_path, file, model, gpus):
     placement = choose_placement(config, hypothetical=True)
     assert model in config.model.name and placement.gpus_needed == gpus
     sizes = gpu_sizes(config, placement, hypothetical=True)
-    budget = Budget(
+    budget = Budget.of(
         config, placement, ModelSetup(architecture(model, tmp_path), "cuda", 6144, ()), sizes
     )
     budget.enforce()
