@@ -1,0 +1,269 @@
+"""Turns a flat graph into terms, by the table."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rl.graphs.graph import Graph, Node, Size, Value
+from rl.teacher import table
+from rl.teacher.layouts import LONGEST_ROW, RESERVED
+from rl.teacher.terms import (
+    Axes,
+    Memory,
+    Tap,
+    Term,
+    Unsupported,
+    View,
+    extent,
+    free_name,
+    new_axes,
+    size,
+    unify,
+    union,
+    without,
+)
+
+_DTYPES = ("float32", "float16", "bfloat16", "bool", "int32", "int64")
+_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+_FOLD = re.compile(r"\b(SUM|MAX|MIN|CUMSUM|CUMPROD|ACROSS)\(")
+_FILLS = {"full": "fill_value", "full_like": "fill_value", "scalar_tensor": "s"}
+# These are read as they are, and all else as float32.
+_NOT_NUMBERS = ("condition", "mask", "indices")
+
+
+class Lowering:
+    def __init__(self, graph: Graph, names: Mapping[str, str], remarks: Mapping[str, str]) -> None:
+        """`names` and `remarks` are by the name of a node's result."""
+        self._names, self._remarks, self.name, self.remark = names, remarks, "", ""
+        self.taken = set(RESERVED)
+        self.views: dict[Value, View] = {}
+        self.folds: list[Term] = []
+        self.stores: list[tuple[Term, Memory]] = []
+        self.prelude: list[str] = []
+        """Lines of the launcher that name the sizes which no input has."""
+        self.inputs = [self._input(value) for value in graph.inputs]
+        self._graph = graph
+
+    def begin(self, node: Node) -> None:
+        if node.mutates or not node.makes:
+            raise Unsupported(f"{node.op} writes in place")
+        for value in node.makes:
+            _require_plain(value)
+        name = node.makes[0].name
+        self.name, self.remark = self._names.get(name, name), self._remarks.get(name, "")
+
+    def lower(self, node: Node) -> None:
+        op, args = node.op, node.args
+        result = node.makes[0]
+        if op in ("reshape", "permute", "expand"):
+            self.views[result] = self._view(op, args, result)
+        elif op == "broadcast_tensors":
+            given = [self.views[each] for each in args["tensors"]]
+            dims = self.broadcast(*(view.dims for view in given))
+            pairs = zip(node.outputs, given, strict=True)
+            self.views |= {value: View(view.term, dims) for value, view in pairs if value}
+        elif op in _FILLS and result.floating:
+            fill = f"tl.full([], {self._number(args[_FILLS[op]])}, tl.float32)"
+            self.views[result] = View(self.term(fill, []), self._new_dims(result.shape))
+        elif op in table.TABLE and (result.floating or op in (*table.TESTS, "argmax", "argmin")):
+            self._apply(table.TABLE[op], node)
+        else:
+            raise Unsupported(op)
+
+    def store(self, value: Value, name: str) -> Memory:
+        term, dims = self.views[value]
+        memory = Memory(self.reserve(name), value.dtype, dims, value.order)
+        self.stores.append((term, memory))
+        return memory
+
+    def reserve(self, wish: str) -> str:
+        self.taken.add(name := free_name(wish, self.taken))
+        return name
+
+    def term(self, text: str, operands: Sequence[Term], name: str = "", **fields: Any) -> Term:
+        wide = "float64" in text or any(each.dtype == "float64" for each in operands)
+        fields.setdefault("dtype", "float64" if wide and "float32" not in text else "float32")
+        fields.setdefault("axes", union(each.axes for each in operands))
+        term = Term(name or self.name, text, tuple(operands), remark=self.remark, **fields)
+        self.folds += [term] if term.fold else []
+        return term
+
+    def broadcast(self, *shapes: Sequence[Axes]) -> tuple[Axes, ...]:
+        dims: list[Axes] = [()] * max(map(len, shapes))
+        for shape in shapes:
+            for at, dim in enumerate(shape, len(dims) - len(shape)):
+                dims[at] = dims[at] or dim
+                unify(dims[at], dim or dims[at])
+        return tuple(dims)
+
+    def evaluate(
+        self,
+        text: table.Text,
+        args: table.Args,
+        tensors: Mapping[str, Term],
+        over: Axes = (),
+        space: Axes = (),
+        taps: tuple[Tap, ...] = (),
+    ) -> dict[str, Any]:
+        """Makes the terms of an entry's lines, and returns them by name."""
+        if not (lines := text if isinstance(text, str) else text(args)):
+            raise Unsupported("these arguments")
+        known = {**args, **tensors}
+        known.setdefault("x", next(iter(known.values())))
+        moments = table.LONG_MOMENTS if extent(over) > LONGEST_ROW else table.MOMENTS
+        for line in lines.replace("MOMENTS", moments).splitlines():
+            name, _, expression = line.rpartition(" = ")
+            if all(known.get(each, "") is not None for each in _NAME.findall(expression)):
+                wish = self.name if name in ("", "y") else name
+                known[name or "y"] = self._line(expression, wish, dict(known), over, space, taps)
+        return known
+
+    def _line(
+        self, text: str, name: str, known: dict, over: Axes, space: Axes, taps: tuple[Tap, ...]
+    ) -> Term:
+        while found := _FOLD.search(text):
+            kind, end = found[1], _closing(text, found.end())
+            along = without(space, over) if kind == "ACROSS" else over
+            inner, fields = self._bind(text[found.end() : end], known, over, taps)
+            if taps:
+                fields |= {"axes": space, "taps": taps}
+            elif not kind.startswith("CUM"):
+                fields["axes"] = without(fields["axes"], along)
+            else:
+                fields["axes"] = union((fields["axes"], along))
+            if along or taps:
+                # What has nothing to fold is its own sum, maximum and scan.
+                fields |= {"fold": kind.replace("ACROSS", "SUM"), "over": along, "space": space}
+            term = known[key := f"_{len(known)}"] = self.term(inner, name=name, **fields)
+            text = text[: found.start()] + key + text[end + 1 :]
+            term.name = name if text == key or not term.fold else ""
+        if isinstance(known.get(text), Term):
+            return known[text]
+        text, fields = self._bind(text, known, over, taps)
+        return self.term(text, name=name, **fields)
+
+    def _bind(
+        self, text: str, known: Mapping[str, Any], over: Axes, taps: tuple[Tap, ...]
+    ) -> tuple[str, dict[str, Any]]:
+        operands: list[Term] = []
+
+        def spelt(found: re.Match[str]) -> str:
+            if (word := found[0]) == "N":
+                return "{count}"
+            each = known.get(word)
+            if word == "INDEX":
+                axes = union(tap.target for tap in taps) or over
+                each = self.term("{index}", [], "index", axes=axes, over=axes, dtype="int64")
+            elif isinstance(each, Size):
+                axes = new_axes(2, self._size(each))
+                each = self.term("{count}", [], "count", over=axes, dtype="int64")
+            if not isinstance(each, Term):
+                return self._number(each) if word in known else word
+            operands.extend([] if each in operands else [each])
+            return f"{{{operands.index(each)}}}"
+
+        text = _NAME.sub(spelt, text)
+        return text, {"operands": operands, "axes": union(t.axes for t in operands), "over": over}
+
+    def _apply(self, entry: table.Entry, node: Node) -> None:
+        args, result = node.args, node.makes[0]
+        given = {name: each for name, each in args.items() if isinstance(each, Value)}
+        if not given or (node.outputs[0] is None and node.op in ("max", "min")):
+            raise Unsupported(node.op)
+        lead = max(given.values(), key=lambda each: len(each.shape))
+        rank, shapes, tensors = len(lead.shape), [], {}
+        along = [at % rank for at in entry.over(args, rank)] if rank else []
+        for name, value in given.items():
+            term, dims = self.views[value]
+            if entry.by_channel and value is not lead:
+                dims += ((),) * (rank - 2)
+            if name == "target" and not value.floating and len(dims) < rank:
+                dims = (*dims[: along[0]], (), *dims[along[0] :])
+            elif not value.floating and result.floating and name not in _NOT_NUMBERS:
+                term = self.term("{0}.to(tl.float32)", [term])
+            elif not value.floating and node.op in ("argmax", "argmin"):
+                raise Unsupported(f"{node.op} of integers")
+            shapes.append(dims)
+            tensors[name] = term
+        dims = self.broadcast(*shapes)
+        over = union(dims[at] for at in sorted(along))
+        if node.op == "group_norm":
+            count = args["num_groups"]
+            groups = new_axes(count, str(count), "G")
+            rest = new_axes(extent(dims[1]) // count, f"({size(dims[1])} // {count})", "CG")
+            unify(dims[1], groups + rest)
+            over = without(over, groups)
+        space = union(dims[at] for at in (lead.order if len(dims) == rank else range(len(dims))))
+        known = self.evaluate(entry.text, args, tensors, over, space)
+        for at, value in enumerate(node.outputs):
+            if value is not None:
+                if not isinstance(term := known.get(f"y{at or ''}"), Term):
+                    raise Unsupported(f"result {at} of {node.op}")
+                term.dtype = term.dtype if value.floating or term.memory else value.dtype
+                self.views[value] = View(term, _left_of(dims, along, value))
+
+    def _view(self, op: str, args: table.Args, result: Value) -> View:
+        term, dims = self.views[args["self"]]
+        if op == "permute":
+            return View(term, tuple(dims[at] for at in args["dims"]))
+        new = self._new_dims(result.shape)
+        if op == "expand":
+            return View(term, self.broadcast(dims, new))
+        unify(sum(dims, ()), sum(new, ()))
+        return View(term, new)
+
+    def _input(self, value: Value) -> Memory:
+        _require_plain(value)
+        name, rank = self.reserve(value.name), len(value.shape)
+        letters = "BC" + "DHW"[5 - rank :] if 3 <= rank <= 5 else ["S"] * rank
+        dims = tuple(
+            new_axes(count, f"{name}.shape[{-1 if at + 1 == rank < 4 else at}]", letters[at])
+            for at, count in enumerate(value.shape)
+        )
+        memory = Memory(name, value.dtype, dims, value.order, not value.dense)
+        dtype = "float32" if value.floating else value.dtype
+        self.views[value] = View(Term(name, "", (), memory.axes, dtype, memory=memory), dims)
+        return memory
+
+    def _new_dims(self, shape: Sequence[int]) -> tuple[Axes, ...]:
+        return tuple(new_axes(count, self._size(count)) for count in shape)
+
+    def _size(self, count: int) -> str:
+        """In the launcher, where a size that may change is read from an input."""
+        sizes = {
+            repr(each): f"{memory.name}.shape[{at}]"
+            for value, memory in zip(self._graph.inputs, self.inputs, strict=True)
+            for at, each in enumerate(value.shape)
+        }
+        if not isinstance(count, Size) or repr(count) in sizes:
+            return sizes[repr(count)] if isinstance(count, Size) else str(count)
+        if not set(_NAME.findall(repr(count))) <= sizes.keys():
+            raise Unsupported("a size that no input has")
+        return _NAME.sub(lambda name: sizes[name[0]], repr(count))
+
+    def _number(self, number: Any) -> str:
+        if isinstance(number, Size) or not isinstance(number, int | float):
+            raise Unsupported(f"the argument {number}")
+        return repr(number) if math.isfinite(number) else f'float("{number}")'
+
+
+def _require_plain(value: Value) -> None:
+    if value.dtype not in _DTYPES or not value.numel:
+        raise Unsupported(f"{value.name} is empty or of {value.dtype}")
+
+
+def _left_of(dims: tuple[Axes, ...], along: Sequence[int], result: Value) -> tuple[Axes, ...]:
+    """The dimensions of a result: all of them, or without those that were folded."""
+    kept = tuple(() if at in along else dim for at, dim in enumerate(dims))
+    dropped = tuple(dim for at, dim in enumerate(dims) if at not in along)
+    for each in (dims, kept, dropped, ((),) * len(result.shape)):
+        if tuple(map(extent, each)) == result.shape:
+            return each
+    raise Unsupported(f"the shape of {result.name}")
+
+
+def _closing(text: str, start: int) -> int:
+    """Where the bracket closes that is open at `start`."""
+    ends = (at for at in range(start, len(text)) if text[at] == ")")
+    return next(at for at in ends if text.count("(", start, at) == text.count(")", start, at))

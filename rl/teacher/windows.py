@@ -1,0 +1,193 @@
+"""The terms of operators whose results have axes of their own: pools, products, convolutions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from rl.graphs.graph import CONVOLUTIONS, Node, Value
+from rl.teacher import table
+from rl.teacher.lowering import Lowering
+from rl.teacher.terms import (
+    Axes,
+    Tap,
+    Term,
+    Unsupported,
+    View,
+    atoms,
+    extent,
+    new_axes,
+    size,
+    unify,
+    union,
+    without,
+)
+
+
+def _pool(lowering: Lowering, node: Node) -> View:
+    args, result, backward = node.args, node.makes[0], node.op.endswith("backward")
+    count = int(node.op.partition("pool")[2][0])
+    read = {name: lowering.views[args[name]] for name in args if isinstance(args[name], Value)}
+    shaped = read.pop("self") if backward else None
+    dims = lowering.broadcast(*(view.dims for view in read.values()))
+    steps = [new_axes(each, str(each)) for each in _each(args["kernel_size"], count)]
+    taps = _taps(dims, steps, {**args, "stride": args["stride"] or args["kernel_size"]}, backward)
+    if shaped:
+        lowering.broadcast(dims[:-count], shaped.dims[:-count])
+    targets = shaped.dims[-count:] if shaped else _slid(lowering, taps, result, args)
+    taps = tuple(tap._replace(target=each) for tap, each in zip(taps, targets, strict=True))
+    dims = (*dims[:-count], *targets)
+    tensors = {name: view.term for name, view in read.items()}
+    text, space = table.POOLS[node.op], _space(dims, result)
+    return View(lowering.evaluate(text, args, tensors, union(steps), space, taps)["y"], dims)
+
+
+def _flip(lowering: Lowering, node: Node) -> View:
+    term, dims = lowering.views[node.args["self"]]
+    taps = tuple(Tap(dims[at], dims[at], flipped=True) for at in node.args["dims"])
+    space = _space(dims, node.makes[0])
+    return View(lowering.evaluate("SUM(x)", {}, {"x": term}, (), space, taps)["y"], dims)
+
+
+def _product(lowering: Lowering, node: Node) -> View:
+    args, result = node.args, node.makes[0]
+    if args.get("alpha", 1) != 1 or args.get("beta", 1) != 1:
+        raise Unsupported("a scaled product")
+    names = {"linear": ("input", "weight", "bias"), "addmm": ("mat1", "mat2", "self")}
+    left, right, bias = (args.get(name) for name in names.get(node.op, ("self", "other", "")))
+    a, b = lowering.views[left], lowering.views[right]
+    # Where b's depth and columns are. A vector has no columns.
+    inner, outer = (-1, -2) if node.op == "linear" or len(b.dims) == 1 else (-2, -1)
+    across = b.dims[outer:][:1] if len(b.dims) > 1 else ()
+    batch = lowering.broadcast(a.dims[:-2], b.dims[:-2])
+    down = a.dims[-2:-1]
+    if not (union(across) and without(union(a.dims[:-1]), union(b.dims[:-2])) and a.dims[-1]):
+        # With a vector, a tile would be nearly all padding.
+        unify(a.dims[-1], b.dims[inner])
+        dims, lead = (*batch, *down, *across), max(left, right, key=lambda each: each.numel)
+        space = union((_space(lowering.views[lead].dims, lead), *dims))
+        terms = {"x": a.term, "w": b.term}
+        total = lowering.evaluate("SUM(x * w)", {}, terms, a.dims[-1], space)["y"]
+    else:
+        depth, columns = _like(a.dims[-1], "K"), _like(across[0], "OC")
+        b_dims = list(b.dims)
+        b_dims[inner], b_dims[outer] = depth, columns
+        operands = _read(lowering, left, (*a.dims[:-1], depth)), _read(lowering, right, b_dims)
+        dims = (*batch, *down, columns)
+        total = _dot(lowering, operands, depth, _space(dims, result), ())
+    return _with_bias(lowering, View(total, dims), bias, 0)
+
+
+def _convolution(lowering: Lowering, node: Node) -> View:
+    args, result, transposed = node.args, node.makes[0], "transpose" in node.op
+    x, w = lowering.views[args["input"]], lowering.views[args["weight"]]
+    if len(x.dims) != len(w.dims) or isinstance(args["padding"], str):
+        raise Unsupported("a convolution without a batch, or with padding by name")
+    count = args["groups"]
+    depthwise = count == extent(x.dims[1])
+    groups = new_axes(count, size(x.dims[1]) if depthwise else str(count), "G")
+    in_group = f"({size(w.dims[0])} // {size(groups)})" if groups else size(w.dims[0])
+    names = ("IC", "OC") if transposed else ("OC", "IC")
+    shared = new_axes(extent(w.dims[0]) // count, in_group, names[0])
+    own = _like(w.dims[1], names[1])
+    inputs, outputs = (shared, own) if transposed else (own, shared)
+    steps = [_like(w.dims[at], f"K{'DHW'[at]}") for at in range(2 - len(w.dims), 0)]
+    taps = _taps(x.dims, steps, args, transposed)
+    targets = _slid(lowering, taps, result, args)
+    taps = tuple(tap._replace(target=each) for tap, each in zip(taps, targets, strict=True))
+    dims = (x.dims[0], groups + outputs, *targets)
+    operands = (
+        _read(lowering, args["input"], (x.dims[0], groups + inputs, *x.dims[2:])),
+        _read(lowering, args["weight"], (groups + shared, own, *steps)),
+    )
+    depth = union((*steps, inputs) if args["input"].order[-1] == 1 else (inputs, *steps))
+    space = _space(dims, result)
+    if outputs and depth and union((x.dims[0], *targets)):
+        total = _dot(lowering, operands, depth, space, taps)
+    else:  # One filter for each group, as in a depthwise convolution.
+        terms = dict(zip("xw", operands, strict=True))
+        total = lowering.evaluate("SUM(x * w)", {}, terms, depth, space, taps)["y"]
+    return _with_bias(lowering, View(total, dims), args["bias"], len(steps))
+
+
+SHAPING = {
+    **dict.fromkeys(table.POOLS, _pool),
+    **dict.fromkeys(("linear", "matmul", "addmm"), _product),
+    **dict.fromkeys(CONVOLUTIONS, _convolution),
+    "flip": _flip,
+}
+
+
+def _each(numbers: Sequence[int], count: int) -> Sequence[int]:
+    return [*numbers] * count if len(numbers) == 1 else numbers
+
+
+def _like(dim: Axes, name: str) -> Axes:
+    """An axis of the same size that no other tensor shares."""
+    return new_axes(extent(dim), size(dim), name)
+
+
+def _space(dims: Sequence[Axes], value: Value) -> Axes:
+    return union(dims[at] for at in value.order)
+
+
+def _taps(dims: Sequence[Axes], steps: list[Axes], args: Any, transposed: bool) -> tuple[Tap, ...]:
+    count = len(steps)
+    numbers = (_each(args.get(name, (1,)), count) for name in ("stride", "padding", "dilation"))
+    return tuple(
+        Tap(source, (), step, stride, padding, dilation, transposed)
+        for source, step, stride, padding, dilation in zip(
+            dims[-count:], steps, *numbers, strict=True
+        )
+    )
+
+
+def _slid(lowering: Lowering, taps: Sequence[Tap], result: Value, args: Any) -> tuple[Axes, ...]:
+    """The result's last dimensions, whose sizes the launcher works out."""
+    targets = []
+    for at, tap in enumerate(taps, -len(taps)):
+        given, width, stride = size(tap.source), size(tap.step), tap.stride
+        reach = width if tap.dilation == 1 else f"{tap.dilation} * {width}"
+        more = 2 * tap.padding + tap.dilation - 1
+        if tap.transposed:
+            more = _each(args["output_padding"], len(taps))[at] - more
+            formula = f"({given} - 1) * {stride} + {reach} + {more}"
+        else:
+            more += (stride - 1) * bool(args.get("ceil_mode"))
+            formula = f"({given} + {more} - {reach}) // {stride} + 1"
+            if args.get("ceil_mode"):  # No window starts in the padding.
+                formula = f"min({formula}, ({given} + {tap.padding - 1}) // {stride} + 1)"
+        name = lowering.reserve(("OD", "OH", "OW")[at])
+        lowering.prelude.append(f"{name} = {formula.replace(' + 0', '').replace('+ -', '- ')}")
+        targets.append(new_axes(result.shape[at], name, name))
+    return tuple(targets)
+
+
+def _read(lowering: Lowering, value: Value, dims: Sequence[Axes]) -> Term:
+    """An operand of a product, from memory, with `dims` in place of its own."""
+    term, own = lowering.views[value]
+    memory = term.memory
+    renamed = {atoms(old): new for old, new in zip(own, dims, strict=True)}
+    # A view that regroups or repeats a tensor's dimensions is stored first, as any step is.
+    if (
+        not memory
+        or memory.dtype != value.dtype
+        or {*map(atoms, memory.dims), ()} != {*renamed, ()}
+    ):
+        memory = lowering.store(value, value.name)
+    new = tuple(renamed.get(atoms(dim), ()) for dim in memory.dims)
+    memory = replace(memory, dims=new, strided=False)
+    return Term(memory.name, "", (), memory.axes, memory=memory)
+
+
+def _dot(
+    lowering: Lowering, operands: Sequence[Term], depth: Axes, space: Axes, taps: tuple[Tap, ...]
+) -> Term:
+    return lowering.term("", operands, axes=space, fold="DOT", over=depth, space=space, taps=taps)
+
+
+def _with_bias(lowering: Lowering, view: View, bias: Value | None, after: int) -> View:
+    if bias is None:
+        return view
+    term, dims = lowering.views[bias]
+    dims = lowering.broadcast(view.dims, dims + ((),) * after)
+    return View(lowering.term("{0} + {1}", [view.term, term]), dims)
