@@ -48,6 +48,19 @@ _INCIDENTAL = (
     "eval.kernels",
     "eval.both_checks",
 )
+# The default rate of the first release, with LoRA too.
+_FIRST_RATE = 1e-6
+
+
+def with_rate(given: Config, stored: Config | None) -> Config:
+    """The rate as a number, for the record. A run that began under an older default keeps it."""
+    if given.trainer.learning_rate is not None:
+        return given
+    older = stored is not None and stored.trainer.learning_rate == _FIRST_RATE
+    rate = _FIRST_RATE if older else given.trainer.peak_rate
+    return dataclasses.replace(
+        given, trainer=dataclasses.replace(given.trainer, learning_rate=rate)
+    )
 
 
 def lengthens(stored: Config, given: Config) -> bool:

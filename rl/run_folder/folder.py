@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rl.config.files import dump_config, load_config
-from rl.config.resuming import changes_of_meaning, lengthens
+from rl.config.resuming import changes_of_meaning, lengthens, with_rate
 from rl.config.root import Config
 from rl.config.schema import from_tables, to_tables
 from rl.errors import UsageError
@@ -34,7 +34,7 @@ _PACKAGES = ("kernelsmith", "torch", "triton", "vllm", "torchmonarch", "torchtit
 
 class RunFolder:
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self._given = config
         self.path = user_path(config.run.output_dir).absolute()
         self.logs, self.model = self.path / "logs", self.path / "model"
         self.checkpoints = Checkpoints(self.path / "checkpoints", config.checkpoint.keep)
@@ -43,8 +43,14 @@ class RunFolder:
         """What the run is made from, once the folder is claimed."""
 
     @property
+    def config(self) -> Config:
+        """What the run goes by: as given, with a learning rate that was left unset filled in."""
+        begun = self.has_results and (self.path / CONFIG).is_file()
+        return with_rate(self._given, self._stored_config() if begun else None)
+
+    @property
     def finished(self) -> bool:
-        return self.model.is_dir() and not lengthens(self._stored_config(), self._config)
+        return self.model.is_dir() and not lengthens(self._stored_config(), self.config)
 
     @property
     def has_results(self) -> bool:
@@ -60,7 +66,7 @@ class RunFolder:
     def check(self, inputs: Inputs | None = None) -> None:
         """Refuse a folder that holds anything but this same run. Nothing is written, and without
         `inputs` no model is fetched."""
-        config, shown = self._config, self._config.run.output_dir
+        shown = self._given.run.output_dir
         require_no_file_in_the_way("run.output_dir", shown)
         if not any(self.path.glob("[!.]*")):
             return
@@ -74,6 +80,7 @@ class RunFolder:
             raise UsageError(f"{shown} has format {version}, which needs a newer kernelsmith.")
         if not self.has_results:
             return
+        config = self.config
         if changed := changes_of_meaning(self._stored_config(), config):
             raise UsageError(
                 f"{shown} holds a run with other settings: {'; '.join(changed)}. "
@@ -100,12 +107,13 @@ class RunFolder:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise UsageError(f"another run is using {self.path}.") from None
-            self.inputs = inputs or Inputs.of(self._config, load_tasks(self._config))
+            self.inputs = inputs or Inputs.of(self.config, load_tasks(self.config))
             self.check(self.inputs)
             if not self.has_results:
                 with writing_to(self.path):
                     write_whole(self.path / RUN, json.dumps(_provenance(gpu_names), indent=2))
-                    write_whole(self.path / CONFIG, dump_config(self._config))
+                    write_whole(self.path / CONFIG, dump_config(self.config))
+                    self.inputs.settings = to_tables(self.config)
                     self.inputs.write(self.path)
             self.logs.mkdir(exist_ok=True)
             yield
@@ -113,15 +121,15 @@ class RunFolder:
     def go_on(self) -> None:
         """Once the run is sure to, so that a refused resume changes nothing."""
         now, stored = self.inputs, Inputs.read(self.path)
-        if longer := lengthens(self._stored_config(), self._config):
+        if longer := lengthens(self._stored_config(), self.config):
             if self.model.is_dir():
                 self.model.rename(unused_path(self.path, "model-{}"))
-            write_whole(self.path / CONFIG, dump_config(self._config))
+            write_whole(self.path / CONFIG, dump_config(self.config))
         record = stored.model_copy() if stored else now.model_copy(update={"from_start": False})
         if now.evaluates and not record.evaluates:
             record.tasks = now.tasks
         if longer:
-            record.settings = to_tables(self._config)
+            record.settings = to_tables(self.config)
         if record != stored:
             record.write(self.path)
 

@@ -20,7 +20,7 @@ from rl.run_folder.durable import write_whole
 from rl.run_folder.stored_lines import checked
 from rl.tasks.kernels import KernelTask
 from rl.tasks.likeness import by_mark
-from rl.tasks.loading import HELD_OUT, load_reward_function
+from rl.tasks.loading import HELD_OUT, reward_function
 from rl.tasks.plugin_files import plugin_files
 from rl.tasks.plugins import import_function
 from rl.tasks.protocol import Task, family_of, level_of, prompt_of
@@ -164,7 +164,7 @@ def model_changes(then: Digests, now: Digests) -> list[str]:
 
 
 def code_digests(config: Config) -> dict[str, Digests]:
-    load_reward_function(config)  # On import, a plug-in may add the folders that it imports from.
+    reward_function(config.reward)  # On import, a plug-in may add the folders that it imports from.
     for key, path in config.loss.plugins.items():
         import_function(key, path, ("settings", "max_new_tokens") if key == LOSS else ("episodes",))
     named = {FACTORY: config.tasks.factory, REWARD: config.reward.function, **config.loss.plugins}
