@@ -84,6 +84,20 @@ def write_tiny_model(folder, variant, spread=0.1, **changes):
     return folder
 
 
+def write_lopsided_mixture(folder, **changes):
+    """Qwen3-MoE with 6 experts. Its first layer uses all, and its last only the first two."""
+    sizes = {"num_experts": 6, "num_hidden_layers": 3, "mlp_only_layers": [1]}
+    write_tiny_model(folder, "qwen3_moe", norm_topk_prob=True, **sizes | changes)
+    model = load_plain(folder)
+    first, _, last = model.model.layers
+    # One feature is the same for every token, and only the last router heeds it.
+    model.model.embed_tokens.weight.data[:, 0] = 0.5 * model.config.hidden_size**0.5
+    first.mlp.gate.weight.data[:, 0] = first.self_attn.v_proj.weight.data[:, 0] = 0
+    last.mlp.gate.weight.data[:, 0] = torch.tensor([1.0, 1, -2, -2, -2, -2])
+    model.save_pretrained(folder)
+    return folder
+
+
 def write_tokenizer(folder, size=0):
     """Encodes each byte as a token. Up to `size`, further ids decode as words: vLLM's decoder is
     fifty times slower on ids that it does not know."""

@@ -19,14 +19,21 @@ class Layout:
     """Copies of those shards (HSDP)."""
     tp: int = 1
     """Tensor-parallel ranks."""
+    ep: int = 1
+    """Expert-parallel ranks, out of `dp_shard`: each computes its own part of a layer's experts."""
     gpus: tuple[int, ...] = ()
     """One GPU for each rank. Empty: `run.placement` decides."""
     microbatch_tokens: int = 8192
     """Tokens in one forward pass. It sets memory and speed, and never changes the result."""
 
     def __post_init__(self) -> None:
-        for key in ("dp_shard", "dp_replicate", "tp", "microbatch_tokens"):
+        for key in ("dp_shard", "dp_replicate", "tp", "ep", "microbatch_tokens"):
             at_least(f"{self.section}.{key}", getattr(self, key), 1)
+        if self.dp_shard % self.ep:
+            raise UsageError(
+                f"{self.section}.ep = {self.ep} does not divide {self.section}.dp_shard = "
+                f"{self.dp_shard}, whose ranks it uses. Make that a multiple of {self.ep}."
+            )
 
     @property
     def ranks(self) -> int:

@@ -1,5 +1,6 @@
 """The shape of a model, read from its config.json, and what layouts that shape allows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -38,6 +39,7 @@ class Architecture:
     max_positions: int
     tied: bool
     expert_width: int = 0
+    experts_per_token: int = 0
     general_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict, hash=False, repr=False)
     """The parameters of transformers' model, where that is what the Trainer runs."""
     general_projections: tuple[str, ...] = field(default=(), repr=False)
@@ -58,6 +60,11 @@ class Architecture:
             return self.general_projections
         shapes = self.parameter_shapes().items()
         return tuple(name for name, shape in shapes if ".layers." in name and len(shape) == 2)
+
+    @property
+    def expert_shapes(self) -> list[tuple[int, ...]]:
+        """Of the parameters that stack a layer's experts. A dense model has none."""
+        return [shape for shape in self.general_shapes.values() if len(shape) == 3]
 
     @property
     def query_width(self) -> int:
@@ -116,10 +123,19 @@ class Architecture:
             raise self._needs_own_forward_pass(f"{key} = {tp}", remedy)
         if (uneven := self._tp_obstacle(tp, replicates_kv)) is None:
             return
-        sizes = range(1, self.heads + 1)
-        *others, last = (str(size) for size in sizes if not self._tp_obstacle(size, replicates_kv))
-        choices = f"{', '.join(others)} or {last}" if others else last
-        raise UsageError(f"{key} = {tp} does not divide the model's {uneven}. Use {choices}.")
+        sizes = (n for n in range(1, self.heads + 1) if not self._tp_obstacle(n, replicates_kv))
+        raise _does_not_divide(f"{key} = {tp}", uneven, sizes)
+
+    def check_ep(self, key: str, ep: int) -> None:
+        if ep == 1:
+            return
+        if not self.expert_shapes:
+            raise UsageError(
+                f'{key} = {ep} needs experts, and this "{self.family}" model has none. Set it to 1.'
+            )
+        if (experts := self.expert_shapes[0][0]) % ep:
+            sizes = (n for n in range(1, experts + 1) if experts % n == 0)
+            raise _does_not_divide(f"{key} = {ep}", f"{experts} experts", sizes)
 
     def _tp_obstacle(self, tp: int, replicates_kv: bool) -> str | None:
         if self.heads % tp:
@@ -185,6 +201,7 @@ def _sizes(folder: Path, config: Any) -> Architecture:
         max_positions=min([config.max_position_embeddings, *limits]),
         tied=bool(getattr(config, "tie_word_embeddings", False)),
         expert_width=getattr(config, "moe_intermediate_size", None) or 0,
+        experts_per_token=getattr(config, "num_experts_per_tok", None) or 0,
     )
 
 
@@ -196,6 +213,12 @@ def transformers_config(folder: Path) -> Any:
         return AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # Its validators raise many unrelated types.
         raise _invalid(folder, error) from None
+
+
+def _does_not_divide(setting: str, extent: str, sizes: Iterable[int]) -> UsageError:
+    *others, last = map(str, sizes)
+    choices = f"{', '.join(others)} or {last}" if others else last
+    return UsageError(f"{setting} does not divide the model's {extent}. Use {choices}.")
 
 
 def _invalid(folder: Path, error: Exception) -> UsageError:

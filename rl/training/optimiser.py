@@ -3,6 +3,8 @@
 Through DTensor, torch 2.11 keeps a few objects for each parameter at every step, for ever.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping
 
 import torch
@@ -30,8 +32,12 @@ class Optimiser:
         return self._moments[name]
 
     def gradient_norm(self) -> float:
-        """Collective."""
-        return whole(torch.nn.utils.get_total_norm(self._gradients())).item()
+        """Collective. Experts may lie on a mesh of their own, and no operation spans two."""
+        by_mesh = defaultdict(list)
+        for gradient in self._gradients():
+            by_mesh[getattr(gradient, "device_mesh", None)].append(gradient)
+        norms = (torch.nn.utils.get_total_norm(gradients) for gradients in by_mesh.values())
+        return math.hypot(*(whole(norm).item() for norm in norms))
 
     @torch.no_grad()
     def step(self, rate: float, gradient_norm: float) -> None:

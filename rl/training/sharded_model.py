@@ -1,11 +1,11 @@
-"""One rank's share of a model under FSDP, HSDP and TP in any mix."""
+"""One rank's share of a model under FSDP and HSDP, with tensor or expert parallelism."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
-from torch.distributed.device_mesh import init_device_mesh
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 
 from rl.config.training import Layout
@@ -15,6 +15,7 @@ from rl.models.rope import rope_table
 from rl.models.setup import ModelSetup
 from rl.models.storage import load_shards
 from rl.models.weights import Shard, Weights, WeightsMemo
+from rl.training.expert_parallel import spread_experts
 from rl.training.general_model import GeneralModel
 from rl.training.model import PolicyModel
 from rl.training.operations import Operations
@@ -48,9 +49,19 @@ class ShardedModel:
         if tp_mesh:
             distribute_parameters(self.module, tp_mesh)
         self.module.requires_grad_(trainable)
+        if layout.ep > 1:
+            # The same ranks again. Neighbours exchange tokens, as their links are the fastest.
+            self._expert_mesh = init_device_mesh(
+                setup.device,
+                (layout.dp_replicate, layout.dp_shard // layout.ep, layout.ep),
+                mesh_dim_names=("replicate", "shard", "ep"),
+            )
+            experts = spread_experts(self.module, self._expert_mesh["ep"])
+            self._apply_fsdp(experts, self._expert_mesh)
         # transformers' model does not cast its weights itself, so FSDP does, even on one rank.
         if layout.ranks > 1 or (trainable and setup.architecture.general):
-            self._apply_fsdp()
+            # The root's group holds the embedding and the output layer, which may be one weight.
+            self._apply_fsdp([*self.module.blocks, self.module], self._mesh)
         self.module.to_empty(device=self.device)
         if isinstance(self.module, GeneralModel):
             self.module.restore_buffers(self.device)
@@ -114,12 +125,10 @@ class ShardedModel:
             found[rows.target_index] = self.module(rows, temperature, truncation)
         return self.sum_over_shares(found).cpu()
 
-    def _apply_fsdp(self) -> None:
-        layout = self.layout
-        mesh = self._mesh["replicate", "shard"] if layout.dp_replicate > 1 else self._mesh["shard"]
+    def _apply_fsdp(self, modules: Iterable[nn.Module], ranks: DeviceMesh) -> None:
+        mesh = ranks["replicate", "shard"] if self.layout.dp_replicate > 1 else ranks["shard"]
         precision = MixedPrecisionPolicy(self.setup.dtype, torch.float32, cast_forward_inputs=False)
-        # The root's own group holds the embedding and the output layer, which may be one weight.
-        for module in (*self.module.blocks, self.module):
+        for module in modules:
             fully_shard(module, mesh=mesh, mp_policy=precision, reshard_after_forward=True)
             assert isinstance(module, FSDPModule)
             # The loss has its own denominator, so ranks add their gradients; gloo can only add.
@@ -127,11 +136,15 @@ class ShardedModel:
             module.set_force_sum_reduction_for_comms(True)
 
     def _place(self, name: str, parameter: Tensor) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
-        """TP splits a weight evenly; FSDP then cuts that part's rows as `torch.chunk` does."""
+        """TP or EP splits a weight evenly; FSDP cuts that part's rows as `torch.chunk` does."""
         offset, part = [0] * parameter.ndim, list(parameter.shape)
-        if self.layout.tp > 1 and (dimension := split_dimension(name)) is not None:
-            part[dimension] //= self.layout.tp
-            offset[dimension] = self._mesh.get_local_rank("tp") * part[dimension]
-        rows = -(-part[0] // self.layout.dp_shard)
-        offset[0] += min(self._mesh.get_local_rank("shard") * rows, part[0])
+        mesh, axis, dimension = self._mesh, "tp", split_dimension(name)
+        if self.layout.ep > 1 and parameter.ndim == 3:
+            mesh, axis, dimension = self._expert_mesh, "ep", 0
+        _, shards, parts = mesh.shape
+        if dimension is not None:
+            part[dimension] //= parts
+            offset[dimension] = mesh.get_local_rank(axis) * part[dimension]
+        rows = -(-part[0] // shards)
+        offset[0] += min(mesh.get_local_rank("shard") * rows, part[0])
         return transformers_name(name), tuple(offset), tuple(parameter.shape)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
@@ -11,10 +12,14 @@ import torch
 from rl.actors.generator_handle import GeneratorHandle
 from rl.actors.sync_handle import SyncHandle
 from rl.actors.trainer import TrainerHandle
+from rl.config.training import TrainerConfig
+from rl.models.architecture import read_architecture
+from rl.models.experts import unstacked
 from rl.runtime.mesh import call_all, together
 from rl.runtime.monarch_mesh import MonarchMesh
 from rl.runtime.placement import place
 from rl.runtime.rank import plan_ranks
+from rl.training.export import weights_in
 from tests.actors.inspected import InspectedGenerator, InspectedTrainer
 from tests.tiny_models import (
     batch_of,
@@ -23,6 +28,7 @@ from tests.tiny_models import (
     plain_logprobs,
     random_pairs,
     setup_of,
+    write_lopsided_mixture,
 )
 
 LAYOUTS = {
@@ -37,8 +43,13 @@ LAYOUTS = {
 }
 # Between them: ties and none, biases, and the Q and K norms.
 VARIANTS = ["qwen2", "qwen3"]
+EXPERT_LAYOUTS = {
+    "EP 2": {"dp_shard": 2, "ep": 2, "microbatch_tokens": 60},
+    "EP 2 in FSDP 4, uneven": {"dp_shard": 4, "ep": 2, "activation_checkpointing": True},
+    "2 replicas x EP 2": {"dp_replicate": 2, "dp_shard": 2, "ep": 2},
+}
 
-SHARED_KEYS = ("dp_shard", "dp_replicate", "tp", "microbatch_tokens")
+SHARED_KEYS = ("dp_shard", "dp_replicate", "tp", "ep", "microbatch_tokens")
 
 
 @dataclass
@@ -146,4 +157,57 @@ def test_lora_learns_and_is_merged_alike_on_one_rank_and_on_four(processes, tiny
         found.gradients[1][1], expected.gradients[1][1], rtol=1e-5, atol=2e-6
     )
     torch.testing.assert_close(found.served, expected.served, rtol=0, atol=1e-4)
+    torch.testing.assert_close(found.served, found.saved, rtol=0, atol=1e-6)
+
+
+def as_stored(parameters):
+    return dict(each for parameter in parameters.items() for each in unstacked(*parameter))
+
+
+def plain_gradients(folder, pairs):
+    """By transformers, of GRPO on the batch that `exercise` makes."""
+    plain, batch = load_plain(folder), batch_of(pairs)
+    logprobs = plain_logprobs(plain, pairs, 1.0)[batch.loss_mask]
+    replies, gap = batch.sequence_ids[batch.loss_mask], 1.1 * logprobs.detach() - logprobs
+    terms = 0.04 * (gap.exp() - gap - 1) - math.exp(-0.01) * batch.advantages[replies] * logprobs
+    (terms / replies.bincount()[replies] / len(pairs)).sum().backward()
+    return {name: weight.grad for name, weight in plain.named_parameters()}
+
+
+@pytest.fixture(scope="module")
+def mixture(processes, tmp_path_factory):
+    folder = write_lopsided_mixture(tmp_path_factory.mktemp("mixture"))
+    return folder, asyncio.run(exercise(processes, folder, {}, tmp_path_factory.mktemp("one")))
+
+
+@pytest.mark.parametrize("layout", EXPERT_LAYOUTS)
+def test_spread_experts_learn_as_in_transformers_even_where_a_rank_gets_no_token(
+    processes, mixture, layout, tmp_path
+):
+    folder, alone = mixture
+    layout = EXPERT_LAYOUTS[layout]
+    found = asyncio.run(exercise(processes, folder, layout, tmp_path, alone.checkpoint))
+    wanted = [plain_gradients(folder, pairs) for pairs in (random_pairs()[:1], random_pairs())]
+    used = [wanted[1][f"model.layers.{n}.mlp.experts.down_proj"].any(dim=(1, 2)) for n in (0, 2)]
+    assert [each.sum() for each in used] == [6, 2] and used[1][:2].all()
+    norm = torch.nn.utils.get_total_norm(wanted[1].values()).item()
+    for result in (found, alone):
+        gradients = [each for _, each in result.gradients]
+        torch.testing.assert_close(gradients, wanted, rtol=1e-4, atol=1e-6)
+        assert result.stats.metrics["grad_norm"] == pytest.approx(norm, rel=1e-5)
+        assert result.reference_error < 1e-4
+
+    exported = dict(weights_in(found.checkpoint, read_architecture(folder), TrainerConfig()))
+    for weights in (found.served, found.saved, exported):
+        torch.testing.assert_close(as_stored(weights), found.trained, rtol=0, atol=0)
+    torch.testing.assert_close(found.loaded, alone.trained, rtol=0, atol=0)
+
+
+def test_lora_learns_through_spread_experts(processes, mixture, tmp_path_factory):
+    def run(layout):
+        scratch = tmp_path_factory.mktemp("lora")
+        return asyncio.run(exercise(processes, mixture[0], layout | {"lora_rank": 4}, scratch))
+
+    alone, found = run({}), run({"dp_shard": 2, "ep": 2, "activation_checkpointing": True})
+    torch.testing.assert_close(found.gradients[1][1], alone.gradients[1][1], rtol=1e-5, atol=2e-6)
     torch.testing.assert_close(found.served, found.saved, rtol=0, atol=1e-6)

@@ -7,7 +7,7 @@ from transformers import AutoConfig
 from rl.errors import UsageError
 from rl.models.architecture import read_architecture
 from rl.models.hub import weight_files
-from tests.tiny_models import GENERAL_VARIANTS, VARIANTS
+from tests.tiny_models import GENERAL_VARIANTS, VARIANTS, config_of
 
 
 @pytest.mark.parametrize("variant", GENERAL_VARIANTS)
@@ -38,6 +38,18 @@ def test_what_needs_that_forward_pass_is_refused_by_name(tiny_model):
         architecture.check_arithmetic(bitwise=True, compiled=False)
     with pytest.raises(UsageError, match=r'trainer.compile = true .* "mistral"'):
         architecture.check_arithmetic(bitwise=False, compiled=True)
+
+
+def test_expert_parallelism_needs_experts_that_it_divides(tiny_model):
+    mixture, dense = (read_architecture(tiny_model(each)) for each in ("qwen3_moe", "qwen3"))
+    mixture.check_ep("trainer.ep", 5)
+    dense.check_ep("trainer.ep", 1)
+    with pytest.raises(UsageError, match=r"trainer.ep = 2 .* 5 experts. Use 1 or 5."):
+        mixture.check_ep("trainer.ep", 2)
+    with pytest.raises(UsageError, match=r'reference.ep = 2 needs experts, .* "qwen3"'):
+        dense.check_ep("reference.ep", 2)
+    with pytest.raises(UsageError, match=r"trainer.ep = 4 does not divide trainer.dp_shard = 2"):
+        config_of(trainer={"ep": 4, "dp_shard": 2})
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,10 @@ import asyncio
 import pytest
 import torch
 
-from rl.models.experts import unstacked
 from rl.runtime.mesh import together
 from rl.runtime.monarch_mesh import MonarchMesh
 from tests.actors.inspected import InspectedGenerator, InspectedTrainer
-from tests.actors.test_layouts import exercise
+from tests.actors.test_layouts import as_stored, exercise
 from tests.tiny_models import load_plain
 
 
@@ -21,10 +20,6 @@ def processes():
     asyncio.run(together([trainer.attach(), generator.attach()]))
     yield {"trainer": trainer, "generator": generator}
     asyncio.run(together([trainer.stop(), generator.stop()]))
-
-
-def as_stored(parameters):
-    return dict(each for parameter in parameters.items() for each in unstacked(*parameter))
 
 
 @pytest.mark.parametrize(
