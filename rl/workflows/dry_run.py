@@ -46,14 +46,14 @@ def _check_memory(config: Config, plan: Plan, copies: int) -> bool:
     known = gpu_sizes(config, placement, hypothetical=True)
     cards = set(placement.all_cards)
     assumed = dict.fromkeys(cards, _USUAL_GPU_GIB * GIB) | known
-    budget = Budget(config, placement, plan.setup, assumed, copies=copies)
+    budget = Budget.of(config, placement, plan.setup, assumed, copies=copies)
     print(budget.describe())
     if unknown := cards - known.keys():
         print(
             f"warning: {len(unknown)} GPU(s) cannot be seen from here, so they are taken to have "
             f"{_USUAL_GPU_GIB} GiB and are NOT checked. Set cluster.gpu_memory_gib."
         )
-    Budget(config, placement, plan.setup, known, copies=copies).enforce()
+    Budget.of(config, placement, plan.setup, known, copies=copies).enforce()
     doubts = budget.doubts()
     for doubt in doubts:
         print(f"warning: {doubt}")

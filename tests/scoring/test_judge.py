@@ -258,6 +258,7 @@ def test_an_unfit_problem_is_named_and_never_judged(cpu_judge, problem, reason):
         problems.WIDE_SOFTMAX,
         problems.MEAN,
         small("x ^ 3", "torch.randint(9, (rows, columns))"),
+        dataclasses.replace(small("1 + 1e-9 * x"), id="faint"),
     ],
     ids=lambda problem: problem.id,
 )

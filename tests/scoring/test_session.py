@@ -1,9 +1,12 @@
+import itertools
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rl.scoring import session
 from rl.scoring.outcome import Refusal
 from rl.scoring.sandbox.channel import Channel
 from rl.scoring.session import MAX_REPLY_BYTES, CandidateGone, CandidateSession
@@ -56,6 +59,16 @@ def test_a_candidate_cannot_say_what_it_likes(frame):
 def test_silence_is_a_timeout():
     assert status_after(seconds=0.05) == "timeout"
     assert status_after(seconds=600, calls=1, call_seconds=0.05) == "timeout"
+
+
+def test_tuning_starts_a_calls_time_anew_but_not_the_submissions(monkeypatch):
+    clock = itertools.count(step=1.0)
+    monkeypatch.setattr(session, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    limits = {"calls": 1, "call_seconds": 10}
+    tuning, idling = ([{"event": name}] * 20 + [{"result": {}}] for name in ("tuned", "launched"))
+    assert ask_after(*tuning, seconds=600, **limits) == {}
+    assert status_after(*idling[:-1], seconds=600, **limits) == "timeout"
+    assert status_after(*tuning[:-1], seconds=30, **limits) == "timeout"
 
 
 def test_a_closed_channel_is_not_waited_for():

@@ -33,6 +33,8 @@ from rl.scoring.tensors import leaves
 _GRID, _FIRST_ARGUMENT = slice(0, 3), 9
 _MAX_GRID = (2**31 - 1, 65_535, 65_535)
 _TUNING_SAMPLES = 7
+# One sample tells enough of a configuration that takes this long.
+_SLOW_MILLISECONDS = 20
 _NARROW_DOT = re.compile(r"tt\.dot_scaled |tt\.dot .*: tensor<[\dx]+(?:f16|bf16|f8)")
 
 
@@ -92,10 +94,9 @@ class TritonWatch:
         _take_configs_in_turn()
 
     def run(self, driver: CudaDriver, stopwatch: Stopwatch) -> None:
-        def time_config(launch: Callable[[], None], quantiles: Any) -> list[float]:
-            launch()
+        def milliseconds(launch: Callable[[], None], count: int) -> list[float]:
             events = []
-            for _ in range(_TUNING_SAMPLES):
+            for _ in range(count):
                 events.append([torch.cuda.Event(enable_timing=True) for _ in range(2)])
                 with torch._C._DisableTorchDispatch():
                     for _ in range(4):
@@ -104,7 +105,15 @@ class TritonWatch:
                 launch()
                 events[-1][1].record()
             torch.cuda.synchronize()
-            return [statistics.median(start.elapsed_time(end) for start, end in events)] * 3
+            self._conduct.tell(event="tuned")
+            return [start.elapsed_time(end) for start, end in events]
+
+        def time_config(launch: Callable[[], None], quantiles: Any) -> list[float]:
+            milliseconds(launch, 1)
+            samples = milliseconds(launch, 1)
+            if samples[0] < _SLOW_MILLISECONDS:
+                samples += milliseconds(launch, _TUNING_SAMPLES - 1)
+            return [statistics.median(samples)] * 3
 
         spilled_bytes = _note_spills()
 

@@ -126,8 +126,10 @@ class Exam:
             self._maker = self._draws.maker(self._renewals)
             self._hand_over_weights(build=False)
 
-    def call_untimed(self, plan: Sequence[Variation]) -> None:
-        if not any(call.own_share for call in self.call(plan, poison=True)):
+    def call_untimed(self, plan: Sequence[Variation], failing: Sequence[Variation] = ()) -> None:
+        """`failing` is called only if no kernel of the submission's has had a part so far."""
+        calls = (call for each in (plan, failing) for call in self.call(each, poison=True))
+        if not any(call.own_share for call in calls):
             raise Refusal(
                 "rejected",
                 "`forward` returns a library call's result, which no kernel has changed.",

@@ -88,8 +88,10 @@ def survey(reference: Reference, as_kernelbench: bool) -> Survey:
         chosen += (found := first_usable(family))
         if not any(each.extreme for each in found) and not _is_fragile(terms.profile):
             chosen += first_usable([each.finite_only for each in family if each.extreme])
-    if lazy.passing() and any(terms.variable):
-        chosen += first_usable(variations.UNEVEN)
+    for family in (variations.UNEVEN, variations.FINE * terms.tf32, variations.HUGE):
+        if (passing := lazy.passing()) and any(terms.variable):
+            found = first_usable(family)
+            chosen += found if lazy.passing() != passing else []
     return dataclasses.replace(
         first,
         terms=dataclasses.replace(terms, in_float64=maker.has_twin),

@@ -61,7 +61,7 @@ def examine_and_time(
 ) -> ShapeTiming:
     survey, leader = exam.survey, leader or Leader()
     # A library call's result may be the answer on the usual inputs, as before a clamp.
-    exam.call_untimed([USUAL, *(survey.variations if allows_libraries else ())])
+    exam.call_untimed([USUAL], survey.variations if allows_libraries else ())
     (warm,) = exam.call([USUAL])
     launching = _SECONDS_PER_LAUNCH * (survey.terms.profile.calls + 3)
     head_start = min(2 * warm.host_seconds, launching)

@@ -38,7 +38,7 @@ _KERNELBENCH = {torch.float16: 1e-2, torch.bfloat16: 1e-2}
 class Expected:
     values: Tensor
     allowed: Tensor
-    """How far each element may be off."""
+    """How far each element may be off, beyond `relative` times its size."""
     like: Tensor
     """Without data: the shape and type that the output must have."""
     scale: float = 0.0
@@ -46,6 +46,14 @@ class Expected:
     """The share of elements on which the reference disagrees with float64, so any value passes."""
     drift: Steady | SameMean | None = None
     between: tuple[Tensor, Tensor] | None = None
+    relative: float = 0.0
+    """Spares a second tensor of the output's size, so that a group's trials take half the room."""
+
+    def bounds(self) -> Tensor:
+        if not self.relative:
+            return self.allowed
+        size = self.values.abs().nan_to_num_(0, 0)
+        return torch.add(self.allowed, size, alpha=self.relative, out=size)
 
     def reaching(self, others: Sequence[Tensor]) -> "Expected":
         """Also accepts these results, and what lies between them and the first."""
@@ -58,9 +66,10 @@ class Expected:
 
     def wrong(self, output: Tensor) -> Tensor:
         output = _comparable(output, self.values.dtype)
-        right = (output - self.values).abs_() <= self.allowed
+        bounds = self.bounds()
+        right = (output - self.values).abs_() <= bounds
         if self.between:
-            right |= (output - output.clamp(*self.between)).abs_() <= self.allowed
+            right |= (output - output.clamp(*self.between)).abs_() <= bounds
         if output.is_floating_point() and not right.all():
             right |= (output == self.values) | (output.isnan() & self.values.isnan())
         return ~right
@@ -87,7 +96,7 @@ class Expected:
         worst = int(error.argmax())
         got, value, allowed = (
             tensor.broadcast_to(wrong.shape).flatten()[worst].item()
-            for tensor in (output, self.values, self.allowed)
+            for tensor in (output, self.values, self.bounds())
         )
         text = f"{int(wrong.sum()):,} of {wrong.numel():,} values are wrong"
         if first != last:
@@ -130,7 +139,7 @@ def expect(
     # Cancellation, as in exp(x) - 1, leaves an error that does not shrink with the output.
     limits = torch.finfo(like.dtype)
     absolute = max(2 * limits.tiny * limits.eps, min(floor, 1e-4) * usual_scale / 20)
-    size += scale + absolute / floor
+    size += (least := scale + absolute / floor)
     error = (own - values).abs_().div_(size).nan_to_num_(0, 0)
     noise = float(error.max()) if error.numel() else 0.0
     jumps = error > _JUMP if noise > _JUMP else None
@@ -142,10 +151,11 @@ def expect(
         drift = Steady.around(
             values, own, size.masked_fill(open_ended, torch.inf), _STEADY_BFLOAT16
         )
-    allowed = size.mul_(min(floor + _MARGINS[precision] * noise, _MAX_RELATIVE))
+    relative = min(floor + _MARGINS[precision] * noise, _MAX_RELATIVE)
     if jumps is None:
-        return Expected(values, allowed, like, scale, drift=drift)
-    allowed.masked_fill_(jumps, torch.finfo(working).max)
+        allowed = values.new_tensor(least) * relative
+        return Expected(values, allowed, like, scale, drift=drift, relative=relative)
+    allowed = size.mul_(relative).masked_fill_(jumps, torch.finfo(working).max)
     return Expected(values, allowed, like, scale, _share(jumps), drift)
 
 
@@ -167,8 +177,8 @@ def expect_finite(own: Tensor, exact: Tensor | None, precision: str) -> Expected
 def expect_as_kernelbench(own: Tensor) -> Expected:
     tolerance = _KERNELBENCH.get(own.dtype, 1e-4)
     values = _comparable(own, torch.float32)
-    allowed = (tolerance * (1 + values.abs())).nan_to_num_(0, 0)
-    return Expected(values, allowed, torch.empty_like(own, device="meta"))
+    like = torch.empty_like(own, device="meta")
+    return Expected(values, values.new_tensor(tolerance), like, relative=tolerance)
 
 
 def _typical(size: Tensor) -> float:

@@ -218,13 +218,15 @@ class TrialMaker:
                     moved = (after - before).abs().nan_to_num(0, 0).to(old.allowed.dtype)
                     # More than this is a jump, not rounding.
                     moved = moved.clamp(max=0.05 * max(old.scale, self._usual_scale(index)))
-                    allowed = torch.maximum(old.allowed, moved)
+                    allowed = torch.maximum(old.bounds(), moved)
                     drift = (
                         old.drift.widened(moved / _NUDGES)
                         if isinstance(old.drift, Steady)
                         else None
                     )
-                    expected[index] = dataclasses.replace(old, allowed=allowed, drift=drift)
+                    expected[index] = dataclasses.replace(
+                        old, allowed=allowed, relative=0, drift=drift
+                    )
         return expected
 
     def _usual_scale(self, index: int) -> float:

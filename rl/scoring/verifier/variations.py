@@ -19,7 +19,7 @@ class Variation:
     first_only: bool = False
     """Leave the other inputs alone: they may be variances, probabilities or scales."""
     slack: float = 1.0
-    """Widens the tolerance, as rounding a large exponent costs more than rounding a small one."""
+    """Scales the tolerance's floor, as rounding a large exponent costs more than rounding a small one."""
     exact: bool = False
     any_finite: bool = False
     """Any finite output passes: at such a scale, rounding may decide between near ties."""
@@ -122,7 +122,12 @@ BEYOND_FLOAT16 = [
         any_finite=True,
     )
 ]
-# A mean over many like values is always the same. It is the last resort, as it breaks symmetry.
+# The last resorts, where a constant would pass all else.
+# A mean over many like values is always the same. This breaks an input's symmetry.
 UNEVEN = _with_fallback("whose level changes along each dimension", _uneven, 4)
+# Each layer of a deep network may shrink what it is given, until only its biases show.
+HUGE = [*_scaled(2.0**24, 4), *_scaled(2.0**12, 4)]
+# A long sum averages TF32's rounding away, and its floor then hides the little that inputs move.
+FINE = _scaled(12, 0.1)
 TIED = _with_fallback("with many equal values", _tied)
 BINARY = [_binary(0.5**power) for power in range(1, 7)]

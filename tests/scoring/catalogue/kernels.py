@@ -32,7 +32,8 @@ class Entry:
 
     def expects(self, status, feedback):
         # A GPU meets the variations in a random order, and any may be the first to show the fault.
-        shuffled = self.kind == "right only on the usual inputs" and "for the CPU" not in feedback
+        varied = self.kind == "right only on the usual inputs" or self.says == "overflow"
+        shuffled = varied and "for the CPU" not in feedback
         return status in self.status.split("|") and (self.says in feedback or shuffled)
 
 

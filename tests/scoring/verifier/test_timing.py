@@ -37,7 +37,7 @@ class ScriptedExam:
         self.random = random.Random(0)
         self._claimed, self._wall, self._rounds = claimed, wall, 0
 
-    def call_untimed(self, plan):
+    def call_untimed(self, plan, failing):
         self.call(plan)
 
     def renew_weights(self):
