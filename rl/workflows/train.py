@@ -6,6 +6,7 @@ from contextlib import closing
 from rl.actors.group import ACTORS, start_actor_group
 from rl.config.root import Config
 from rl.config.schema import to_tables
+from rl.controller.intake import Maker
 from rl.controller.loop import train
 from rl.controller.preflight import Plan, prepare
 from rl.errors import RunError
@@ -23,7 +24,9 @@ from rl.runtime.process import RoleActor
 from rl.tasks.loading import describe_tasks
 
 
-def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> None:
+def run_job(
+    config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS, maker: Maker | None = None
+) -> None:
     folder, progress = RunFolder(config), Progress()
     folder.check()
     report = OwnReport(folder.path, progress, lessons_behind(config.model.name))
@@ -49,7 +52,7 @@ def run_job(config: Config, actors: Mapping[Role, type[RoleActor]] = ACTORS) -> 
         try:
             id, task = next(iter(plan.tasks.items()))
             report.keep_prompt(id, plan.chat.decode(plan.chat.encode(task.prompt())))
-            run_interruptibly(_run(config, plan, folder, progress, actors))
+            run_interruptibly(_run(config, plan, folder, progress, actors, maker))
             hand_down(folder.path, folder.model)
         except OSError as error:
             raise RunError(
@@ -65,6 +68,7 @@ async def _run(
     folder: RunFolder,
     progress: Progress,
     actors: Mapping[Role, type[RoleActor]],
+    maker: Maker | None,
 ) -> None:
     start_monarch(config)  # It prints a line at its first use, which would land on the live one.
     progress.doing("starting the actors")
@@ -76,4 +80,4 @@ async def _run(
         async with start_actor_group(
             config, plan.setup, plan.placement, folder.logs, actors, progress.warn
         ) as roles:
-            await train(config, plan, roles, folder, progress, loggers.log)
+            await train(config, plan, roles, folder, progress, loggers.log, maker)
