@@ -50,7 +50,9 @@ def _equally_rewarded(group: Group) -> bool:
     """A penalty for length makes credits differ, and teaches nothing of the task."""
     if group.compared:  # The user's own advantages are what is learnt from.
         return group.flat
-    return all(len({turn.verdict.reward for turn, _ in each}) < 2 for each in group.rivals())
+    return group.flat or all(
+        len({turn.verdict.reward for turn, _ in each}) < 2 for each in group.rivals()
+    )
 
 
 def _no_kernel_is_correct(groups: Sequence[Group]) -> bool:
