@@ -53,8 +53,8 @@ class TrainerConfig(Layout):
 
     section = "trainer"
 
-    learning_rate: float = 1e-6
-    """The peak learning rate."""
+    learning_rate: float | None = None
+    """The peak learning rate. By default 1e-6, and with LoRA 1e-5."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How the rate falls after the warm-up."""
     warmup_steps: int = 0
@@ -80,7 +80,7 @@ class TrainerConfig(Layout):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        above("trainer.learning_rate", self.learning_rate, 0)
+        above("trainer.learning_rate", self.peak_rate, 0)
         at_least("trainer.warmup_steps", self.warmup_steps, 0)
         between("trainer.final_rate_fraction", self.final_rate_fraction, 0, 1)
         if not all(0 <= beta < 1 for beta in self.betas):
@@ -90,6 +90,13 @@ class TrainerConfig(Layout):
         at_least("trainer.updates_per_batch", self.updates_per_batch, 1)
         at_least("trainer.lora_rank", self.lora_rank, 0)
         above("trainer.lora_alpha", self.lora_alpha, 0)
+
+    @property
+    def peak_rate(self) -> float:
+        if self.learning_rate is not None:
+            return self.learning_rate
+        # Rounding the merged weights to bf16 would lose half of what adapters learn at 1e-6.
+        return 1e-5 if self.lora_rank else 1e-6
 
 
 # Each loss's default clips, below and above, and KL weight. All but CISPO's cap are its paper's.
