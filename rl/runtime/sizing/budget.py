@@ -4,7 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache
 
+from rl.config.generation import GeneratorConfig
 from rl.config.root import Config
+from rl.config.scoring import ScorerConfig
+from rl.config.sync import SyncConfig
+from rl.config.training import Layout, TrainerConfig
 from rl.errors import UsageError
 from rl.models.setup import ModelSetup
 from rl.runtime.placement import Card, Placement, Role
@@ -15,16 +19,21 @@ from rl.runtime.sizing.memory import GIB, Need
 class Budget:
     def __init__(
         self,
-        config: Config,
         placement: Placement,
         setup: ModelSetup,
         sizes: Mapping[Card, float],
-        *,
+        generator: GeneratorConfig,
+        trainer: TrainerConfig,
+        reference: Layout,
+        scorer: ScorerConfig | None,
+        sync: SyncConfig,
         copies: int = 1,
     ) -> None:
-        """`sizes` has the bytes of each GPU that is to be checked. `copies` of the run share it."""
-        self._copies = copies
-        self._config, self._placement, self._setup, self._sizes = config, placement, setup, sizes
+        """`sizes` has the bytes of each GPU that is to be checked. `copies` of the run share it.
+        `scorer` is None where no kernels are judged."""
+        self._placement, self._setup, self._sizes, self._copies = placement, setup, sizes, copies
+        self._generator, self._trainer, self._reference = generator, trainer, reference
+        self._scorer, self._stages = scorer, sync.staging and "trainer" in placement.ranks
         self._need = cache(self._work_out_need)
         self._tenants: dict[Card, list[Role]] = defaultdict(list)
         for role in placement.ranks:
@@ -42,7 +51,9 @@ class Budget:
         *,
         copies: int = 1,
     ) -> "Budget":
-        return cls(config, placement, setup, sizes, copies=copies)
+        scorer = config.scorer if config.tasks.factory is None else None
+        sections = config.generator, config.trainer, config.reference, scorer, config.sync
+        return cls(placement, setup, sizes, *sections, copies)
 
     def enforce(self) -> None:
         """Refuses on what is certain alone, so that whatever fits may run."""
@@ -91,23 +102,21 @@ class Budget:
         return sum(self._need(role, self._sizes[card]).peak for role in self._tenants[card])
 
     def _work_out_need(self, role: Role, size: float) -> Need:
-        config, model, context = self._config, self._setup.architecture, self._setup.context_length
+        model, context = self._setup.architecture, self._setup.context_length
         shared = self._placement.shares_gpu(role)
         if role == "generator":
-            stages = "trainer" in self._placement.ranks and config.sync.staging
             return memory.generator_need(
-                config.generator, model, size, shares_gpu=shared, stages=stages
+                self._generator, model, size, shares_gpu=shared, stages=self._stages
             )
         if role == "scorer":
-            kernels = config.tasks.factory is None
-            return memory.scorer_need(config.scorer, shares_gpu=shared) if kernels else Need()
+            return memory.scorer_need(self._scorer, shares_gpu=shared) if self._scorer else Need()
         if role == "trainer":
-            return memory.trainer_need(config.trainer, model, context)
-        return memory.reference_need(config.reference, model, context)
+            return memory.trainer_need(self._trainer, model, context)
+        return memory.reference_need(self._reference, model, context)
 
     def _enforce_one_sequence(self, size: float) -> None:
         """vLLM does not start with a cache that is shorter than the longest sequence."""
-        settings, context = self._config.generator, self._setup.context_length
+        settings, context = self._generator, self._setup.context_length
         certain = self._need("generator", size).certain
         room, remedy = certain["KV cache"], "Raise generator.kv_cache_gib"
         if not (settings.kv_cache_gib or self._placement.shares_gpu("generator")):
@@ -132,13 +141,13 @@ class Budget:
             yield "GPUs of its own for each role"
         if largest == "generator":
             yield from ("a larger generator.tp", "a small generator.kv_cache_gib")
-            if self._config.sync.staging and "trainer" in self._placement.ranks:
+            if self._stages:
                 yield "sync.staging = false"
         elif largest == "scorer":
             yield "fewer scorer.spares"
         else:
             yield f"a larger {largest}.dp_shard"
-        if largest == "trainer" and not self._config.trainer.lora_rank:
+        if largest == "trainer" and not self._trainer.lora_rank:
             yield "trainer.lora_rank"
 
 
