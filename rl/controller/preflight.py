@@ -176,6 +176,8 @@ def describe_model(
         if role != "scorer":
             tp = getattr(config, role).tp
             architecture.check_tp(f"{role}.tp", tp, replicates_kv=role == "generator")
+        if role in ("trainer", "reference"):
+            architecture.check_ep(f"{role}.ep", getattr(config, role).ep)
     limit = config.model.context_length or architecture.max_positions
     if limit > architecture.max_positions:
         raise UsageError(

@@ -170,3 +170,8 @@ def test_a_runs_kernel_file_has_pytorch_stand_in_where_it_was_not_verified(
     with pytest.warns(UserWarning, match="PyTorch stands in"):
         names["ModelNew"]()(x).backward()
     assert x.grad == 6 and names["ModelNew"]().unguarded_forward(x) == 7
+
+
+def test_expert_parallelism_without_experts_is_refused_before_the_run(run):
+    with pytest.raises(UsageError, match=r"trainer\.ep = 2 needs experts"):
+        run(trainer={"dp_shard": 2, "ep": 2})

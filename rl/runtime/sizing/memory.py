@@ -69,7 +69,7 @@ def trainer_need(settings: TrainerConfig, model: Architecture, context: int) -> 
         passing = _gathered(model, settings) * _BF16
     elif settings.ranks > 1 or model.general:
         # A gathered weight has a bf16 gradient beside it, which is then reduced in fp32.
-        passing = _largest_layers(model) / settings.tp * (2 * _BF16 + _FP32)
+        passing = _largest_layers(model, settings.ep) / settings.tp * (2 * _BF16 + _FP32)
     else:
         # Nothing is gathered. A pass keeps a bf16 copy of each weight, unless it recomputes it.
         recasts = settings.activation_checkpointing or settings.compile
@@ -126,21 +126,25 @@ def block_activations(model: Architecture, tp: int) -> float:
     # prompt are copied for each of its replies.
     attention = 2 * queries + 4 * keys + (queries + keys) * model.qk_norm
     # Two norms keep their input and output; the gate keeps both projections, SiLU and product.
-    kept = (4 * model.width + (attention + 4 * model.ffn_width) / tp) * _BF16
+    inner = 4 * model.ffn_width
+    if model.expert_shapes:  # Each of a token's experts also keeps its input and its output.
+        inner = model.experts_per_token * (4 * model.expert_width + 2 * model.width)
+    kept = (4 * model.width + (attention + inner) / tp) * _BF16
     # transformers' norms also keep their input in fp32.
     return kept + 2 * model.width * _FP32 * model.general
 
 
 def _gathered(model: Architecture, layout: Layout) -> float:
     """The parameters that FSDP has whole at once. One rank runs without it."""
-    return _largest_layers(model) / layout.tp if layout.ranks > 1 else 0
+    return _largest_layers(model, layout.ep) / layout.tp if layout.ranks > 1 else 0
 
 
-def _largest_layers(model: Architecture) -> float:
-    """The parameters of the embeddings and of two blocks."""
+def _largest_layers(model: Architecture, ep: int = 1) -> float:
+    """The parameters of the embeddings and of two blocks, less other ranks' experts."""
     shapes = model.parameter_shapes()
     ends = sum(math.prod(shapes[name]) for name in (EMBEDDING, OUTPUT) if name in shapes)
-    return ends + 2 * (parameters(model) - ends) / model.layers
+    elsewhere = sum(map(math.prod, model.expert_shapes)) * (1 - 1 / ep)
+    return ends + 2 * (parameters(model) - ends - elsewhere) / model.layers
 
 
 def _logits(model: Architecture, tokens: int) -> int:

@@ -63,3 +63,14 @@ def test_the_constants_are_those_of_the_engine_and_the_trainer():
     for name in ("SHARED_CACHE_FRACTION", "DEDICATED_FRACTION", "PREFILL_TOKENS"):
         assert getattr(memory, name) == engine[name].value
     assert LOGITS_PER_CHUNK["cuda"] == memory.LOGITS_PER_CHUNK
+
+
+def test_expert_parallel_ranks_hold_as_much_and_gather_less(tiny_model):
+    model = setup_of(tiny_model("qwen3_moe")).architecture
+    gathering, spread = (
+        memory.trainer_need(config_of(trainer={"dp_shard": 5, "ep": ep}).trainer, model, 256)
+        for ep in (1, 5)
+    )
+    assert spread.certain == gathering.certain
+    # Four of the five experts of two blocks: in bf16, with a gradient in bf16 and in fp32.
+    assert gathering.peak - spread.peak == pytest.approx(4 * 2 * (3 * 16 * 32) * 8)
