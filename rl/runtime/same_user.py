@@ -40,7 +40,7 @@ def close_gloo() -> None:
     """Before this process's first group."""
     import torch  # noqa: F401
 
-    accept = functools.partial(_accept, _own_loopback_peer)
+    accept = functools.partial(_accept, own_loopback_peer)
     interpose("libtorch_cpu", "accept", [c_int, c_void_p, c_void_p], accept)
 
 
@@ -63,8 +63,8 @@ def _own_unix_peer(connection: socket.socket) -> bool:
     return layout.unpack(peer)[1] == os.geteuid()
 
 
-def _own_loopback_peer(connection: socket.socket) -> bool:
-    """Any other address is in use only where the user has called its network trusted."""
+def own_loopback_peer(connection: socket.socket) -> bool:
+    """True on any other address too, which is in use only with a token or a trusted network."""
     here, there = connection.getsockname(), connection.getpeername()
     if not ipaddress.ip_address(here[0]).is_loopback:
         return True

@@ -13,6 +13,7 @@ from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
 from rl.errors import UsageError
+from rl.runtime.same_user import own_loopback_peer
 from rl.scoring.remote import messages
 from rl.scoring.remote.access import carries_token, require_safe_binding
 from rl.serving.judging_queue import JudgingQueue
@@ -59,6 +60,11 @@ class Server:
         path = request.path.partition("?")[0]
         if path == "/health":
             return _json_page(connection, {"status": "healthy"})
+        if self._token is None and not own_loopback_peer(
+            connection.transport.get_extra_info("socket")
+        ):
+            reason = "This server has no token, so it serves only the user who started it.\n"
+            return connection.respond(HTTPStatus.FORBIDDEN, reason)
         if not self._is_authorized(request):
             refusal = connection.respond(HTTPStatus.UNAUTHORIZED, "This server needs its token.\n")
             refusal.headers["WWW-Authenticate"] = 'Basic realm="kernelsmith"'

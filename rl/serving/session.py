@@ -11,6 +11,7 @@ from rl.errors import did_you_mean
 from rl.problem import Problem
 from rl.scoring.remote.messages import Check, Refusal, Reset, Score, Step
 from rl.serving.judging_queue import JudgingQueue
+from rl.serving.opened_reasoning import OpenedReasoning
 from rl.tasks.prompts import kernel_prompt
 from rl.types import Reply, Verdict
 
@@ -29,6 +30,7 @@ class Environment:
     terms: Mapping[str, Any] = field(default_factory=dict)
     by_digest: Mapping[str, Problem] = field(default_factory=dict)
     """The problems that a training run may name, those that it is evaluated on too."""
+    reasoning: OpenedReasoning = field(default_factory=OpenedReasoning)
 
 
 @dataclass
@@ -50,6 +52,7 @@ class Session:
         self._environment = environment
         self._queue = queue
         self._episode = EpisodeState(environment.max_turns)
+        self._prefill: str | None = None
 
     def state(self) -> dict[str, Any]:
         return asdict(self._episode) | {"step_count": self._episode.turn}
@@ -59,6 +62,7 @@ class Session:
             problem = await self._named(request.problem_id)
         else:
             problem = await self._drawn(request.seed)
+        self._prefill = request.prefill
         episode_id = request.episode_id or str(uuid.uuid4())
         self._episode = EpisodeState(self._environment.max_turns, episode_id, problem.id)
         observation = self._describe(problem) | {"feedback": "", "compilation_success": True}
@@ -71,12 +75,14 @@ class Session:
         if episode.done:
             raise Refusal("SESSION_ERROR", "the episode is done; call reset")
         problem = self._environment.problems[episode.problem_id]
-        verdict = await self._queue.judge(problem, Reply(request.code))
+        text = self._environment.reasoning.whole(request.code, self._prefill)
+        verdict = await self._queue.judge(problem, Reply(text))
         episode.turn += 1
         if verdict.status == "correct":
             episode.best_speedup = max(episode.best_speedup, verdict.speedup or 0.0)
             # Where nothing is timed, a correct kernel cannot be bettered.
-            episode.solved |= verdict.speedup is None or verdict.speedup > SOLVED_SPEEDUP
+            fast = verdict.speedup is None or verdict.speedup > SOLVED_SPEEDUP
+            episode.solved |= fast and not verdict.spoiled
         observation = self._describe(problem) | _in_kernrl_terms(verdict)
         observation["metadata"] |= {"step": episode.turn, "solved": episode.solved}
         return {

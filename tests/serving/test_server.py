@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import threading
 from contextlib import asynccontextmanager, closing
 from http.client import HTTPConnection
@@ -292,3 +293,24 @@ def test_port_in_use_is_a_usage_error():
                     pass
 
     asyncio.run(scenario())
+
+
+def test_the_prefill_of_an_episode_goes_in_front_of_its_replies():
+    async def scenario():
+        async with running() as server, server.connect() as client:
+            await ask(client, "reset", problem_id=IDS[0], prefill="incorrect ")
+            await ask(client, "step", code="2")
+            return server.judge.replies[-1].text
+
+    assert asyncio.run(scenario()) == "incorrect 2"
+
+
+@pytest.mark.parametrize(("token", "status"), [(None, 403), (TOKEN, 200)])
+def test_another_user_of_the_machine_needs_a_token(monkeypatch, token, status):
+    async def scenario():
+        async with running(token) as server:
+            return await server.get("/problems", Authorization=f"Bearer {TOKEN}")
+
+    another = os.geteuid() + 1
+    monkeypatch.setattr("rl.runtime.same_user.os.geteuid", lambda: another)
+    assert asyncio.run(scenario())[0] == status

@@ -4,6 +4,7 @@ import base64
 import hmac
 import ipaddress
 import re
+from urllib.parse import urlsplit
 
 from rl.errors import UsageError
 
@@ -19,6 +20,16 @@ def require_safe_binding(host: str, token: str | None) -> None:
             f'other machines can reach "{host}", so set {TOKEN_VARIABLE}. {_HOW_TO_MAKE_ONE}'
         )
     require_valid_token(token)
+
+
+def require_private_way(url: str, trusted_network: bool) -> None:
+    """Before a token is sent there."""
+    place = urlsplit(url)
+    if place.scheme != "https" and not (trusted_network or _is_loopback(place.hostname or "")):
+        raise UsageError(
+            f"{TOKEN_VARIABLE} would cross the network to {without_login(url)} in clear. Reach the "
+            "server through an SSH tunnel or by https://, or set cluster.trusted_network = true."
+        )
 
 
 def require_valid_token(token: str | None) -> None:

@@ -18,7 +18,12 @@ from websockets.sync.client import ClientConnection, connect
 from rl.config.root import Config
 from rl.errors import KernelsmithError, RunError, ScorerFault, UsageError
 from rl.problem import Problem
-from rl.scoring.remote.access import TOKEN_VARIABLE, require_valid_token, without_login
+from rl.scoring.remote.access import (
+    TOKEN_VARIABLE,
+    require_private_way,
+    require_valid_token,
+    without_login,
+)
 from rl.scoring.remote.messages import MAX_CODE_BYTES, Refusal
 from rl.scoring.remote.terms import digest, disagreements, terms
 from rl.types import Reply, Verdict
@@ -38,6 +43,8 @@ class RemoteJudge:
         self._name = f"hosts.scorer_server ({without_login(config.hosts.scorer_server)})"
         self._token = os.environ.get(TOKEN_VARIABLE)
         require_valid_token(self._token)
+        if self._token:
+            require_private_way(config.hosts.scorer_server, config.cluster.trusted_network)
         self._terms = terms(config.scorer, config.reward, timed=config.scorer.device != "cpu")
         self._patience = config.cluster.patience
         self._idle: queue.SimpleQueue[ClientConnection] = queue.SimpleQueue()
@@ -115,6 +122,10 @@ class RemoteJudge:
         except InvalidStatus as error:
             if error.response.status_code == HTTPStatus.UNAUTHORIZED:
                 raise UsageError(f"{self._name} needs its token in {TOKEN_VARIABLE}.") from None
+            if error.response.status_code == HTTPStatus.FORBIDDEN:
+                raise UsageError(
+                    f"{self._name} refuses this user. Give both sides a {TOKEN_VARIABLE}."
+                ) from None
             raise
         try:
             if found := disagreements(self._terms, _exchange(connection, "terms", {})):

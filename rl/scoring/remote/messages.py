@@ -35,6 +35,8 @@ class Reset:
     seed: int | None = None
     """Decides which problem is drawn when none is named."""
     episode_id: str | None = None
+    prefill: str | None = None
+    """What the client's chat template puts in front of each reply, such as `<think>`."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def error_response(refusal: Refusal) -> str:
 
 
 def _parse_reset(data: dict[str, Any]) -> Reset:
-    kinds = {"problem_id": str, "seed": int, "episode_id": str}
+    kinds = {"problem_id": str, "seed": int, "episode_id": str, "prefill": str}
     for key, value in data.items():
         if key not in kinds:
             raise Refusal("VALIDATION_ERROR", f'reset takes {", ".join(kinds)}, not "{key:.40}"')

@@ -156,3 +156,24 @@ def test_a_server_that_returns_is_waited_for_and_checked_anew():
                 await score(scorer, "correct")
 
     asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("url", "trusted", "sent"),
+    [
+        ("http://judge.invalid:8000", False, False),
+        ("http://127.0.0.1.judge.invalid", False, False),
+        ("http://judge.invalid:8000", True, True),
+        ("https://judge.invalid", False, True),
+        ("http://[::1]:8000", False, True),
+    ],
+)
+def test_the_token_crosses_no_network_in_clear_unless_that_is_trusted(
+    monkeypatch, url, trusted, sent
+):
+    def connect(*_, **__):
+        raise UsageError("it was sent")
+
+    monkeypatch.setattr("rl.scoring.remote.judge.connect", connect)
+    with pytest.raises(UsageError, match="it was sent" if sent else "in clear"):
+        Scorer(config_of(hosts={"scorer_server": url}, cluster={"trusted_network": trusted}))
