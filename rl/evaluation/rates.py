@@ -77,6 +77,7 @@ def summarise(
             if (found := [share for task in tasks for share in shares[task]])
         },
         "not_judged": sum(each.status == "not_judged" for each in verdicts),
+        "untimed": sum(each.spoiled for each in verdicts),
     }
 
 

@@ -8,7 +8,7 @@ def headline(summary: dict[str, Any]) -> str:
     overall = summary["levels"]["all"]
     rates = (f"{key} {_rate(overall[key])}" for key in ("pass@1", "fast_1") if key in overall)
     words = f"{'  '.join(rates)} on {overall['problems']} problems{_turns(summary)}"
-    return f"{words}; {_not_judged(summary)}" if summary["not_judged"] else words
+    return "; ".join([words, *_gaps(summary)])
 
 
 def table(summary: dict[str, Any]) -> str:
@@ -31,9 +31,8 @@ def table(summary: dict[str, Any]) -> str:
     if not any("fast_1" in side["levels"]["all"] for side in sides):
         lines.append("No correct kernel was timed, so there is no fast_p.")
     for side in sides:
-        if side["not_judged"]:
-            checks = f"By the {side['checks']} checks, " if other else ""
-            lines.append(f"{checks}{_not_judged(side)}.")
+        checks = f"By the {side['checks']} checks, " if other else ""
+        lines += [f"{checks}{gap}." for gap in _gaps(side)]
     return "\n".join(lines)
 
 
@@ -75,14 +74,16 @@ def gain_lines(name: str, run: dict[str, Any]) -> Iterator[str]:
             yield f"  At {step}, a later turn put right {end['repaired']} of {end['revised']}."
         if rates := end.get("repair_rates"):
             yield f"    {_repairs(rates)}"
-        if end["not_judged"]:
-            yield f"  At {step}, {_not_judged(end)}."
+        yield from (f"  At {step}, {gap}." for gap in _gaps(end))
     if not run["problems_recorded"]:
         yield "  The release that began this run kept no record of its problems."
 
 
-def _not_judged(summary: dict[str, Any]) -> str:
-    return f"{summary['not_judged']} replies were not judged, and count as failed"
+def _gaps(summary: dict[str, Any]) -> Iterator[str]:
+    if summary["not_judged"]:
+        yield f"{summary['not_judged']} replies were not judged, and count as failed"
+    if untimed := summary.get("untimed"):
+        yield f"{untimed} correct replies got no time that could be trusted, and count as not fast"
 
 
 def _turns(summary: dict[str, Any]) -> str:

@@ -90,3 +90,9 @@ def test_problems_that_were_trained_on_are_not_shown_as_held_out():
     summary = summarise([group_of(1.0, 0.0)], {"relu": 1})
     assert "not held out" not in table(summary | {"trained_on": 0})
     assert "not held out: the model was trained on 1 of" in table(summary | {"trained_on": 1})
+
+
+def test_a_spoiled_time_is_counted_and_told():
+    spoiled = Verdict("correct", 0.3, details={"untimed": "another program", "device": "H100"})
+    summary = summarise([group_of(spoiled, spoiled)], {"relu": 1})
+    assert "2 correct replies got no time" in headline(summary)
