@@ -5,7 +5,7 @@ import itertools
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,11 +16,15 @@ from rich.progress import track
 
 from rl.commands.judge_flags import add_judge_flags, chosen_gpus, scorer_settings
 from rl.config.files import load_config
+from rl.config.root import Config
 from rl.errors import ProblemError, UsageError
 from rl.run_folder.durable import unused_path
 from rl.run_folder.episodes import read_episodes
-from rl.run_folder.folder import EPISODES
-from rl.tasks.loading import load_tasks
+from rl.run_folder.folder import EPISODES, recorded_config
+from rl.run_folder.inputs import Inputs, code_digests, listed
+from rl.run_folder.opened_files import changed_files
+from rl.tasks.loading import HELD_OUT, load_tasks
+from rl.tasks.protocol import Task
 from rl.terminal import printable
 from rl.workflows.rescore import Record, rescore_all
 
@@ -61,10 +65,12 @@ def main(arguments: Sequence[str]) -> int:
     for path in [stored] if options.config else [stored, saved_config]:
         if not path.is_file():
             raise UsageError(f"{path} does not exist. Is {options.run} the folder of a run?")
-    config = load_config(options.config or saved_config)
+    config = load_config(options.config) if options.config else recorded_config(options.run)
     config = replace(config, scorer=scorer_settings(options, config.scorer))
     tasks = load_tasks(config)
     count, was_timed = _survey(stored, set(tasks))
+    if changes := _changes(options.run, config, tasks):
+        print(printable(f"Judging after a change in {' and in '.join(changes)}."), file=sys.stderr)
     gpus = chosen_gpus(options)
     if was_timed and not gpus and options.device != "cpu":
         raise UsageError(
@@ -94,9 +100,20 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("run", type=Path, metavar="RUN", help="the run's folder")
     parser.add_argument("--output", type=Path, help="default: RUN/rescored-1.jsonl, then -2, ...")
-    parser.add_argument("--config", type=Path, help="settings to use instead of RUN/config.toml")
+    parser.add_argument("--config", type=Path, help="settings to use instead of the run's own")
     add_judge_flags(parser)
     return parser
+
+
+def _changes(run: Path, config: Config, tasks: Mapping[str, Task]) -> list[str]:
+    """What may move a verdict, other than the Scorer."""
+    if not (inputs := Inputs.read(run)):
+        return []
+    return [
+        *inputs.problem_changes(tasks, [id for id in tasks if not id.startswith(HELD_OUT)]),
+        *inputs.code_changes(code_digests(Config(tasks=config.tasks, reward=config.reward))),
+        *listed("the files that its plug-ins read", changed_files(run)),
+    ]
 
 
 def _survey(stored: Path, tasks: set[str]) -> tuple[int, bool]:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rl.config.files import load_config
 from rl.config.root import Config
 from rl.errors import UsageError
 from rl.evaluation.overlap import trained_on
@@ -16,7 +15,7 @@ from rl.evaluation.repairs import repair_rates
 from rl.evaluation.stored import confirm, episodes_file, read_groups
 from rl.evaluation.table import gain_lines
 from rl.intervals import interval
-from rl.run_folder.folder import CONFIG, EVALUATIONS, METRICS
+from rl.run_folder.folder import CONFIG, EVALUATIONS, METRICS, config_as_moved
 from rl.run_folder.inputs import Inputs
 from rl.run_folder.records import EvalRecord, MetricsRecord
 from rl.run_folder.stored_lines import read_records
@@ -33,7 +32,7 @@ def compare_runs(
     runs: Sequence[Path], gpus: Sequence[int], doing: Callable[[str], None]
 ) -> dict[str, Any]:
     """With `gpus`, a kernel that only the interpreter has passed is verified and timed there."""
-    found = {run: (_ends(run), load_config(run / CONFIG)) for run in runs}
+    found = {run: (_ends(run), config_as_moved(run)) for run in runs}
     compared = {}
     # Runs that are judged alike share a Scorer, which judges each distinct kernel once.
     scorers: dict[object, Scorer] = {}

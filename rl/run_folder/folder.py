@@ -8,6 +8,7 @@ import platform
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,8 @@ from rl.paths import require_no_file_in_the_way, user_path, writing_to
 from rl.run_folder.best_kernels import BestKernels
 from rl.run_folder.checkpoints import Checkpoints
 from rl.run_folder.durable import append_lines, unused_path, write_whole
-from rl.run_folder.inputs import INPUTS, Inputs
+from rl.run_folder.inputs import INPUTS, Inputs, listed
+from rl.run_folder.opened_files import OPENED, OpenedFiles, changed_files
 from rl.tasks.loading import load_tasks
 from rl.text_files import read_json
 
@@ -41,6 +43,7 @@ class RunFolder:
         self.kernels = BestKernels(self.path / "kernels")
         self.inputs = Inputs()
         """What the run is made from, once the folder is claimed."""
+        self.opened = OpenedFiles()
 
     @property
     def config(self) -> Config:
@@ -88,6 +91,7 @@ class RunFolder:
             )
         if stored := Inputs.read(self.path):
             changed = stored.changes(inputs or Inputs.of(config, load_tasks(config)))
+            changed += listed("the files that its plug-ins read", changed_files(self.path))
         else:
             changed = unrecorded_model_changes(self.path, config.model.name)
         if changed:
@@ -102,7 +106,7 @@ class RunFolder:
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             lock = (self.path / ".lock").open("a")
-        with lock:
+        with lock, self.opened.watching(self.config):
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -115,6 +119,8 @@ class RunFolder:
                     write_whole(self.path / CONFIG, dump_config(self.config))
                     self.inputs.settings = to_tables(self.config)
                     self.inputs.write(self.path)
+                    (self.path / OPENED).unlink(missing_ok=True)
+            self.opened.keep_in(self.path, start_of(self.path))
             self.logs.mkdir(exist_ok=True)
             yield
 
@@ -159,6 +165,10 @@ class RunFolder:
         return recorded_config(self.path)
 
 
+def start_of(run: Path) -> int:
+    return (run / RUN).stat().st_mtime_ns
+
+
 def recorded_config(folder: Path) -> Config:
     """What a run or a warm start was made with. Only the first release has no record of that."""
     inputs = Inputs.read(folder)
@@ -168,6 +178,13 @@ def recorded_config(folder: Path) -> Config:
         return from_tables(inputs.settings)
     except UsageError as error:
         raise UsageError(f"{folder / INPUTS}: {error}") from None
+
+
+def config_as_moved(folder: Path) -> Config:
+    """As recorded, with the sources where config.toml says they are now. Check their content."""
+    then, now = recorded_config(folder), load_config(folder / CONFIG)
+    tasks = replace(then.tasks, sources=now.tasks.sources)
+    return replace(then, tasks=tasks, eval=replace(then.eval, sources=now.eval.sources))
 
 
 def unrecorded_model_changes(run: Path, model: str) -> list[str]:

@@ -113,7 +113,7 @@ class Inputs(BaseModel):
             *model_changes(self.model, now.model),
             *self.code_changes(now.code),
             *task_changes(self.tasks, now.tasks, ids),
-            *_listed("sft.data", _differing(self.data, now.data)),
+            *listed("sft.data", _differing(self.data, now.data)),
         ]
 
     def base_changes(self, name: str, fetched: Path, *, weights: bool) -> list[str]:
@@ -125,7 +125,7 @@ class Inputs(BaseModel):
         return [
             change
             for key, files in now.items()
-            for change in _listed(f"the files of {key}", _differing(self.code.get(key, {}), files))
+            for change in listed(f"the files of {key}", _differing(self.code.get(key, {}), files))
         ]
 
     def problem_changes(self, tasks: Mapping[str, Task], ids: list[str]) -> list[str]:
@@ -160,7 +160,7 @@ def model_changes(then: Digests, now: Digests) -> list[str]:
     old, new = then.get(_COMMIT), now.get(_COMMIT)
     if old and new and old != new:
         return [f"its model (the hub's commit was {old}, and is {new})"]
-    return _listed("its model", _differing(then, now))
+    return listed("its model", _differing(then, now))
 
 
 def code_digests(config: Config) -> dict[str, Digests]:
@@ -192,7 +192,7 @@ def task_changes(
             found.append(f'"{id}" is {"new" if id in now else "gone"}')
         elif aspects := _differing(then[id], now[id]):
             found.append(f'the {" and ".join(aspects)} of "{id}"')
-    return _listed("its tasks", found)
+    return listed("its tasks", found)
 
 
 def files_digests(files: Mapping[str, Path]) -> Digests:
@@ -231,7 +231,7 @@ def _differing(then: Digests, now: Digests) -> list[str]:
     return [name for name in names if name != _WORDING] or names
 
 
-def _listed(what: str, names: list[str]) -> list[str]:
+def listed(what: str, names: list[str]) -> list[str]:
     more = len(names) - _NAMED_AT_MOST
     shown = [*names[:_NAMED_AT_MOST], *[f"{more} more"] * (more > 0)]
     return [f"{what} ({', '.join(shown)})"] if names else []

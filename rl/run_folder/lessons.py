@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rl.config.files import load_config
 from rl.config.root import Config
 from rl.errors import CheckpointError, UsageError
 from rl.models.chat import ChatFormat
@@ -14,7 +13,7 @@ from rl.models.hub import fetch_description
 from rl.paths import user_path
 from rl.run_folder.checkpoints import OLD_PROMPTS, Checkpoints, old_prompts_digest
 from rl.run_folder.episodes import read_episodes
-from rl.run_folder.folder import CONFIG, EPISODES
+from rl.run_folder.folder import EPISODES, config_as_moved
 from rl.run_folder.inputs import Inputs, code_digests
 from rl.tasks.chats import Lesson, read_chats
 from rl.tasks.loading import training_tasks
@@ -53,7 +52,7 @@ def _strings(value: Any) -> Iterator[str]:
 
 def _from_run(folder: Path) -> Iterator[Lesson]:
     """Each distinct correct reply, as an answer to its task's first prompt."""
-    config = load_config(folder / CONFIG)
+    config = config_as_moved(folder)
     tasks, origins = training_tasks(config), dict[tuple[str, str], str]()
     cut_off = False
     for number, episode in read_episodes(folder / EPISODES):

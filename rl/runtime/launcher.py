@@ -11,6 +11,8 @@ from typing import Protocol
 from rl.config.root import Config
 from rl.models.setup import ModelSetup
 from rl.paths import user_path
+from rl.run_folder.folder import start_of
+from rl.run_folder.opened_files import OPENED, plugin_code
 from rl.runtime.cluster.hosts import Hosts, open_hosts
 from rl.runtime.cluster.settings import check_network_trusted
 from rl.runtime.cluster.tether import Tether
@@ -81,6 +83,10 @@ class _MonarchLauncher:
             mesh = MonarchMesh(*common, None if role == "scorer" else self._logs)
         self._meshes[role] = mesh
         await mesh.attach()
+        # Only a training run with plug-ins keeps this list.
+        if role in ("scorer", "trainer") and self._logs and (self._logs.parent / OPENED).exists():
+            run = self._logs.parent
+            await mesh.watch_plugins(plugin_code(self._config), run, start_of(run))
         pooled = role == "scorer" and mesh.size > 1
         return Spawned(ScorerPool(mesh) if pooled else mesh, [context for context, _ in plans])
 

@@ -76,6 +76,12 @@ class MonarchMesh:
         # Only now, so that a process can be killed during the seconds that its imports take.
         self._ranks = self._spawn(self.role, self._actor)
 
+    async def watch_plugins(self, code: frozenset[Path], run: Path, since: int) -> None:
+        await together(
+            self._call(self._keepers, rank, "watch_plugins", (code, run, since), self.timeout)
+            for rank in range(self.size)
+        )
+
     async def call(self, rank: int, endpoint: str, *arguments: Any) -> Any:
         return await self._call(self._ranks, rank, endpoint, arguments, self.timeout)
 

@@ -23,6 +23,13 @@ class ProcessActor(Actor):
         return os.getpid()
 
     @endpoint
+    async def watch_plugins(self, code: frozenset[Path], run: Path, since: int) -> None:
+        from rl.run_folder.opened_files import OpenedFiles
+
+        (opened := OpenedFiles()).begin(code)
+        opened.keep_in(run, since)
+
+    @endpoint
     async def ping(self) -> None:
         pass
 

@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from rl.config.files import load_config
+from rl.config.schema import from_tables
 from rl.errors import UsageError
 from rl.run_folder.episodes import episode_record
 from rl.run_folder.folder import RunFolder
@@ -101,3 +103,17 @@ def test_a_resume_does_not_replace_a_kernel_with_a_slower_one(tmp_path):
             folder.rewind({})
             consider(folder, Verdict("correct", 1.0, speedup=speedup, code=f"x = {speedup}"))
     assert (tmp_path / "kernels" / "relu.py").read_text().endswith("x = 3.0")
+
+
+def test_lora_has_a_higher_default_rate_and_a_run_from_before_that_keeps_its_own(tmp_path):
+    def folder(name, **trainer):
+        run = {"output_dir": str(tmp_path / name)}
+        return RunFolder(from_tables({"run": run, "trainer": {"lora_rank": 4, **trainer}}))
+
+    for name, trainer in (("new", {}), ("old", {"learning_rate": 1e-6})):
+        with (begun := folder(name, **trainer)).claim([]):
+            begun.append({"step": 1}, [])
+    for name, rate in (("new", 1e-5), ("old", 1e-6)):
+        folder(name).check()
+        assert folder(name).config.trainer.learning_rate == rate
+        assert load_config(tmp_path / name / "config.toml").trainer.learning_rate == rate

@@ -15,10 +15,12 @@ from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
 from rl.__main__ import main
+from rl.commands import rescore
 from rl.config.files import load_config
 from rl.config.schema import from_tables
 from rl.controller.preflight import prepare
 from rl.errors import RunError, UsageError
+from rl.evaluation.gains import compare_runs
 from rl.evaluation.overlap import trained_on
 from rl.problem import Problem
 from rl.run_folder.episodes import episode_record
@@ -344,3 +346,16 @@ def test_a_copied_model_knows_its_documents_and_hands_them_on(project):
         shutil.rmtree(folder)
     assert set(trained_on(measured, "copy", {})) == {"twice", "thrice"}
     assert not Inputs.read(copy).settings
+
+
+def test_gains_and_rescore_go_by_the_record_and_not_by_an_edited_config(project, monkeypatch):
+    def scorer(config, gpus):
+        raise UsageError(f"reward.correct is {config.reward.correct}")
+
+    edit(Path("run/config.toml"), "correct = 0.3", "correct = 0.9")
+    monkeypatch.setattr("rl.evaluation.gains.Scorer", scorer)
+    monkeypatch.setattr("rl.scoring.scorer.Scorer", scorer)
+    with pytest.raises(UsageError, match=r"is 0\.3"):
+        compare_runs([Path("run")], [0], print)
+    with pytest.raises(UsageError, match=r"is 0\.3"):
+        rescore.main(["run", "--device", "cpu"])
