@@ -55,7 +55,7 @@ class ClusterConfig:
     key_file: str = DEFAULT_KEY_FILE
     """The key that `kernelsmith worker` hosts have too. It is made if there is none."""
     trusted_network: bool = False
-    """Allow what is not encrypted between hosts: gloo, NCCL, and a token sent by http://."""
+    """Allow what is not encrypted between hosts: gloo, NCCL, and a token or key sent by http://."""
     address: str | None = None
     """This machine's address, as the hosts reach it. Unset: it is worked out."""
     interface: str | None = None

@@ -22,12 +22,12 @@ def require_safe_binding(host: str, token: str | None) -> None:
     require_valid_token(token)
 
 
-def require_private_way(url: str, trusted_network: bool) -> None:
-    """Before a token is sent there."""
+def require_private_way(url: str, trusted_network: bool, secret: str = TOKEN_VARIABLE) -> None:
+    """Before the token or key that `secret` names is sent there."""
     place = urlsplit(url)
     if place.scheme != "https" and not (trusted_network or _is_loopback(place.hostname or "")):
         raise UsageError(
-            f"{TOKEN_VARIABLE} would cross the network to {without_login(url)} in clear. Reach the "
+            f"{secret} would cross the network to {without_login(url)} in clear. Reach the "
             "server through an SSH tunnel or by https://, or set cluster.trusted_network = true."
         )
 
