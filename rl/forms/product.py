@@ -78,7 +78,7 @@ def shared_bytes(product: Product, schedule: Schedule) -> int:
 
 
 def finishing_kernel(tail: str, operands: tuple[str, ...]) -> str:
-    places = "row, column = offsets // N, offsets % N\n" * bool(tail)
+    places = "row, column = offsets // N, offsets % N\n" * ("row" in tail or "column" in tail)
     body = f"""\
 offsets = tl.program_id(0) * 512 + tl.arange(0, 512)
 mask = offsets < M * N

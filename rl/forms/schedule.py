@@ -29,8 +29,9 @@ class Schedule:
     """Programs that share a tile's sum. A second kernel adds their parts."""
     group: int = 1
     """Tiles are taken down bands of this many rows, so that neighbours share operands in L2."""
-    form: Literal["plain", "tma", "persistent"] = "plain"
-    """Loads by pointers; by TMA; or by TMA, with one program on each multiprocessor."""
+    form: Literal["plain", "tma", "persistent", "packed"] = "plain"
+    """Loads by pointers; by TMA; by TMA, with one program on each multiprocessor; or, for
+    GPTQ alone, by pointers to weights that stay packed."""
 
     def __str__(self) -> str:
         return (

@@ -1,4 +1,5 @@
-"""Half-precision matrix products against cuBLAS, at any M, N and K, in layouts NN and TN."""
+"""Matrix products against cuBLAS, at any M, N and K: fp16 in layouts NN and TN, TF32, and fp16
+with a tail."""
 
 import itertools
 import re
@@ -36,7 +37,10 @@ MIXED_SHAPES: tuple[Shape, ...] = (
     (1023, 1025, 1027),
 )
 _CPU_SHAPES: tuple[Shape, ...] = ((37, 70, 99), (130, 19, 64))
-_SIZED_ID = re.compile(r"gemm_(nn|tn)_([1-9][0-9]{0,8})x([1-9][0-9]{0,8})x([1-9][0-9]{0,8})")
+# A kernel may use TMA where each row begins at a multiple of 16 bytes, so it must on the CPU too.
+_ALIGNED_CPU_SHAPES: tuple[Shape, ...] = ((37, 80, 112), (130, 16, 272))
+_SIZE = "([1-9][0-9]{0,8})"
+_SIZED_ID = re.compile(f"gemm_(nn|tn|tf32|gelu)_{_SIZE}x{_SIZE}x{_SIZE}")
 
 
 def problems() -> list[Problem]:
@@ -52,22 +56,23 @@ def problems() -> list[Problem]:
 def problem_named(name: str) -> Problem | None:
     """The problem for an id such as gemm_tn_100x200x300, whether or not the suite lists it."""
     if match := _SIZED_ID.fullmatch(name):
-        layout, m, n, k = match.groups()
-        return _problem(name, layout, [(int(m), int(n), int(k))])
+        kind, m, n, k = match.groups()
+        return _problem(name, kind, [(int(m), int(n), int(k))])
     return None
 
 
-def _problem(name: str, layout: str, shapes: Sequence[Shape]) -> Problem:
+def _problem(name: str, kind: str, shapes: Sequence[Shape]) -> Problem:
+    aligned = not any(size % (4 if kind == "tf32" else 8) for _, *row in shapes for size in row)
     return Problem(
         id=name,
-        source=templates.at_sizes(f"gemm_{layout}", _sizes(shapes[0])),
+        source=templates.at_sizes(f"gemm_{kind}", _sizes(shapes[0])),
         origin=name,
         suite="gemm",
         level=LEVEL,
         shapes=tuple(map(_sizes, shapes)),
-        cpu_shapes=tuple(map(_sizes, _CPU_SHAPES)),
+        cpu_shapes=tuple(map(_sizes, _ALIGNED_CPU_SHAPES if aligned else _CPU_SHAPES)),
         reward_preset="smooth",
-        exact_on_binary=True,
+        exact_on_binary=kind != "gelu",
     )
 
 

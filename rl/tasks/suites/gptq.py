@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 
 from rl.errors import ProblemError
+from rl.forms.gptq import GROUP_SIZE
 from rl.problem import Problem
 from rl.tasks.suites import templates
 
 Shape = tuple[int, int, int]  # M, N, K
 
 LEVEL = 6
-GROUP_SIZE = 128
 VALUES_PER_WORD = 8
 ROWS = tuple(2**power for power in range(12))
 # N and K of the projections of a 7B Llama.

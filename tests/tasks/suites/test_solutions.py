@@ -8,18 +8,33 @@ from pathlib import Path
 import pytest
 
 from rl.config.scoring import RewardConfig, ScorerConfig
+from rl.forms.cards import CARDS
+from rl.forms.schedule import Schedule
 from rl.scoring.judge import Judge
 from rl.tasks.catalog import find_problem, load_problems
+from rl.tasks.suites import scheduled
 from rl.types import Reply
 
 SOLUTIONS = Path(__file__).parents[2] / "solutions"
 CORE = load_problems(["core"])
-# The other problems of these suites differ from them in size alone.
-FAMILIES = load_problems(["gemm", "gptq"], ids=["gemm_??", "gptq_matmul", "gptq_mlp"])
-PROBLEMS = {problem.id: problem for problem in CORE + FAMILIES}
+# Each form once. The other problems of these suites differ from them in size alone.
+SCHEDULES = {
+    "gemm_nn": Schedule(64, 64, 64, group=8),
+    "gemm_tn_256x256x1024": Schedule(64, 32, 64, split=2),
+    "gemm_nn_1000x1000x1000": Schedule(64, 64, 64, group=8, form="persistent"),
+    "gemm_tf32_512x256x256": Schedule(64, 64, 32, form="tma"),
+    "gemm_gelu_256x256x1024": Schedule(64, 64, 64, split=4, form="tma"),
+    "gptq_matmul": Schedule(32, 64, 128, form="packed"),
+    "gptq_mlp_3x256x512": Schedule(16, 64, 128, split=2, form="packed"),
+    "gptq_mlp_200x256x512": Schedule(128, 64, 64, form="tma"),
+}
+PROBLEMS = {problem.id: problem for problem in [*CORE, *map(find_problem, SCHEDULES)]}
 
 
 def solution(name):
+    if name in SCHEDULES:
+        assert SCHEDULES[name] in scheduled.valid_schedules(PROBLEMS[name], CARDS["H100"])
+        return scheduled.solution(PROBLEMS[name], SCHEDULES[name])
     return (SOLUTIONS / f"{name}.py").read_text()
 
 
@@ -71,8 +86,8 @@ def test_problem_is_fit_and_its_solution_is_correct(judge, verdicts, name):
         ("softmax", "x - tl.max(x, axis=0)", "x"),
         ("sliding_window_attention", "> query - 48", ">= query - 48"),
         ("decode_attention", "key[None, :] < length", "key[None, :] < keys"),
-        ("gemm_nn", "tl.dot(a, b, total)", "tl.dot(a, b, total).to(tl.bfloat16).to(tl.float32)"),
-        ("gptq_matmul", "& 15) + 1", "& 15)"),
+        ("gemm_nn", "dot(left, right, x)", "dot(left, right, x).to(tl.bfloat16).to(tl.float32)"),
+        ("gptq_matmul", "(zero + 1)", "zero"),
     ],
 )
 def test_problem_tells_its_solution_from_the_usual_mistake(judge, problem, right, wrong):
