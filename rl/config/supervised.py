@@ -13,11 +13,13 @@ class SftConfig:
     data: tuple[str, ...] = ()
     """Chat files (JSONL or Parquet) and folders of earlier runs."""
     worked_solutions: bool = False
-    """Also learn the worked solutions of the generated problems in `[tasks]`."""
+    """Also learn the worked solutions of `[tasks]`: of generated problems, gemm and gptq."""
+    schedules: int = 1
+    """Worked solutions of each problem of gemm and gptq, each with a random valid schedule."""
     levels: tuple[int, ...] = ()
     """The levels of those problems. By default `tasks.levels`."""
     repairs: float = 0.0
-    """The share of worked solutions that are also taught as the repair of a buggy first reply."""
+    """The share of generated problems' solutions also taught as the repair of a buggy reply."""
     output_dir: str = "runs/sft"
     """Where the model and its metrics go. It must be new or empty."""
     epochs: int = 3
@@ -35,6 +37,7 @@ class SftConfig:
 
     def __post_init__(self) -> None:
         at_least("sft.epochs", self.epochs, 1)
+        at_least("sft.schedules", self.schedules, 1)
         at_least("sft.batch_size", self.batch_size, 1)
         at_least("sft.patience", self.patience, 1)
         above("sft.learning_rate", self.learning_rate, 0)

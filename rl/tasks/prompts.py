@@ -3,9 +3,11 @@
 import re
 
 from rl.config.tasks import TasksConfig
+from rl.forms.cards import CARDS
 from rl.problem import Problem
 from rl.tasks import level0
 from rl.tasks.generated.examples import example_for
+from rl.tasks.timed_kernels import TimedKernel, timed_kernels
 from rl.types import Message, Verdict
 
 SYSTEM_PROMPT = "You write GPU kernels in Triton that are correct and fast."
@@ -55,10 +57,11 @@ def kernel_prompt(problem: Problem, settings: TasksConfig) -> list[Message]:
     # First, so that prompts share it and it is computed once. Level 0 has examples of its own.
     wanted = settings.example and not examples
     opening = EXAMPLE.format(**example_for(problem)._asdict()) if wanted else ""
+    opening += "" if examples else _earlier(problem, timed_kernels(problem, settings))
 
     def request(text: str) -> Message:
         # Not str.format: a template may well hold code, with braces of its own.
-        slots = {"{problem}": text, "{rules}": rules(problem)}
+        slots = {"{problem}": text, "{rules}": rules(problem, settings.card)}
         filled = re.sub(
             r"\{problem\}|\{rules\}", lambda slot: slots[slot[0]], settings.template or template
         )
@@ -76,7 +79,7 @@ def revision_request(verdict: Verdict) -> str:
     return f"{wish}\n\n{verdict.feedback or f'The reply was judged {verdict.status}.'}"
 
 
-def rules(problem: Problem) -> str:
+def rules(problem: Problem, card: str | None = None) -> str:
     """What the Scorer will hold a reply to."""
     lines = ["Your kernels do all the arithmetic. PyTorch may allocate, reshape and copy."]
     if problem.library_ops:
@@ -95,9 +98,29 @@ def rules(problem: Problem) -> str:
         lines.append(f"Floating-point inputs and weights are cast to {problem.dtype}.")
     if problem.scaffold:
         lines.append(f"You may reply with only the missing lines of:\n{problem.scaffold}")
+    if card:
+        facts = CARDS[card]
+        lines.append(
+            f"It runs on an {card}, with {facts.multiprocessors} multiprocessors, "
+            f"{facts.shared_memory // 1024} KiB of shared memory for a block, and "
+            f"{'TMA' if facts.tma else 'no TMA'}."
+        )
     if sizes := [shape for shape in problem.shapes if shape]:
         listed = "; ".join(
             ", ".join(f"{key}={value}" for key, value in shape.items()) for shape in sizes
         )
         lines.append(f"It is judged at these sizes: {listed}.")
     return "\n".join(f"- {line}" for line in lines)
+
+
+def _earlier(problem: Problem, kernels: list[TimedKernel]) -> str:
+    parts = []
+    for kernel in kernels:
+        asked = "the problem below" if kernel.problem == problem.id else kernel.problem
+        # Longer than any in the code, which a model wrote.
+        fence = "`" * max(3, 1 + max(map(len, re.findall("`*", kernel.code))))
+        parts.append(
+            f"For {asked}, this earlier kernel took {kernel.seconds * 1e6:.1f} µs:\n\n"
+            f"{fence}python\n{kernel.code.strip()}\n{fence}\n\n"
+        )
+    return "".join(parts)

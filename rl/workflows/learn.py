@@ -32,7 +32,10 @@ from rl.workflows.sft.job import check_data, warm_start
 async def learn(config: Config, progress: Progress) -> list[Path]:
     """Returns the runs' folders. What an earlier call has finished is kept."""
     progress.doing("checking the config and fetching the model")
-    prepare(_check_recipe(config), copies=_runs_at_once(config))
+    plan = prepare(_check_recipe(config), copies=_runs_at_once(config))
+    if (card := config.tasks.card) and plan.placement.gpus["scorer"]:
+        for name in sorted({name for name in plan.gpu_names if card not in name}):
+            progress.warn(f'tasks.card = "{card}", but this machine has an {name}.')
     runs = seed_configs(config)
     await _warm_start_once(config, progress)
     make_folder(user_path(config.run.output_dir))

@@ -160,3 +160,12 @@ def test_seeds_that_train_together_must_fit_together(rl_learn):
     assert status == 2 and "learn.together = false" in error
     both = float(re.search(r"with ([\d.]+) of 80.0 for 2 runs", out)[1])
     assert both == pytest.approx(2 * alone, abs=0.15)
+
+
+def test_the_speed_recipe_measures_on_shapes_that_it_never_trains_on_in_any_layout():
+    require_held_out(config := load_config("learn_speed"))
+    trained, measured = (
+        {str(task.problem.shapes) for task in load_tasks(config, section).values()}
+        for section in ("sft", "eval")
+    )
+    assert (len(trained), len(measured), trained & measured) == (80, 32, set())

@@ -1,17 +1,22 @@
-"""Lessons from the generated problems: their worked solutions, and repairs of buggy ones."""
+"""Lessons from the built-in problems: their worked solutions, and repairs of buggy ones."""
 
 from collections.abc import Iterable, Mapping
+from random import Random
 
 from rl.actors.group import start_actor_group
 from rl.config.root import Config
 from rl.controller.preflight import check_tasks, choose_placement
 from rl.errors import UsageError
+from rl.forms.cards import ANY_CARD, CARDS
+from rl.forms.choice import random_schedule
 from rl.run_folder.progress import Progress
 from rl.runtime.mesh import together
+from rl.seeds import derive_seed
 from rl.tasks.chats import Lesson
 from rl.tasks.generated import worked_solution
 from rl.tasks.kernels import KernelTask
 from rl.tasks.prompts import revision_request
+from rl.tasks.suites.scheduled import kind_of, solution, valid_schedules
 from rl.types import Message, Reply, Verdict
 from rl.workflows.sft.bug_injection import inject_bugs
 
@@ -20,7 +25,7 @@ def solved_tasks(config: Config) -> dict[str, KernelTask]:
     tasks = {
         id: task
         for id, task in check_tasks(config, "sft").items()
-        if isinstance(task, KernelTask) and worked_solution(task.problem)
+        if isinstance(task, KernelTask) and (kind_of(task.problem) or worked_solution(task.problem))
     }
     if not tasks:
         where = "at sft.levels" if config.sft.levels else "of [tasks]"
@@ -30,7 +35,12 @@ def solved_tasks(config: Config) -> dict[str, KernelTask]:
 
 async def worked_lessons(config: Config, progress: Progress) -> list[Lesson]:
     tasks = solved_tasks(config)
-    solutions = _solutions(tasks.values(), stepwise=False)
+    generated = _solutions(tasks.values(), stepwise=False)
+    solutions = dict(generated)
+    for task in list(tasks.values()):
+        drawn = scheduled_solutions(task, config.sft.schedules, config.run.seed)
+        solutions |= drawn
+        tasks |= dict.fromkeys(drawn, task)
     progress.doing(f"verifying {len(solutions)} worked solutions")
     async with start_actor_group(config, None, choose_placement(config, ["scorer"]), None) as roles:
 
@@ -40,7 +50,8 @@ async def worked_lessons(config: Config, progress: Progress) -> list[Lesson]:
 
         if not (right := _accepted(solutions, await judged(solutions), progress)):
             raise UsageError("the Scorer accepted none of the worked solutions.")
-        wrong = inject_bugs(right, config.sft.repairs, config.run.seed)
+        spoilable = {id: reply for id, reply in right.items() if id in generated}
+        wrong = inject_bugs(spoilable, config.sft.repairs, config.run.seed)
         progress.doing(f"getting feedback on {len(wrong)} buggy solutions")
         verdicts = await judged(wrong)
         failed = [id for id in wrong if verdicts[id].status not in ("correct", "not_judged")]
@@ -53,12 +64,27 @@ async def worked_lessons(config: Config, progress: Progress) -> list[Lesson]:
     ]
 
 
+def scheduled_solutions(task: KernelTask, count: int, seed: int) -> dict[str, str]:
+    """They show what may be chosen, and not what is fast: that is left to the reward."""
+    card = CARDS[task.settings.card] if task.settings.card else ANY_CARD
+    valid, draw = valid_schedules(task.problem, card), Random(derive_seed(seed, "form", task.id))
+    replies = {}
+    for _ in range(min(count, len(valid))):
+        valid.remove(schedule := random_schedule(valid, draw))
+        replies[f"{task.id} ({schedule})"] = _fenced(solution(task.problem, schedule))
+    return replies
+
+
 def _solutions(tasks: Iterable[KernelTask], stepwise: bool) -> dict[str, str]:
     return {
-        task.id: f"```python\n{solution.strip()}\n```"
+        task.id: _fenced(source)
         for task in tasks
-        if (solution := worked_solution(task.problem, stepwise))
+        if (source := worked_solution(task.problem, stepwise))
     }
+
+
+def _fenced(source: str) -> str:
+    return f"```python\n{source.strip()}\n```"
 
 
 def _exchange(reply: str, verdict: Verdict) -> list[Message]:
