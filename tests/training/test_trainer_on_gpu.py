@@ -24,6 +24,14 @@ from tests.tiny_models import (
 
 pytestmark = pytest.mark.gpu
 
+# At the tiny models' own scales, attention is so sharp at this width that transformers' gradients
+# in bf16 are off by a quarter. These are still not the default, which would hide a lost scale.
+SCALES = {
+    "gemma2": {"query_pre_attn_scalar": 64},
+    "gemma3": {"query_pre_attn_scalar": 64},
+    "granite": {"attention_multiplier": 0.125},
+}
+
 
 @pytest.fixture(scope="module", autouse=True)
 def nccl_rank():
@@ -41,7 +49,8 @@ def nccl_rank():
     ],
 )
 def test_logprobs_and_gradients_are_off_by_no_more_than_bf16(tmp_path, variant, operations):
-    folder = write_tiny_model(tmp_path, variant, hidden_size=128, head_dim=32)
+    sizes = {"hidden_size": 128, "head_dim": 32}
+    folder = write_tiny_model(tmp_path, variant, **sizes | SCALES.get(variant, {}))
     config = config_of(loss={"name": "dapo"}, trainer={"microbatch_tokens": 400})
     trainer = Trainer(config, setup_of(folder, "cuda", 1024), operations())
     pairs = random_pairs(scale=8)
