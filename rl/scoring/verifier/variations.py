@@ -19,7 +19,7 @@ class Variation:
     first_only: bool = False
     """Leave the other inputs alone: they may be variances, probabilities or scales."""
     slack: float = 1.0
-    """Scales the tolerance's floor, as rounding a large exponent costs more than rounding a small one."""
+    """Scales the tolerance's floor: rounding a large exponent costs more than a small one."""
     exact: bool = False
     any_finite: bool = False
     """Any finite output passes: at such a scale, rounding may decide between near ties."""
