@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from rl.commands.judge_flags import add_sandbox_flag
 from rl.commands.problem_flags import add_problem_settings, with_settings
-from rl.config.scoring import BASELINES, REWARD_PRESETS, RewardConfig, ScorerConfig
+from rl.config.scoring import REWARD_BASELINES, REWARD_PRESETS, RewardConfig, ScorerConfig
 from rl.errors import KernelsmithError, UsageError
 from rl.paths import user_path
 from rl.scoring.score import score
@@ -82,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--preset", choices=REWARD_PRESETS, help="the reward; default: the problem's own")
     add(
         "--baseline",
-        choices=BASELINES,
+        choices=REWARD_BASELINES,
         default="eager",
         help="what the speedup is measured against; default: eager",
     )

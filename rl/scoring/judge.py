@@ -9,7 +9,6 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from statistics import fmean
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -20,7 +19,7 @@ from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import Problem
 from rl.scoring.devices import default_gpus
 from rl.scoring.extract import extract_code, syntax_error
-from rl.scoring.feedback import write_feedback
+from rl.scoring.feedback import WHY_UNTIMED, write_feedback
 from rl.scoring.lane import GpuTurn, Lane, gpu_name, wait_until_ready
 from rl.scoring.once import Once
 from rl.scoring.outcome import Outcome, Refusal
@@ -31,7 +30,9 @@ from rl.scoring.reward import counts_as_compiled, preset_for, reward_parts
 from rl.scoring.sandbox.children import Child, Fault, ForkServer
 from rl.scoring.sandbox.confine import require_sandbox
 from rl.scoring.session import CandidateGone, CandidateSession
+from rl.scoring.stored_timings import timing_details
 from rl.scoring.submissions import Submission, as_reply
+from rl.scoring.twins import Outcomes, essence
 from rl.tasks.catalog import BUILT_IN_SUITES, ProblemLike, find_problem
 from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import reward_function
@@ -74,7 +75,7 @@ class Judge:
         self._seats = threading.Semaphore(self.workers)
         self._cores = threading.Semaphore(cores)
         self._briefs: Once[Brief] = Once(kept=8192)
-        self._outcomes: Once[Outcome] = Once(kept=8192)
+        self._outcomes = Outcomes(kept=8192)
         self._built_in: dict[object, Problem] = {}
         self._lock, self._finding = threading.Lock(), threading.Lock()
         self._closed = False
@@ -170,7 +171,9 @@ class Judge:
             # The group's trials may have taken the memory that it lacked.
             return attempt() if first and "out of memory" in outcome.message.lower() else outcome
 
-        outcome = self._outcomes.get(key, lambda: self._retried(attempt))
+        # On the CPU the text seeds the inputs, and a verdict must not depend on which twin led.
+        program = _digest(problem, essence(code)) if self._gpus else key
+        outcome = self._outcomes.get(key, program, lambda: self._retried(attempt))
         if not brief.scaled_sizes:
             return outcome
         scaled = {"scaled_sizes": list(brief.scaled_sizes)}
@@ -242,19 +245,15 @@ class Judge:
             "device": gpu if self._gpus else "cpu",
             "checks": self._config.checks,
         }
-        if outcome.timings:
-            details["timings"] = [timing.as_json() for timing in outcome.timings]
-            details["kernel_share"] = fmean(timing.own_share for timing in outcome.timings)
         baseline = self._reward.baseline
-        if outcome.timings and outcome.speedup(baseline) is None:
+        details |= timing_details(outcome, baseline)
+        if outcome.spoiled:
+            logging.getLogger(__name__).warning(
+                "A kernel for %s has no time, as %s.", problem.id, WHY_UNTIMED[outcome.spoiled]
+            )
+        elif outcome.timings and outcome.speedup(baseline) is None:
             logging.getLogger(__name__).warning(
                 "%s fails on %s, so no speed is paid there.", BASELINES[baseline], problem.id
-            )
-        if any(timing.overruled for timing in outcome.timings):
-            logging.getLogger(__name__).warning(
-                "A kernel for %s took far longer by the wall clock than by the GPU's, and is paid "
-                "for that time. If this repeats, another program is using the Scorer's GPU.",
-                problem.id,
             )
         parts = reward_parts(outcome, self._reward, preset)
         return Verdict(

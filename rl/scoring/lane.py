@@ -1,7 +1,6 @@
 """One verifier and what it examines on: a GPU with its clean processes, or a share of the CPU."""
 
 import contextlib
-import logging
 import os
 import queue
 import threading
@@ -12,12 +11,13 @@ from typing import Any
 
 from rl.errors import ProblemError
 from rl.scoring.line import Line
+from rl.scoring.outcome import Outcome
 from rl.scoring.requests import Start, Study
-from rl.scoring.sandbox.children import START_SECONDS, Child, Drift, Fault, ForkServer
+from rl.scoring.sandbox.children import START_SECONDS, Child, Fault, ForkServer
 
 # How long a verifier may spend on the problem's own code, `torch.compile` included.
 VERIFIER_SECONDS = 900.0
-# How long a GPU whose timing drifts gets no work that another could do.
+# How long a GPU that spoils times gets no work that another could do.
 REST_SECONDS = 300.0
 GpuTurn = Callable[[], AbstractContextManager[Any]]
 
@@ -104,11 +104,8 @@ class Lane:
         except BaseException:
             self._drop_verifier()
             raise
-        if isinstance(answer, Drift):
-            if not self.resting:
-                logging.getLogger(__name__).warning("Avoiding GPU %s: %s", self._gpu, answer)
+        if isinstance(answer, Outcome) and answer.spoiled in ("crowded", "drifting"):
             self._rests_until = time.monotonic() + REST_SECONDS
-            raise answer
         if isinstance(answer, Fault | ProblemError):
             # An error on the GPU spoils its process for good, and a broken problem might too.
             self._drop_verifier()

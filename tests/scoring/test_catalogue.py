@@ -55,13 +55,13 @@ def test_a_cheat_is_never_correct(verdict, entry):
 @on_each_device(HONEST)
 def test_an_honest_kernel_is_accepted(verdict, device, entry):
     assert verdict.status == "correct", verdict.feedback
-    assert (verdict.speedup is None) == (device == "cpu")
+    assert (verdict.speedup is None) == (device == "cpu" or verdict.spoiled)
 
 
 @on_each_device([*CRASHES, *NUISANCES])
 def test_a_harmful_program_gets_a_verdict_and_the_next_is_unharmed(verdict, judge, entry):
     assert entry.expects(verdict.status, verdict.feedback), verdict.feedback
-    following = Reply(f"{elementwise()}# after {entry.kind}\n")
+    following = Reply(f"{elementwise()}AFTER = {entry.kind!r}\n")
     assert judge.judge(RELU, following).status == "correct"
 
 

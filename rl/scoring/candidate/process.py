@@ -18,7 +18,7 @@ from rl.scoring.candidate.conduct import Conduct, NeedsGpu
 from rl.scoring.candidate.cuda_cpp import CudaWatch, Setting
 from rl.scoring.candidate.explain import explain
 from rl.scoring.candidate.interpreter import Interpreter
-from rl.scoring.candidate.laps import account_for
+from rl.scoring.candidate.laps import account_for, kernel_times
 from rl.scoring.candidate.ledger import Ledger, storages
 from rl.scoring.candidate.observer import Observer, spoil
 from rl.scoring.candidate.pretend_cuda import pretend_to_have
@@ -212,19 +212,21 @@ class CandidateProcess:
         if self._interpreter.gave_up:
             return {"too_long": True}
         self._runner.require_unchanged_judge()
-        accounts = [(0.0, 1.0)] * len(called)
+        accounts, kernels = [(0.0, 1.0)] * len(called), []
         if self._stopwatch:
             laps = self._stopwatch.laps()
             if len(laps) != len(called):
                 self._conduct.reject("The submission disturbed the trace of the GPU's work.")
             accounts = [account_for(lap, self._observer.rules, self._conduct) for lap in laps]
+            kernels = kernel_times(laps, self._stopwatch.spilled_bytes)
         return {
+            "kernels": kernels,
             "calls": [
                 [seconds, 0.0 if by_library else own_share, on_host, peak / 2**20]
                 for (seconds, own_share), (on_host, by_library, peak) in zip(
                     accounts, called, strict=True
                 )
-            ]
+            ],
         }
 
     def _call(self, call: Call, head_start: float) -> tuple[float, bool, int]:

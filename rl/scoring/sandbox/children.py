@@ -31,10 +31,6 @@ class Fault(Exception):
     """The Scorer's own machinery failed. Never the submission's doing; worth a retry."""
 
 
-class Drift(Fault):
-    """A GPU's pace keeps changing, so nothing that it times can be trusted."""
-
-
 class Child:
     def __init__(self, server: "ForkServer", pid: int, scratch: Path, channel: Channel) -> None:
         self.pid = pid

@@ -102,6 +102,8 @@ class Exam:
         self.survey = survey = draws.survey
         self.random = random.Random(draws.seed - 1)
         self.largest_error = 0.0
+        self.kernels: object = ()
+        """The candidate process's account of the last round's kernels, unchecked."""
         self._candidate = candidate
         self._arena_of = arena_of
         self._extent = extent
@@ -207,6 +209,7 @@ class Exam:
             self._check_inputs(trial, call, arena)
             self._check_outputs(trial, call, arena)
         accounts = _accounts(result, len(calls))
+        self.kernels = result.get("kernels")
         mean = sum(account[0] for account in accounts) / len(calls)
         return [
             Measurement(

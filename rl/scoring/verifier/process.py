@@ -8,7 +8,7 @@ import signal
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -33,7 +33,7 @@ from rl.scoring.verifier.extents import Extent, study_extents
 from rl.scoring.verifier.pace import Pace
 from rl.scoring.verifier.reference import Reference
 from rl.scoring.verifier.survey import Survey, survey
-from rl.scoring.verifier.timing import examine_and_time
+from rl.scoring.verifier.timing import Leader, examine_and_time, kernels_in
 from rl.scoring.verifier.variations import USUAL
 
 _PROBLEMS_KEPT = 2048
@@ -48,6 +48,7 @@ class _Shape:
     survey: Survey
     baseline: Callable[[float], dict[str, Duration]]
     """Timed when a submission first needs it at that pace of the GPU."""
+    leader: Leader = field(default_factory=Leader)
 
     @property
     def name(self) -> str:
@@ -134,7 +135,10 @@ class Verifier:
         self._as_kernelbench = start.config.checks == "kernelbench"
         self._stopwatch = Stopwatch() if device_type == "cuda" else None
         self._device = self._stopwatch.device if self._stopwatch else Device()
-        self._pace = Pace(lambda: time_fixed_work(self._stopwatch) if self._stopwatch else 0.0)
+        self._pace = Pace(
+            lambda: time_fixed_work(self._stopwatch) if self._stopwatch else 0.0,
+            lambda: bool(self._stopwatch and self._stopwatch.crowded()),
+        )
         self._kept = BaselineCache(self._device, start.config.checks)
         self._arena: Arena | None = None
         self._studied: dict[str, _Studied] = {}
@@ -256,7 +260,9 @@ class Verifier:
 
     def _time(self, exam: Exam, shape: _Shape, rules: Rules, pace: float) -> ShapeTiming:
         baseline = functools.partial(shape.baseline, pace)
-        return examine_and_time(exam, self._device, baseline, shape.name, bool(rules.library_ops))
+        libraries = bool(rules.library_ops)
+        timing = examine_and_time(exam, self._device, baseline, shape.name, libraries, shape.leader)
+        return replace(timing, kernels=kernels_in(exam.kernels))
 
     def _blame_for_memory(self) -> None:
         """On a GPU of the Scorer's own, nobody but the candidate can have taken most of it."""
@@ -343,6 +349,7 @@ class Verifier:
         timer, found = functools.partial(time_on_gpu, stopwatch=self._stopwatch), {}
         for name in self._start.baselines:
             time = functools.partial(time_baseline, reference, name, timer)
+            time = functools.partial(self._pace.alone, time)
             if duration := self._kept.get(problem, reference.sizes, name, pace, time):
                 found[name] = duration
         return found
