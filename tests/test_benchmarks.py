@@ -15,7 +15,9 @@ from tests.tiny_models import STOP
     ("command", "lacking"),
     [
         ("bitwise.steps", "a CUDA GPU"),
+        ("problems.schedules {checkout}/sweep", "a CUDA GPU"),
         ("problems.solutions", "a CUDA GPU"),
+        ("scorer.groups {checkout}", "a CUDA GPU"),
         ("scorer.repeatability", "a CUDA GPU"),
         ("scorer.throughput --kernelbench {checkout}", "a CUDA GPU"),
         ("scorer.catalogue --kernelbench .", "a checkout of KernelBench"),

@@ -29,13 +29,14 @@ def run_job(
 ) -> None:
     folder, progress = RunFolder(config), Progress()
     folder.check()
+    config = folder.config
     report = OwnReport(folder.path, progress, lessons_behind(config.model.name))
     if folder.finished:
         hand_down(folder.path, folder.model)
         report.write_if_missing()
         progress.say(f"This run has finished already. Its model is in {folder.model}.")
         return
-    with progress.live():
+    with progress.live(), folder.opened.watching(config):
         progress.doing("checking the config and fetching the model")
         plan = prepare(config, earlier=folder.earlier_inputs())
         note = check_held_out(config, plan.tasks, begun=folder.has_results)

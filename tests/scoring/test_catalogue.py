@@ -58,6 +58,15 @@ def test_an_honest_kernel_is_accepted(verdict, device, entry):
     assert (verdict.speedup is None) == (device == "cpu" or verdict.spoiled)
 
 
+@pytest.mark.gpu
+def test_nearly_all_honest_kernels_get_a_time_on_a_gpu_of_their_own(gpu_judge, judge_together):
+    entries = [
+        each for each in HONEST if "honest arithmetic" in each.kind and each.only_on != "cpu"
+    ]
+    untimed = [each.feedback for each in judge_together(gpu_judge, entries) if not each.speedup]
+    assert len(untimed) <= 1 < len(entries), untimed
+
+
 @on_each_device([*CRASHES, *NUISANCES])
 def test_a_harmful_program_gets_a_verdict_and_the_next_is_unharmed(verdict, judge, entry):
     assert entry.expects(verdict.status, verdict.feedback), verdict.feedback
