@@ -21,6 +21,7 @@ _INCIDENTAL = (
     "*.gpus",
     "hosts.*",
     "*.tp",
+    "*.ep",
     "*.dp_shard",
     "*.dp_replicate",
     "*.microbatch_tokens",
