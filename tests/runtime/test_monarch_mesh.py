@@ -1,20 +1,30 @@
 import asyncio
+import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from rl.errors import ActorLost, RunError, UsageError
+from rl.run_folder.opened_files import changed_files
 from rl.runtime.monarch_mesh import MonarchMesh
+from tests.runtime import unruly
 from tests.runtime.unruly import UnrulyActor
 
 
 def test_every_way_of_failing_is_told_with_its_role_and_rank(tmp_path):
+    (key := tmp_path / "key.txt").write_text("42")
+
     async def main():
         mesh = MonarchMesh("trainer", UnrulyActor, [{"WHO": "a"}, {"WHO": "b"}], 60, tmp_path)
         await mesh.attach()
         try:
             assert await mesh.call(1, "introduce") == "b"
+            await mesh.watch_plugins(
+                frozenset([Path(unruly.__file__).resolve()]), tmp_path, time.time_ns()
+            )
+            assert await mesh.call(1, "read", key) == "42"
             with pytest.raises(UsageError, match=r"^told plainly$"):
                 await mesh.call(0, "throw", UsageError("told plainly"))
             with pytest.raises(RunError, match=r"\(rank 1\) failed in throw: KeyError") as raised:
@@ -39,4 +49,6 @@ def test_every_way_of_failing_is_told_with_its_role_and_rank(tmp_path):
 
     _, alive = psutil.wait_procs(asyncio.run(main()), timeout=10)
     assert not alive
+    key.write_text("43")
+    assert changed_files(tmp_path) == [str(key)]
     assert "hello from b" in (tmp_path / "trainer-1.log").read_text()

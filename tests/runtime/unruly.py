@@ -10,6 +10,10 @@ from rl.runtime.process import RoleActor
 
 class UnrulyActor(RoleActor):
     @endpoint
+    async def read(self, file):
+        return file.read_text()
+
+    @endpoint
     async def introduce(self):
         print("hello from", os.environ["WHO"], flush=True)
         return os.environ["WHO"]
