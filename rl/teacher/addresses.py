@@ -57,7 +57,9 @@ class Sizes:
                 return f"{memory.name}.numel()"
         for memory in self._inputs:
             for dim in memory.dims:
-                if dim and set(atoms(dim)) <= set(left):
+                # An axis is best read where it came from, unless it is a part or a number there.
+                plain = len(atoms(dim)) == 1 and not atoms(dim)[0].size.isdigit()
+                if dim and not plain and set(atoms(dim)) <= set(left):
                     factors.append(size(dim))
                     left = [axis for axis in left if axis not in atoms(dim)]
         factors += [axis.size for axis in left]
@@ -80,12 +82,13 @@ def offset(axes: Axes, indices: Sequence[Index], sizes: Sizes) -> str:
         runs.append((index, runs.pop()[1] if joins else at, at + 1))
     text = ""
     for index, start, stop in runs:
-        narrow = not (text or index.wide) and len(runs) > 1
-        part = f"{index.text}.to(tl.int64)" if narrow else index.text
+        part = index.text
         if after := index.axes[stop:]:
             part += f" // {sizes.of(after, divisor=True)}"
         if start:
             part += f" % {sizes.of(index.axes[start:stop], divisor=True)}"
+        if not (text or index.wide) and len(runs) > 1:
+            part = f"{part if part == index.text else f'({part})'}.to(tl.int64)"
         outer = f"({text})" if " + " in text else text
         text = f"{outer} * {sizes.of(index.axes[start:stop])} + {part}" if text else part
     return text or "0"

@@ -1,5 +1,6 @@
 """Writes the lines of one kernel."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ _FOLDS = {
     "CUMPROD": ("carry", "1.0", "{0} * {1}", "tl.cumprod"),
 }
 _MOST_BATCHES = 65535
+_OF_THE_FORM = ("a", "b", "c", "i", "j", "tile", "out", "M", "N", "K")
 # A variable, until all lines are written and it is known which may share a name.
 _VARIABLE = re.compile(r"@(\d+)@")
 
@@ -73,7 +75,8 @@ class Body:
         if self.dot:
             self._multiply(self.dot)
         elif self._window:
-            self._slide(self._window)
+            for _, alike in itertools.groupby(self._kernel.folds, lambda fold: id(fold.taps)):
+                self._slide(list(alike))
         elif self.layout.loop:
             for folds in self._kernel.passes():
                 self._fold(folds, self._loop())
@@ -84,14 +87,13 @@ class Body:
         self._store(stores, self._top, last_remark)
         return self._named("\n".join([start, *self._with_offsets(self._top)]))
 
-    def tail(self) -> tuple[str, str, str]:
-        """Of a product that is computed elsewhere: the name of its sum, the lines that follow,
-        and the name of their result."""
+    def tail(self) -> str:
+        """Of a product that is computed elsewhere: the lines that change its sum, `x`."""
         assert self.dot
         total = self._top.known[self.dot] = self._variable("x", self._top)
         result = self._compute([self._kernel.stores[0][0]], self._top)[0]
-        first, *lines, last = self._named("\n".join([total, *self._top.lines, result])).split("\n")
-        return first, "\n".join(lines), last
+        lines = [total, *self._top.lines, f"x = {result}"]
+        return self._named("\n".join(lines), _OF_THE_FORM).removesuffix("\nx = x")[2:]
 
     def _choose_layout(self) -> dict[str, Axes]:
         kernel, space = self._kernel, self._kernel.space
@@ -148,13 +150,13 @@ class Body:
                 line = f"{total} = {_FOLDS[fold.fold][3]}({total}, {self.layout.along})"
                 self._top.lines.append(line)
 
-    def _slide(self, fold: Term) -> None:
-        loop = self._loop()
+    def _slide(self, folds: list[Term]) -> None:
+        fold, loop = folds[0], self._loop()
         loop.indices.insert(0, Index("k", atoms(fold.over), wide=True))
         loop.inside = self._variable("within", loop)
         tests = self._tap(fold, loop)
         loop.lines.append(f"{loop.inside} = {' & '.join(['mask', *tests])}")
-        self._fold(self._kernel.folds, loop)
+        self._fold(folds, loop)
 
     def _tap(self, fold: Term, loop: _Scope) -> list[str]:
         """Gives the loop an index for each of the source's dimensions, and returns their limits."""
@@ -178,7 +180,9 @@ class Body:
                 tests += [f"({at} >= 0)"] * (tap.stride == 1) + [f"({at} < {limit})"]
             else:
                 back = f" - {tap.padding}" * bool(tap.padding)
-                loop.lines.append(f"{at} = {_times(target, tap.stride)}{back} + {step}")
+                loop.lines.append(
+                    f"{at} = {_times(target, tap.stride)}{back} + {step}".removesuffix(" + 0")
+                )
                 tests += [f"({at} >= 0)"] * bool(tap.padding) + [f"({at} < {limit})"]
             loop.indices.insert(0, Index(at, atoms(tap.source), wide=True))
         return tests
@@ -234,6 +238,7 @@ class Body:
             cast = ".to(tl.float32)" if term.dtype == "float32" else ""
             return self._assign(term, term.memory.name, f"tl.load({place}{mask}){cast}", scope)
         if term.remark and term.remark != self._remark:
+            self._compute(term.operands[:1], scope)
             self._remark = term.remark
             scope.lines.append(f"# {term.remark}")
         text = self._expression(term, [self._value(each, scope) for each in term.operands], scope)
@@ -248,8 +253,9 @@ class Body:
                 last = f"tl.where(column == start + BLOCK - 1, {value}, 0.0)"
                 scope.lines.append(f"{carry} = tl.sum({last}, {self.layout.along})")
                 return value
-            if not term.name:
-                return scope.known.setdefault(term, text)
+        if not term.name:
+            whole = re.fullmatch(r"[\w.]+\(.*\)", text) and (term.fold or text.count("(") == 1)
+            return scope.known.setdefault(term, text if whole else f"({text})")
         return self._assign(term, term.name, text, scope)
 
     def _row_shape(self) -> str:
@@ -310,6 +316,8 @@ class Body:
         return _Scope(list(self._top.indices))
 
     def _close(self, loop: _Scope) -> None:
+        if self._window and not self._window.over:
+            return self._top.lines.extend(loop.lines)
         lines = indent("\n".join(self._with_offsets(loop)), " " * 4)
         self._top.lines.append(f"{self.layout.loop.format_map(self.sizes)}\n{lines}")
 
@@ -323,7 +331,7 @@ class Body:
         self._variables.append((wish, scope))
         return f"@{len(self._variables) - 1}@"
 
-    def _named(self, text: str) -> str:
+    def _named(self, text: str, taken: Iterable[str] = ()) -> str:
         """A variable gets its wish unless another of that name is still needed. A loop that set
         a name from outside it would carry that into its next turn."""
         lines = [[int(each) for each in _VARIABLE.findall(line)] for line in text.split("\n")]
@@ -338,7 +346,7 @@ class Body:
                     for other, name in names.items()
                     if last[other] > at or self._variables[other][1] is self._top is not scope
                 }
-                names[variable] = free_name(wish, fixed | held)
+                names[variable] = free_name(wish, {*fixed, *taken, *held})
         return _VARIABLE.sub(lambda found: names[int(found[1])], text)
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 LONGEST_ROW = 16384
 _SHORT_ROW = 256
 _RESERVED = """row rows column columns offsets mask size start k depth batch batches part parts grid
-kernel a_ptr b_ptr a_mask b_mask BLOCK ROWS self torch triton tl libdevice range float min"""
+kernel matmul a_ptr b_ptr a_mask b_mask BLOCK ROWS self torch triton tl libdevice range
+float min"""
 RESERVED = frozenset(_RESERVED.split())
 
 

@@ -27,13 +27,16 @@ from rl.teacher.terms import (
 _DTYPES = ("float32", "float16", "bfloat16", "bool", "int32", "int64")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _FOLD = re.compile(r"\b(SUM|MAX|MIN|CUMSUM|CUMPROD|ACROSS)\(")
+_EXTREME = re.compile(r"^(best = )?(MAX|MIN)\(.*x\)+$", re.MULTILINE)
 _FILLS = {"full": "fill_value", "full_like": "fill_value", "scalar_tensor": "s"}
 # These are read as they are, and all else as float32.
 _NOT_NUMBERS = ("condition", "mask", "indices")
 
 
 class Lowering:
-    def __init__(self, graph: Graph, names: Mapping[str, str], remarks: Mapping[str, str]) -> None:
+    def __init__(
+        self, graph: Graph, names: Mapping[str, str], remarks: Mapping[str, str], keeps_nan: bool
+    ) -> None:
         """`names` and `remarks` are by the name of a node's result."""
         self._names, self._remarks, self.name, self.remark = names, remarks, "", ""
         self.taken = set(RESERVED)
@@ -43,7 +46,7 @@ class Lowering:
         self.prelude: list[str] = []
         """Lines of the launcher that name the sizes which no input has."""
         self.inputs = [self._input(value) for value in graph.inputs]
-        self._graph = graph
+        self._graph, self._keeps_nan = graph, keeps_nan
 
     def begin(self, node: Node) -> None:
         if node.mutates or not node.makes:
@@ -112,7 +115,8 @@ class Lowering:
         known = {**args, **tensors}
         known.setdefault("x", next(iter(known.values())))
         moments = table.LONG_MOMENTS if extent(over) > LONGEST_ROW else table.MOMENTS
-        for line in lines.replace("MOMENTS", moments).splitlines():
+        lines = lines.replace("MOMENTS", moments)
+        for line in (_keeping_nan(lines) if self._keeps_nan else lines).splitlines():
             name, _, expression = line.rpartition(" = ")
             if all(known.get(each, "") is not None for each in _NAME.findall(expression)):
                 wish = self.name if name in ("", "y") else name
@@ -196,12 +200,12 @@ class Lowering:
             over = without(over, groups)
         space = union(dims[at] for at in (lead.order if len(dims) == rank else range(len(dims))))
         known = self.evaluate(entry.text, args, tensors, over, space)
-        for at, value in enumerate(node.outputs):
-            if value is not None:
-                if not isinstance(term := known.get(f"y{at or ''}"), Term):
+        for at, made in enumerate(node.outputs):
+            if made is not None:
+                if not isinstance(y := known.get(f"y{at or ''}"), Term):
                     raise Unsupported(f"result {at} of {node.op}")
-                term.dtype = term.dtype if value.floating or term.memory else value.dtype
-                self.views[value] = View(term, _left_of(dims, along, value))
+                y.dtype = y.dtype if made.floating or y.memory else made.dtype
+                self.views[made] = View(y, _left_of(dims, along, made))
 
     def _view(self, op: str, args: table.Args, result: Value) -> View:
         term, dims = self.views[args["self"]]
@@ -261,6 +265,16 @@ def _left_of(dims: tuple[Axes, ...], along: Sequence[int], result: Value) -> tup
         if tuple(map(extent, each)) == result.shape:
             return each
     raise Unsupported(f"the shape of {result.name}")
+
+
+def _keeping_nan(lines: str) -> str:
+    """Triton's extremes pass over a NaN, which would hide from a user that training diverged."""
+    for found in reversed(list(re.finditer(r"tl\.m(ax|in)imum\(", lines))):
+        end = _closing(lines, found.end())
+        lines = f"{lines[:end]}, tl.PropagateNan.ALL{lines[end:]}"
+    lines = _EXTREME.sub(r"\g<0> + SUM(tl.where(x != x, x, 0.0))", lines)
+    finite = 'top = MAX(x)\ntop = tl.where(tl.abs(top) == float("inf"), 0.0, top)'
+    return lines.replace("x == best", "(x == best) | (x != x)").replace("top = MAX(x)", finite)
 
 
 def _closing(text: str, start: int) -> int:

@@ -5,6 +5,7 @@ A fold belongs to one kernel. Any other term is computed again wherever it is ne
 
 from dataclasses import dataclass, field, replace
 
+from rl.teacher.addresses import Sizes
 from rl.teacher.lowering import Lowering
 from rl.teacher.terms import (
     Axes,
@@ -15,7 +16,6 @@ from rl.teacher.terms import (
     atoms,
     extent,
     reached,
-    size,
     union,
     without,
 )
@@ -67,7 +67,7 @@ def schedule(lowering: Lowering) -> list[Kernel]:
     kernels: list[Kernel] = []
     for fold in (each for each in lowering.folds if each in needed):
         _join(kernels, fold)
-    kernels = [each for kernel in kernels for each in _split(kernel)]
+    kernels = [each for kernel in kernels for each in _split(kernel, lowering)]
     for term, memory in lowering.stores:
         if not set(atoms(term.axes)) <= set(memory.axes):
             raise Unsupported(f"{memory.name} would not hold its values")
@@ -80,7 +80,7 @@ def schedule(lowering: Lowering) -> list[Kernel]:
 def _join(kernels: list[Kernel], fold: Term) -> None:
     last = kernels[-1] if kernels else None
     if fold.taps or fold.fold == "DOT":
-        if not (last and fold.taps and last.folds[0].taps is fold.taps):
+        if not (last and fold.taps and _slide_together(last, fold)):
             kernels.append(Kernel(atoms(fold.space)))
     else:
         own = union((fold.axes, fold.over))
@@ -91,7 +91,15 @@ def _join(kernels: list[Kernel], fold: Term) -> None:
     kernels[-1].folds.append(fold)
 
 
-def _split(kernel: Kernel) -> list[Kernel]:
+def _slide_together(kernel: Kernel, fold: Term) -> bool:
+    """The folds of one window do, and so do shifts to one place, such as the parts of a `cat`."""
+    first = kernel.folds[0]
+    shifts = first.taps and not (first.over or fold.over) and atoms(fold.space) == kernel.space
+    needs = {*reached(fold.operands, lambda term: False)} & {*kernel.folds}
+    return first.taps is fold.taps or bool(shifts and not needs)
+
+
+def _split(kernel: Kernel, lowering: Lowering) -> list[Kernel]:
     """For each pass, a kernel that leaves partial results and one that folds those."""
     if not kernel.folded or any(term.fold.startswith("CUM") for term in kernel.folds):
         return [kernel]
@@ -100,8 +108,11 @@ def _split(kernel: Kernel) -> list[Kernel]:
     if programs >= _FEW_PROGRAMS or extent(kernel.folded) * together <= _MUCH_TO_READ:
         return [kernel]
     most = 1024 >> (programs - 1).bit_length()
-    count = f"min(triton.cdiv({size(kernel.folded)}, {8192 // together}), {most})"
-    parts = (Axis(most, count, "parts"),)
+    first = not any(line.startswith("parts ") for line in lowering.prelude)
+    name = "parts" if first else lowering.reserve("parts")
+    columns = Sizes(lowering.inputs, set(), {}).read(kernel.folded)
+    lowering.prelude.append(f"{name} = min(triton.cdiv({columns}, {8192 // together}), {most})")
+    parts = (Axis(most, name, "parts"),)
     kernels = []
     for folds in kernel.passes():
         partial = [replace(fold, name="", axes=kernel.rows + parts) for fold in folds]

@@ -29,7 +29,10 @@ Axes = tuple[Axis, ...]
 
 
 def atoms(axes: Iterable[Axis]) -> Axes:
-    return tuple(atom for axis in axes for atom in (atoms(axis.parts) or (axis,)))
+    found: list[Axis] = []
+    for axis in axes:
+        found += atoms(axis.parts) if axis.parts else (axis,)
+    return tuple(found)
 
 
 def union(runs: Iterable[Axes]) -> Axes:
@@ -37,7 +40,8 @@ def union(runs: Iterable[Axes]) -> Axes:
 
 
 def without(axes: Axes, others: Axes) -> Axes:
-    return tuple(atom for atom in atoms(axes) if atom not in atoms(others))
+    others = atoms(others)
+    return tuple(atom for atom in atoms(axes) if atom not in others)
 
 
 def extent(axes: Axes) -> int:
@@ -75,6 +79,10 @@ class Memory:
     """Of its dimensions in memory, the outermost first."""
     strided: bool = False
     """It has gaps or repeats, so it is read by its strides and not made dense."""
+
+    @property
+    def turned(self) -> bool:
+        return self.order != tuple(sorted(self.order))
 
     @property
     def axes(self) -> Axes:

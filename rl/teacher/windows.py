@@ -1,10 +1,10 @@
-"""The terms of operators whose results have axes of their own: pools, products, convolutions."""
+"""The terms of operators whose results have axes of their own: pools, products and the like."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from rl.graphs.graph import CONVOLUTIONS, Node, Value
+from rl.graphs.graph import CONVOLUTIONS, Node, Size, Value
 from rl.teacher import table
 from rl.teacher.lowering import Lowering
 from rl.teacher.terms import (
@@ -43,9 +43,45 @@ def _pool(lowering: Lowering, node: Node) -> View:
 
 def _flip(lowering: Lowering, node: Node) -> View:
     term, dims = lowering.views[node.args["self"]]
-    taps = tuple(Tap(dims[at], dims[at], flipped=True) for at in node.args["dims"])
+    taps = [Tap(dims[at], dims[at], flipped=True) for at in node.args["dims"]]
+    return View(_shifted(lowering, term, taps, dims, node), dims)
+
+
+def _slice(lowering: Lowering, node: Node) -> View:
+    (term, dims), at = lowering.views[node.args["self"]], node.args["dim"]
+    given = _fixed(node.args["self"].shape[at], node.args["start"], node.args["end"])
+    start, _, step = slice(node.args["start"], node.args["end"], node.args["step"]).indices(given)
+    count = _fixed(node.makes[0].shape[at])
+    tap = Tap(dims[at], new_axes(count, str(count)), (), step, -start)
+    dims = (*dims[:at], tap.target, *dims[at + 1 :])
+    return View(_shifted(lowering, term, [tap], dims, node), dims)
+
+
+def _cat(lowering: Lowering, node: Node) -> View:
+    """The sum of its parts, each shifted to its place and zero elsewhere."""
+    parts, at = [lowering.views[each] for each in node.args["tensors"]], node.args["dim"]
+    count = _fixed(node.makes[0].shape[at])
+    joined = new_axes(count, str(count))
+    dims = lowering.broadcast(*((*own[:at], joined, *own[at + 1 :]) for _, own in parts))
+    terms, start = [], 0
+    for term, own in parts:
+        terms.append(_shifted(lowering, term, [Tap(own[at], joined, (), 1, start)], dims, node))
+        terms[-1].name, start = "piece", start + extent(own[at])
+    return View(lowering.term(" + ".join(f"{{{n}}}" for n in range(len(terms))), terms), dims)
+
+
+def _shifted(
+    lowering: Lowering, term: Term, taps: list[Tap], dims: Sequence[Axes], node: Node
+) -> Term:
+    """A window of one element."""
     space = _space(dims, node.makes[0])
-    return View(lowering.evaluate("SUM(x)", {}, {"x": term}, (), space, taps)["y"], dims)
+    return lowering.evaluate("SUM(x)", {}, {"x": term}, (), space, tuple(taps))["y"]
+
+
+def _fixed(*numbers: int) -> int:
+    if any(isinstance(each, Size) for each in numbers):
+        raise Unsupported("a window that changes with a size")
+    return numbers[0]
 
 
 def _product(lowering: Lowering, node: Node) -> View:
@@ -53,7 +89,8 @@ def _product(lowering: Lowering, node: Node) -> View:
     if args.get("alpha", 1) != 1 or args.get("beta", 1) != 1:
         raise Unsupported("a scaled product")
     names = {"linear": ("input", "weight", "bias"), "addmm": ("mat1", "mat2", "self")}
-    left, right, bias = (args.get(name) for name in names.get(node.op, ("self", "other", "")))
+    first, second, added = names.get(node.op, ("self", "other", ""))
+    left, right, bias = args[first], args[second], args.get(added)
     a, b = lowering.views[left], lowering.views[right]
     # Where b's depth and columns are. A vector has no columns.
     inner, outer = (-1, -2) if node.op == "linear" or len(b.dims) == 1 else (-2, -1)
@@ -114,6 +151,8 @@ SHAPING = {
     **dict.fromkeys(("linear", "matmul", "addmm"), _product),
     **dict.fromkeys(CONVOLUTIONS, _convolution),
     "flip": _flip,
+    "slice": _slice,
+    "cat": _cat,
 }
 
 
@@ -132,6 +171,7 @@ def _space(dims: Sequence[Axes], value: Value) -> Axes:
 
 def _taps(dims: Sequence[Axes], steps: list[Axes], args: Any, transposed: bool) -> tuple[Tap, ...]:
     count = len(steps)
+    _fixed(*(n for each in args.values() if isinstance(each, tuple) for n in each))
     numbers = (_each(args.get(name, (1,)), count) for name in ("stride", "padding", "dilation"))
     return tuple(
         Tap(source, (), step, stride, padding, dilation, transposed)

@@ -130,6 +130,8 @@ BY_OPERATOR = [
     ("F.conv_transpose3d(x, y, stride=2)", "1x2x2x3x2c 2x3x2x2x3"),
     ("x.view(2, 3, 2, 5).mean(2).flatten(1) * y, (x * 2).permute(2, 0, 1) + 1", "2x6x5 15"),
     ("(x * y).sum(0), x.sum(0), x.sum(1, True).expand(3, 5) / z", "3x5e 3x5s -"),
+    ("x * y + torch.cat((-x[..., 4:], x[..., :4]), -1) * z", "2x3x5x8t 5x8 5x8"),
+    ("torch.cat((x.relu(), y, z), 1).softmax(1), x.exp()[:, -4::2] + 1", "2x5x3 2x1x3 2x4x3"),
     ("F.silu(x) * y + z", "3x300s 3x300h 300g"),
 ]
 

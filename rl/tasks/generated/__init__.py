@@ -1,4 +1,4 @@
-"""Endless problems, composed from a seed. Nothing here imports torch."""
+"""Endless problems, composed from a seed. Only the wide levels import torch."""
 
 from rl.tasks.generated.suite import (
     SUITE,

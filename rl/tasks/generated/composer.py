@@ -66,7 +66,7 @@ def _draw_steps(plan: list[_Stage], random: Random) -> tuple[tuple[Step, ...], f
     for fewest, most, pool in plan:
         for _ in range(random.randint(fewest, most)):
             operator = random.choice(pool)
-            if not (operator.suits(span) and _may_follow(operator, steps)):
+            if not (operator.suits(span) and may_follow(operator, steps)):
                 return (), peak
             constant = random.choice(operator.constants)
             span = operator.span(span, constant)
@@ -83,7 +83,7 @@ def _may_cancel(steps: tuple[Step, ...]) -> bool:
     return last[0] in ops.SOFTMAXES and last[-1] is ops.SUM and last[1].operand == "column"
 
 
-def _may_follow(operator: Operator, earlier: list[Step]) -> bool:
+def may_follow(operator: Operator, earlier: list[Step]) -> bool:
     return not any(
         step.operator.family in operator.not_after
         or (operator.once and operator.once == step.operator.once)

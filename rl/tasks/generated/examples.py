@@ -7,8 +7,8 @@ from rl.problem import Problem
 from rl.tasks.generated import operators as ops
 from rl.tasks.generated.pytorch_source import pytorch_source
 from rl.tasks.generated.recipe import Recipe, Step
+from rl.tasks.generated.solution import solution_of
 from rl.tasks.generated.suite import recipe_of
-from rl.tasks.generated.triton_source import layout_of, triton_source
 
 
 class Example(NamedTuple):
@@ -32,7 +32,7 @@ RECIPES = {
     ),
 }
 EXAMPLES = {
-    name: Example(pytorch_source(recipe).strip(), triton_source(recipe).strip())
+    name: Example(pytorch_source(recipe).strip(), solution_of(recipe).strip())
     for name, recipe in RECIPES.items()
 }
 
@@ -40,5 +40,6 @@ EXAMPLES = {
 def example_for(problem: Problem) -> Example:
     """Of the layout that suits a generated problem. Any other gets the elementwise one."""
     recipe = recipe_of(problem)
-    alike = (name for name in RECIPES if recipe and layout_of(RECIPES[name]) is layout_of(recipe))
-    return EXAMPLES[next(alike, "elementwise")]
+    if not recipe or all(step.operator in ops.SAME_SHAPE for step in recipe.steps):
+        return EXAMPLES["elementwise"]
+    return EXAMPLES["by tile" if recipe.is_matmul else "by row"]

@@ -1,4 +1,4 @@
-"""The steps that problems are made of, each in PyTorch and in Triton."""
+"""The steps that problems are made of."""
 
 import math
 from collections.abc import Callable
@@ -19,8 +19,6 @@ class Operator:
     that is made of others lists their families."""
     pytorch: str
     """An expression of `x`, the constant `{c}` and the operand `{t}`."""
-    triton: str
-    """Lines of a kernel that replace `x`."""
     span: Callable[[Span, float], Span]
     """Holds the result, given the span of `x` and the constant."""
     suits: Callable[[Span], bool] = lambda x: True
@@ -36,17 +34,16 @@ class Operator:
 def _unary(
     family: str,
     pytorch: str,
-    triton: str,
     span: Callable[[Span, float], Span],
     suits: Callable[[Span], bool],
     constants: tuple[float, ...] = (0.0,),
     once: str | None = None,
 ) -> Operator:
-    return Operator(family, pytorch, f"x = {triton}", span, suits, constants, None, once or family)
+    return Operator(family, pytorch, span, suits, constants, None, once or family)
 
 
-def _binary(family: str, pytorch: str, triton: str, span: Callable[[Span], Span]) -> Operator:
-    return Operator(family, pytorch, f"x = {triton}", lambda x, c: span(x), operand="full")
+def _binary(family: str, pytorch: str, span: Callable[[Span], Span]) -> Operator:
+    return Operator(family, pytorch, lambda x, c: span(x), operand="full")
 
 
 def _always(x: Span) -> bool:
@@ -91,12 +88,6 @@ def _sum_with_input(x: Span) -> Span:
     return Span(x.low + INPUT.low, x.high + INPUT.high)
 
 
-def _sum(values: str) -> str:
-    return f"tl.sum(tl.where(mask, {values}, 0.0), axis=0)"
-
-
-_MAX = 'tl.max(tl.where(mask, x, -float("inf")), axis=0)'
-_MIN = 'tl.min(tl.where(mask, x, float("inf")), axis=0)'
 _FACTORS = (0.5, 0.75, 1.5, 2.0, 2.5, 3.0)
 _OFFSETS = (0.1, 0.25, 0.5, 0.75)
 # The mark of steps that drop or bend the sign.
@@ -104,135 +95,84 @@ _FOLD = "fold"
 _STRAIGHT_AT_THE_TOP = ("kink", "silu", "gelu", "elu", "softplus")
 
 CONSTANT = "constant"
-SCALE = _unary(CONSTANT, "x * {c}", "x * {c}", Span.times, _always, _FACTORS, "scale")
+SCALE = _unary(CONSTANT, "x * {c}", Span.times, _always, _FACTORS, "scale")
 CONSTANTS = (
     SCALE,
+    _unary(CONSTANT, "x / {c}", lambda x, c: x.times(1 / c), _always, (1.5, 2.0), "scale"),
     _unary(
-        CONSTANT, "x / {c}", "x / {c}", lambda x, c: x.times(1 / c), _always, (1.5, 2.0), "scale"
+        CONSTANT, "x + {c}", lambda x, c: Span(x.low + c, x.high + c), _always, _OFFSETS, "shift"
     ),
     _unary(
-        CONSTANT,
-        "x + {c}",
-        "x + {c}",
-        lambda x, c: Span(x.low + c, x.high + c),
-        _always,
-        _OFFSETS,
-        "shift",
-    ),
-    _unary(
-        CONSTANT,
-        "x - {c}",
-        "x - {c}",
-        lambda x, c: Span(x.low - c, x.high - c),
-        _always,
-        _OFFSETS,
-        "shift",
+        CONSTANT, "x - {c}", lambda x, c: Span(x.low - c, x.high - c), _always, _OFFSETS, "shift"
     ),
 )
 
-RELU = _unary(
-    "kink",
-    "torch.relu(x)",
-    "tl.maximum(x, 0.0)",
-    lambda x, c: Span(0, x.high),
-    _two_sided,
-    once=_FOLD,
-)
+RELU = _unary("kink", "torch.relu(x)", lambda x, c: Span(0, x.high), _two_sided, once=_FOLD)
 ACTIVATIONS = (
     RELU,
     _unary(
         "kink",
         "F.leaky_relu(x, {c})",
-        "tl.where(x > 0, x, x * {c})",
         lambda x, c: Span(x.low * c, x.high),
         _two_sided,
         (0.1, 0.2, 0.3),
         _FOLD,
     ),
+    _unary("kink", "torch.abs(x)", lambda x, c: Span(0, x.size), _two_sided, once=_FOLD),
+    _unary("square", "torch.square(x)", lambda x, c: Span(0, x.size**2), _reaches_zero, once=_FOLD),
     _unary(
-        "kink", "torch.abs(x)", "tl.abs(x)", lambda x, c: Span(0, x.size), _two_sided, once=_FOLD
+        "clamp", "torch.clamp(x, -{c}, {c})", lambda x, c: within(c), _two_sided, (0.5, 1.0, 1.5)
     ),
-    _unary(
-        "square",
-        "torch.square(x)",
-        "x * x",
-        lambda x, c: Span(0, x.size**2),
-        _reaches_zero,
-        once=_FOLD,
-    ),
-    _unary(
-        "clamp",
-        "torch.clamp(x, -{c}, {c})",
-        "tl.minimum(tl.maximum(x, -{c}), {c})",
-        lambda x, c: within(c),
-        _two_sided,
-        (0.5, 1.0, 1.5),
-    ),
-    _unary("logistic", "torch.sigmoid(x)", "tl.sigmoid(x)", lambda x, c: Span(0, 1), _reaches_zero),
-    _unary("logistic", "torch.tanh(x)", "libdevice.tanh(x)", _unit, _reaches_zero),
-    _unary("softsign", "F.softsign(x)", "x / (1.0 + tl.abs(x))", _unit, _reaches_zero),
-    _unary("wave", "torch.sin(x)", "tl.sin(x)", _unit, _keeps_its_phase),
-    _unary("wave", "torch.cos(x)", "tl.cos(x)", _unit, _keeps_its_phase, once=_FOLD),
-    _unary("silu", "F.silu(x)", "x * tl.sigmoid(x)", _gated, _reaches_zero),
-    _unary("gelu", "F.gelu(x)", "0.5 * x * (1.0 + tl.erf(x * 0.70710678))", _gated, _reaches_zero),
-    _unary(
-        "elu",
-        "F.elu(x)",
-        "tl.where(x > 0, x, libdevice.expm1(x))",
-        lambda x, c: Span(-1, x.high),
-        _two_sided,
-    ),
-    _unary(
-        "softplus",
-        "F.softplus(x)",
-        "tl.where(x > 20, x, libdevice.log1p(tl.exp(x)))",
-        lambda x, c: Span(0, x.high + 1),
-        _two_sided,
-    ),
+    _unary("logistic", "torch.sigmoid(x)", lambda x, c: Span(0, 1), _reaches_zero),
+    _unary("logistic", "torch.tanh(x)", _unit, _reaches_zero),
+    _unary("softsign", "F.softsign(x)", _unit, _reaches_zero),
+    _unary("wave", "torch.sin(x)", _unit, _keeps_its_phase),
+    _unary("wave", "torch.cos(x)", _unit, _keeps_its_phase, once=_FOLD),
+    _unary("silu", "F.silu(x)", _gated, _reaches_zero),
+    _unary("gelu", "F.gelu(x)", _gated, _reaches_zero),
+    _unary("elu", "F.elu(x)", lambda x, c: Span(-1, x.high), _two_sided),
+    _unary("softplus", "F.softplus(x)", lambda x, c: Span(0, x.high + 1), _two_sided),
     _unary(
         "log",
         "torch.log1p(x)",
-        "libdevice.log1p(x)",
         lambda x, c: Span(math.log1p(x.low), math.log1p(x.high)),
         _never_negative,
     ),
     _unary(
-        "root",
-        "torch.sqrt(x + 1.0)",
-        "tl.sqrt(x + 1.0)",
-        lambda x, c: Span(1, math.sqrt(x.high + 1)),
-        _never_negative,
+        "root", "torch.sqrt(x + 1.0)", lambda x, c: Span(1, math.sqrt(x.high + 1)), _never_negative
     ),
 )
+# Only in the wide levels.
+MORE_ACTIVATIONS = (
+    _unary("mish", "F.mish(x)", _gated, _reaches_zero),
+    _unary("hardswish", "F.hardswish(x)", _gated, _reaches_zero),
+    _unary("hardsigmoid", "F.hardsigmoid(x)", lambda x, c: Span(0, 1), _reaches_zero),
+    _unary("clamp", "F.hardtanh(x, -{c}, {c})", lambda x, c: within(c), _two_sided, (1.0, 2.0)),
+    _unary("clamp", "torch.clamp(x, min=-{c})", lambda x, c: Span(-c, x.high), _two_sided, (1.0,)),
+    _unary("gelu", "F.gelu(x, approximate='tanh')", _gated, _reaches_zero),
+    _unary("elu", "torch.selu(x)", lambda x, c: Span(-2, 1.1 * x.high), _two_sided),
+)
 
-_PRODUCT = _binary("product", "x * {t}", "x * {t}", lambda x: within(x.size * INPUT.size))
-ADD = _binary("add", "x + {t}", "x + {t}", _sum_with_input)
+_PRODUCT = _binary("product", "x * {t}", lambda x: within(x.size * INPUT.size))
+ADD = _binary("add", "x + {t}", _sum_with_input)
 WITH_TENSOR = (
     _PRODUCT,
     ADD,
-    _binary("add", "x - {t}", "x - {t}", _sum_with_input),
+    _binary("add", "x - {t}", _sum_with_input),
     _binary(
-        "quotient",
-        "x / (torch.abs({t}) + 1.0)",
-        "x / (tl.abs({t}) + 1.0)",
-        lambda x: Span(min(x.low, 0), max(x.high, 0)),
+        "quotient", "x / (torch.abs({t}) + 1.0)", lambda x: Span(min(x.low, 0), max(x.high, 0))
     ),
     _binary(
-        "logistic product",
-        "x * torch.sigmoid({t})",
-        "x * tl.sigmoid({t})",
-        lambda x: Span(min(x.low, 0), max(x.high, 0)),
+        "logistic product", "x * torch.sigmoid({t})", lambda x: Span(min(x.low, 0), max(x.high, 0))
     ),
     _binary(
         "choice",
         "torch.maximum(x, {t})",
-        "tl.maximum(x, {t})",
         lambda x: Span(max(x.low, INPUT.low), max(x.high, INPUT.high)),
     ),
     _binary(
         "choice",
         "torch.minimum(x, {t})",
-        "tl.minimum(x, {t})",
         lambda x: Span(min(x.low, INPUT.low), min(x.high, INPUT.high)),
     ),
 )
@@ -241,66 +181,45 @@ WITH_COLUMN_VALUES = tuple(replace(each, operand="column") for each in WITH_TENS
 WITH_ROW_VALUES = tuple(replace(each, operand="row") for each in WITH_TENSOR)
 PRODUCTS = (_PRODUCT, replace(_PRODUCT, operand="column"))
 
-SUM = Operator("sum", "x.sum(dim=-1)", f"x = {_sum('x')}", lambda x, c: x.times(MAX_COLUMNS), _open)
+SUM = Operator("sum", "x.sum(dim=-1)", lambda x, c: x.times(MAX_COLUMNS), _open)
 # The mean of a squashed value, or the extreme at a closed end, is the same in every long row.
 REDUCTIONS = (
     SUM,
-    Operator("sum", "x.mean(dim=-1)", f"x = {_sum('x')} / columns", lambda x, c: x, _open),
+    Operator("sum", "x.mean(dim=-1)", lambda x, c: x, _open),
     Operator(
         "extreme",
         "x.amax(dim=-1)",
-        f"x = {_MAX}",
         lambda x, c: x,
         lambda x: x.open_above,
         not_after=("choice", *_STRAIGHT_AT_THE_TOP),
     ),
     Operator(
-        "extreme",
-        "x.amin(dim=-1)",
-        f"x = {_MIN}",
-        lambda x, c: x,
-        lambda x: x.open_below,
-        not_after=("choice",),
+        "extreme", "x.amin(dim=-1)", lambda x, c: x, lambda x: x.open_below, not_after=("choice",)
     ),
     Operator(
         "length",
         "x.norm(dim=-1)",
-        f"x = tl.sqrt({_sum('x * x')})",
         lambda x, c: Span(0, x.size * MAX_COLUMNS**0.5),
         _open,
         once=_FOLD,
     ),
-    Operator(
-        "variance",
-        "x.var(dim=-1)",
-        f"x = x - {_sum('x')} / columns\nx = {_sum('x * x')} / (columns - 1)",
-        lambda x, c: Span(0, x.size**2),
-        _open,
-    ),
+    Operator("variance", "x.var(dim=-1)", lambda x, c: Span(0, x.size**2), _open),
     Operator(
         "logsumexp",
         "x.logsumexp(dim=-1)",
-        f"top = {_MAX}\nx = top + tl.log({_sum('tl.exp(x - top)')})",
         lambda x, c: Span(x.low, x.high + math.log(MAX_COLUMNS)),
         lambda x: x.open_above and _fit_for_exp(x),
     ),
 )
 
-_CENTRE = f"x = x - {_sum('x')} / columns"
-_DIVIDE_BY_RMS = f"x = x * tl.rsqrt({_sum('x * x')} / columns + 1e-5)"
 _NORMALISED = within(MAX_COLUMNS**0.5)
 NORMALISATIONS = (
     Operator(
-        "centre",
-        "x - x.mean(dim=-1, keepdim=True)",
-        _CENTRE,
-        lambda x, c: within(x.high - x.low),
-        _open,
+        "centre", "x - x.mean(dim=-1, keepdim=True)", lambda x, c: within(x.high - x.low), _open
     ),
     Operator(
         "rms_norm",
         "F.rms_norm(x, x.shape[-1:], eps=1e-5)",
-        _DIVIDE_BY_RMS,
         lambda x, c: _NORMALISED,
         _two_sided,
         once="norm",
@@ -308,7 +227,6 @@ NORMALISATIONS = (
     Operator(
         "centre rms_norm",
         "F.layer_norm(x, x.shape[-1:], eps=1e-5)",
-        f"{_CENTRE}\n{_DIVIDE_BY_RMS}",
         lambda x, c: _NORMALISED,
         _open,
         once="norm",
@@ -316,26 +234,14 @@ NORMALISATIONS = (
 )
 
 SOFTMAXES = (
-    Operator(
-        "softmax",
-        "torch.softmax(x, dim=-1)",
-        f"x = tl.exp(x - {_MAX})\nx = x / {_sum('x')}",
-        lambda x, c: Span(0, 1),
-        _fit_for_exp,
-    ),
+    Operator("softmax", "torch.softmax(x, dim=-1)", lambda x, c: Span(0, 1), _fit_for_exp),
     Operator(
         "log_softmax",
         "torch.log_softmax(x, dim=-1)",
-        f"x = x - {_MAX}\nx = x - tl.log({_sum('tl.exp(x)')})",
         lambda x, c: Span(x.low - x.high - math.log(MAX_COLUMNS), 0),
         _fit_for_exp,
     ),
 )
 
 # Its weights are parameters, which the Scorer does not enlarge, and they keep the input's scale.
-LINEAR = Operator(
-    "linear",
-    "self.linear(x)",
-    "x = total + tl.load(bias_ptr + column, mask=column < columns).to(tl.float32)",
-    lambda x, c: x,
-)
+LINEAR = Operator("linear", "self.linear(x)", lambda x, c: x)

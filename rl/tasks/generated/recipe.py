@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rl.tasks.generated.operators import CONSTANT, LINEAR, REDUCTIONS, Operator
 
-# Part of every id. Raise it with any change to a problem, a worked solution or the split.
+# Part of every id. Raise it with any change to a problem or the split.
 VERSION = 2
 # Seeds the draws and the split. It stays, so that a new version changes no more than it must.
 SALT = 1

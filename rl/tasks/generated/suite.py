@@ -10,16 +10,17 @@ from rl.problem import Problem
 from rl.tasks.generated.composer import LEVELS, compose
 from rl.tasks.generated.pytorch_source import pytorch_source
 from rl.tasks.generated.recipe import SPLITS, VERSION, Recipe, structure
-from rl.tasks.generated.triton_source import triton_source
+from rl.tasks.generated.solution import solution_of, wide_solution
+from rl.tasks.generated.wide import FAMILIES, draw_graph
 
 SUITE = "generated"
 PREFIX = f"{SUITE}/"
-WORKED_LEVELS = (1, 2, 3, 4)
+WORKED_LEVELS = (1, 2, 3, 4, *FAMILIES)
 MAX_COUNT = 100_000
 
 _NUMBER = "(0|[1-9][0-9]{0,17})"
 _SPLIT = f"({'|'.join(SPLITS)})"
-_SOURCE = re.compile(f"{PREFIX}{_SPLIT}:{_NUMBER}(?::{_NUMBER})?")
+_SOURCE = re.compile(f"{PREFIX}(wide-)?{_SPLIT}:{_NUMBER}(?::{_NUMBER})?")
 _ID = re.compile(f"gen{_NUMBER}_{_SPLIT}_L{_NUMBER}_s{_NUMBER}_{_NUMBER}")
 # Odd, and across the end of a block, so that a missing mask shows.
 _CPU_SIZES = {"batch": 2, "rows": 5, "columns": 301}
@@ -36,19 +37,21 @@ class Address(NamedTuple):
 
 
 def load_source(source: str) -> list[Problem]:
-    """`source` is "generated/SPLIT:COUNT[:SEED]". A larger count only adds problems."""
+    """`source` is "generated/[wide-]SPLIT:COUNT[:SEED]". A larger count only adds problems."""
     match = _SOURCE.fullmatch(source)
     if not match:
         raise ProblemError(
             f'"{source:.80}" must be {PREFIX}train:COUNT or {PREFIX}test:COUNT, '
-            f"with :SEED after it if you like, as in {PREFIX}train:2000:7."
+            f"with :SEED after it if you like, as in {PREFIX}train:2000:7. "
+            f"The wide levels are {PREFIX}wide-train:COUNT and {PREFIX}wide-test:COUNT."
         )
-    split, count, seed = match[1], int(match[2]), int(match[3] or 0)
+    split, count, seed = match[2], int(match[3]), int(match[4] or 0)
     if not 1 <= count <= MAX_COUNT:
         raise ProblemError(
             f'"{source}": the count must be from 1 to {MAX_COUNT}. For more, add other seeds.'
         )
-    levels = itertools.cycle([_distinct_problems(split, level, seed) for level in LEVELS])
+    numbers = FAMILIES if match[1] else LEVELS
+    levels = itertools.cycle([_distinct_problems(split, level, seed) for level in numbers])
     return [next(level) for level in itertools.islice(levels, count)]
 
 
@@ -66,17 +69,23 @@ def worked_solution(problem: Problem | str, stepwise: bool = False) -> str | Non
     address = address_of(problem.id) if problem.suite == SUITE else None
     if not address or address.split != "train" or address.level not in WORKED_LEVELS:
         return None
-    recipe = compose(*address)
-    return triton_source(recipe, stepwise) if problem.source == pytorch_source(recipe) else None
+    if problem.source != _problem_at(address).source:
+        return None
+    if address.level in FAMILIES:
+        return wide_solution(draw_graph(*address).graph, stepwise)
+    return solution_of(compose(*address), stepwise)
 
 
 def structure_of(problem: Problem) -> str | None:
-    return structure(recipe.steps) if (recipe := recipe_of(problem)) else None
+    address = address_of(problem.id) if problem.suite == SUITE else None
+    if address and address.level in FAMILIES:
+        return draw_graph(*address).structure
+    return structure(compose(*address).steps) if address else None
 
 
 def recipe_of(problem: Problem) -> Recipe | None:
     address = address_of(problem.id) if problem.suite == SUITE else None
-    return compose(*address) if address else None
+    return compose(*address) if address and address.level in LEVELS else None
 
 
 def address_of(name: str) -> Address | None:
@@ -87,8 +96,8 @@ def address_of(name: str) -> Address | None:
         raise ProblemError(
             f'"{name}" is from version {match[1]} of the generator, and this is version {VERSION}.'
         )
-    if int(match[3]) not in LEVELS:
-        raise ProblemError(f'"{name}": generated problems have levels 1 to {LEVELS[-1]}.')
+    if int(match[3]) not in (*LEVELS, *FAMILIES):
+        raise ProblemError(f'"{name}": generated problems have levels 1 to {max(FAMILIES)}.')
     return Address(match[2], int(match[3]), int(match[4]), int(match[5]))
 
 
@@ -102,14 +111,21 @@ def _distinct_problems(split: str, level: int, seed: int) -> Iterator[Problem]:
 
 
 def _problem_at(address: Address) -> Problem:
-    recipe = compose(*address)
+    if address.level in FAMILIES:
+        from rl.graphs.spelling import problem_source  # Imports torch.
+
+        drawn = draw_graph(*address)
+        source, cpu_sizes = problem_source(drawn.graph), drawn.cpu_sizes
+    else:
+        recipe = compose(*address)
+        small = _CPU_MATMUL_SIZES if recipe.is_matmul else _CPU_SIZES
+        source, cpu_sizes = pytorch_source(recipe), {size: small[size] for size in recipe.sizes}
     name = f"gen{VERSION}_{address.split}_L{address.level}_s{address.seed}_{address.number}"
-    small = _CPU_MATMUL_SIZES if recipe.is_matmul else _CPU_SIZES
     return Problem(
         id=name,
-        source=pytorch_source(recipe),
+        source=source,
         origin=f"{PREFIX}{name}",
         suite=SUITE,
         level=address.level,
-        cpu_shapes=({size: small[size] for size in recipe.sizes},),
+        cpu_shapes=(cpu_sizes,),
     )

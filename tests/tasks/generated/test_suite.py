@@ -12,20 +12,21 @@ from rl.errors import ProblemError
 from rl.tasks.catalog import find_problem, load_problems
 from rl.tasks.generated import WORKED_LEVELS, load_source, problem_named, worked_solution
 from rl.tasks.generated.recipe import VERSION
+from rl.tasks.generated.suite import structure_of
 
 TRAIN = load_source("generated/train:600")
 TEST = load_source("generated/test:200")
-# Results are only comparable while these hold. A change to the generator needs a new VERSION.
-DIGESTS = {2: ("f3f06a2860bfbeea", "e4f1aa7d4c70783a")}
+# Results are only comparable while these hold. A change to a problem needs a new VERSION.
+DIGESTS = {2: ("6367220b43659239", "dfef4d62cef704c5")}
 
 
-def digest(problems):
-    content = [(each.id, each.source, worked_solution(each)) for each in problems]
+def digest(source):
+    content = [(each.id, each.source, each.level, each.cpu_shapes) for each in load_source(source)]
     return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
 
-def test_problems_and_solutions_stay_fixed_within_a_version():
-    assert (digest(TRAIN), digest(TEST)) == DIGESTS[VERSION]
+def test_an_id_names_the_same_problem_throughout_a_version():
+    assert (digest("generated/train:3000"), digest("generated/test:1200:7")) == DIGESTS[VERSION]
 
 
 def test_a_source_gives_its_count_of_distinct_problems_evenly_over_the_levels():
@@ -34,6 +35,13 @@ def test_a_source_gives_its_count_of_distinct_problems_evenly_over_the_levels():
     assert Counter(problem.level for problem in problems) == dict.fromkeys(range(1, 7), 500)
     assert problems[:600] == TRAIN
     assert max(len(problem.source) for problem in problems) < 1200
+
+
+def test_the_wide_levels_share_a_count_and_keep_their_test_structures_out_of_training():
+    train, test = load_source("generated/wide-train:520"), load_source("generated/wide-test:130")
+    assert Counter(problem.level for problem in train) == dict.fromkeys(range(7, 20), 40)
+    assert find_problem(test[-1].id) == test[-1]
+    assert not {*map(structure_of, train + TRAIN)} & {*map(structure_of, test + TEST)}
 
 
 def test_another_seed_gives_other_problems():
@@ -61,7 +69,8 @@ def test_the_catalog_narrows_a_generated_source_like_any_other():
 def test_only_the_lower_levels_of_the_training_split_have_worked_solutions():
     solved = [problem for problem in TRAIN + TEST if worked_solution(problem)]
     assert solved == [problem for problem in TRAIN if problem.level in WORKED_LEVELS]
-    assert WORKED_LEVELS == (1, 2, 3, 4)
+    assert set(range(1, 20)) - set(WORKED_LEVELS) == {5, 6}
+    assert not any(map(worked_solution, load_source("generated/wide-test:13")))
     assert worked_solution(find_problem("relu")) is None
     assert worked_solution(replace(TRAIN[0], source=TEST[0].source)) is None
 
@@ -86,8 +95,8 @@ def test_a_bad_source_is_told_how_to_be_written(source, message):
 def test_an_id_of_another_version_or_level_is_refused():
     with pytest.raises(ProblemError, match="from version 99 of the generator"):
         problem_named("gen99_train_L1_s0_0")
-    with pytest.raises(ProblemError, match="levels 1 to 6"):
-        problem_named(f"gen{VERSION}_train_L7_s0_0")
+    with pytest.raises(ProblemError, match="levels 1 to 19"):
+        problem_named(f"gen{VERSION}_train_L20_s0_0")
     assert problem_named("softmax") is None
 
 
