@@ -5,10 +5,10 @@ Arguments: WORKLOAD.json RESULT.json.
 
 import json
 import sys
-import time
 from pathlib import Path
 
-from benchmarks.beside_peers.results import spread
+from benchmarks.beside_peers.results import ratio
+from benchmarks.beside_peers.turns import Turns
 from benchmarks.beside_peers.workload import Workload
 
 
@@ -16,7 +16,7 @@ def main(file: str, result: str) -> None:
     from transformers import AutoTokenizer
     from vllm import LLM, SamplingParams
 
-    work = Workload.load(file)
+    work, turns = Workload.load(file), Turns()
     tokenizer = AutoTokenizer.from_pretrained(work.model)
     prompts = [
         {
@@ -31,9 +31,9 @@ def main(file: str, result: str) -> None:
         work.model,
         skip_tokenizer_init=True,
         logprobs_mode="processed_logprobs",
-        gpu_memory_utilization=0.2,
+        **work.cache_arguments,
     )
-    count, ends, rates = work.prompts * work.samples, [], []
+    count, tokens = work.prompts * work.samples, []
     for first in range(0, len(prompts), count):
         sampling = [
             SamplingParams(
@@ -45,11 +45,12 @@ def main(file: str, result: str) -> None:
             )
             for place in range(count)
         ]
-        start = time.monotonic()
         outputs = engine.generate(prompts[first : first + count], sampling, use_tqdm=False)
-        ends.append(time.monotonic())
-        rates.append(sum(len(each.outputs[0].token_ids) for each in outputs) / (ends[-1] - start))
-    measured = {"step_ends": ends, "sampled_tokens_per_second": spread(rates[1:])}
+        turns.end_step()
+        tokens.append(sum(len(each.outputs[0].token_ids) for each in outputs))
+        turns.wait()
+    seconds = turns.seconds[work.timed]
+    measured = {"seconds": seconds, "sampled_tokens_per_second": ratio(tokens[work.timed], seconds)}
     Path(result).write_text(json.dumps(measured))
 
 

@@ -4,33 +4,41 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from benchmarks.beside_peers.workload import Workload
 from benchmarks.charts import panels
 
 _TITLES = {"kernels": "Kernel job", "free": "Free reward", "uneven": "Uneven replies"}
+_COMPARED = (
+    (("TRL", "waiting"), "episodes_per_second", ".3g"),
+    (("vLLM",), "sampled_tokens_per_second", ",.0f"),
+)
 
 
-def spread(values: Sequence[float]) -> dict[str, float]:
-    return {"median": median(values), "least": min(values), "most": max(values)}
+def ratio(amounts: Sequence[float], seconds: Sequence[float]) -> dict[str, float]:
+    """Over all steps, as with overlap long and short ones alternate, and the extremes of one."""
+    each = [amount / time for amount, time in zip(amounts, seconds, strict=True)]
+    return {"overall": sum(amounts) / sum(seconds), "least": min(each), "most": max(each)}
 
 
 class Results:
     def __init__(self, file: Path, hardware: str) -> None:
-        self._file, self._stored = file, {"version": 2, "hardware": hardware, "cases": {}}
+        self._file, self._stored = file, {"version": 3, "hardware": hardware, "cases": {}}
         if file.exists():
             earlier = json.loads(file.read_text())
             if earlier | {"cases": {}} != self._stored:
-                raise SystemExit(f"{file} is from other hardware. Choose another --out.")
+                raise SystemExit(
+                    f"{file} is from other hardware or an older format. Choose another --out."
+                )
             self._stored = earlier
         self.cases: dict[str, Any] = self._stored["cases"]
 
     def add(self, work: Workload, side: str, found: dict[str, Any]) -> None:
         """The other sides' results stay only if they did the same work."""
         sizes = asdict(work) | {"model": Path(work.model).name}
-        del sizes["steps"]
+        episodes = [work.prompts * work.samples] * work.timed_steps
+        found = found | {"episodes_per_second": ratio(episodes, found["seconds"])}
         if self.cases.get(work.case, {}).get("work") != sizes:
             self.cases[work.case] = {"work": sizes}
         self.cases[work.case][side] = found
@@ -39,13 +47,20 @@ class Results:
     def summary(self) -> str:
         lines = []
         for case, sides in self.cases.items():
-            for side in (each for each in ("kernelsmith", "TRL") if each in sides):
-                rate = _shown(sides[side]["episodes_per_second"], ".3g")
-                lines.append(f"{case}: {side} {rate} episodes a second")
-            for side in (each for each in ("kernelsmith", "vLLM") if each in sides):
-                rate = _shown(sides[side]["sampled_tokens_per_second"], ",.0f")
-                lines.append(f"{case}: {side} samples {rate} tokens a second")
-            if "kernelsmith" in sides and case != "kernels":
+            for peers, key, style in _COMPARED:
+                rates = {
+                    side: sides[side][key]
+                    for side in ("kernelsmith", *peers)
+                    if key in sides.get(side, ())
+                }
+                for side, rate in rates.items():
+                    line = f"{case}: {side} {_shown(rate, style)} {key.replace('_', ' ')}"
+                    if side in peers and "kernelsmith" in rates:
+                        line += (
+                            f"; ours is {rates['kernelsmith']['overall'] / rate['overall']:.2f}×"
+                        )
+                    lines.append(line)
+            if "kernelsmith" in sides and case in ("free", "uneven"):
                 share = _shown(sides["kernelsmith"]["overhead_share"], ".1%")
                 lines.append(f"{case}: {share} of our step is outside the three models' calls")
         return "\n".join(lines)
@@ -61,11 +76,11 @@ class Results:
                 )
                 peer = "TRL + KernelBench" if case == "kernels" else "TRL"
                 for name, rate, colour in ((peer, theirs, "grey"), ("kernelsmith", ours, "C0")):
-                    reach = [[rate["median"] - rate["least"]], [rate["most"] - rate["median"]]]
-                    bar = axes.barh(name, rate["median"], xerr=reach, color=colour)
+                    reach = [[rate["overall"] - rate["least"]], [rate["most"] - rate["overall"]]]
+                    bar = axes.barh(name, rate["overall"], xerr=reach, color=colour)
                     axes.bar_label(bar, fmt="%.3g", padding=3)
-                ratio = ours["median"] / theirs["median"]
-                axes.set_title(f"{_TITLES[case]}: {ratio:.2g}×")
+                lead = ours["overall"] / theirs["overall"]
+                axes.set_title(f"{_TITLES[case]}: {lead:.2g}×")
                 axes.set_xlabel(f"episodes a second\n{self._stored['hardware']}")
                 axes.margins(x=0.15)
 

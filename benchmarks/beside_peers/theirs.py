@@ -7,11 +7,13 @@ import argparse
 import contextlib
 import json
 import math
+import os
 import time
 from collections import Counter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from unittest import mock
 
 import torch
 from datasets import Dataset
@@ -19,6 +21,7 @@ from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.beside_peers import workload
+from benchmarks.beside_peers.turns import Turns
 from benchmarks.beside_peers.workload import Recordings, Workload
 from benchmarks.scorer import peer
 from rl.problem import Problem
@@ -35,6 +38,21 @@ class StepClock(TrainerCallback):
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         self.ends.append(time.perf_counter())
+
+
+class TurnTaker(StepClock):
+    def __init__(self) -> None:
+        super().__init__()
+        self.turns = Turns()
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self.turns.wait()  # The first step has no room beside another side's.
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        super().on_step_end()
+        self.turns.end_step()
+        torch.cuda.empty_cache()
+        self.turns.wait()
 
 
 def time_calls(owner: object, name: str, clock: StepClock, phases: list[Counter[str]]) -> None:
@@ -75,7 +93,8 @@ def evaluate(checkout: Path, replies: list[tuple[Problem, str]]) -> list[bool]:
     for place, (problem, reply) in enumerate(replies):
         with contextlib.suppress(Refusal):
             jobs[place] = peer.Job(problem.source, extract_code(Reply(reply)), timed=True)
-    answers = peer.evaluate_in_new_processes(checkout, list(jobs.values()), at_once=1)
+    cores = len(os.sched_getaffinity(0))
+    answers = peer.evaluate_in_new_processes(checkout, list(jobs.values()), cores)
     if {answer["note"] for answer in answers} == {peer.NO_ANSWER}:
         raise SystemExit(f"KernelBench's evaluator in {checkout} answered for no kernel.")
     passed = {place for place, answer in zip(jobs, answers, strict=True) if answer["correct"]}
@@ -84,7 +103,7 @@ def evaluate(checkout: Path, replies: list[tuple[Problem, str]]) -> list[bool]:
 
 def main(options: argparse.Namespace) -> None:
     work, on_gpu = Workload.load(options.workload), torch.cuda.is_available()
-    episodes, lengths, clock = work.prompts * work.samples, [], StepClock()
+    episodes, lengths, clock = work.prompts * work.samples, [], TurnTaker()
     recordings, correct = Recordings(episodes * work.steps), []
 
     def reward(completions: Any, completion_ids: Any, task: list[str], **_: Any) -> list[float]:
@@ -110,24 +129,29 @@ def main(options: argparse.Namespace) -> None:
         "vllm_mode": "colocate",
         # TRL decodes the replies itself, so vLLM need not.
         "generation_kwargs": {"detokenize": False} if on_gpu else None,
-        # Of 80 GB, this holds all the replies at once and leaves room to train.
-        "vllm_gpu_memory_utilization": 0.17,
         "vllm_max_model_length": 2 * work.prompt_tokens + work.reply_tokens + 1024,
     }
-    trainer = GRPOTrainer(
-        model=work.model,
-        reward_funcs=reward,
-        args=GRPOConfig(**settings | options.settings),
-        train_dataset=Dataset.from_list(rows),
-        callbacks=[clock],
-    )
+
+    def small_engine(**arguments: Any) -> Any:
+        from vllm import LLM
+
+        return LLM(**arguments | work.cache_arguments)
+
+    with mock.patch("trl.generation.vllm_generation.LLM", small_engine, create=True):
+        trainer = GRPOTrainer(
+            model=work.model,
+            reward_funcs=reward,
+            args=GRPOConfig(**settings | options.settings),
+            train_dataset=Dataset.from_list(rows),
+            callbacks=[clock],
+        )
     phases: list[Counter[str]] = [Counter() for _ in range(work.steps)]
     for name in ("_calculate_rewards", "_generate_and_score_completions"):
         time_calls(trainer, name, clock, phases)
     for name in ("sync_weights", "generate") * on_gpu:
         time_calls(trainer.vllm_generation, name, clock, phases)
     trainer.train()
-    measured = {"step_ends": clock.ends, "reply_tokens": lengths[1:], "correct": correct}
+    measured = {"seconds": clock.turns.seconds[1:], "reply_tokens": lengths[1:], "correct": correct}
     options.result.write_text(json.dumps(measured | {"phases": phases[1:]}))
 
 

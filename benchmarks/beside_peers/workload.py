@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import random
 import string
 import zlib
@@ -19,7 +20,14 @@ from rl.tasks.prompts import kernel_prompt
 from rl.types import Message
 from tests.tiny_models import STOP, write_tokenizer
 
-CASES = ("free", "uneven", "kernels")
+# The last is our job, with a sync that waits for the replies in flight.
+SIDES = ("kernelsmith", "TRL", "vLLM", "waiting")
+CASES = {
+    "free": ("kernelsmith", "TRL", "vLLM"),
+    "uneven": ("kernelsmith", "TRL"),
+    "kernels": ("kernelsmith", "TRL"),
+    "in_flight": ("kernelsmith", "waiting"),
+}
 PROBLEMS = {
     each.id: each for each in (submissions.SILU, submissions.SOFTMAX, submissions.LAYER_NORM)
 }
@@ -36,8 +44,32 @@ class Workload:
     samples: int
     prompt_tokens: int
     reply_tokens: int
-    steps: int
-    """With the first, which only warms up."""
+    cache_gib: float
+    timed_steps: int
+
+    @property
+    def timed(self) -> slice:
+        """The first step only warms up. With overlap, so does the second."""
+        first = 2 if self.case == "in_flight" else 1
+        return slice(first, first + self.timed_steps)
+
+    @property
+    def steps(self) -> int:
+        """With overlap, the last step has no replies to write."""
+        return self.timed.stop + (self.case == "in_flight")
+
+    @property
+    def cache_arguments(self) -> dict[str, float]:
+        """For vLLM, whose own measure of free memory the other sides would upset."""
+        return {
+            "kv_cache_memory_bytes": int(self.cache_gib * 2**30),
+            "gpu_memory_utilization": 0.05,
+        }
+
+    def uneven_length(self, seed: int) -> int:
+        """Log-normal: half of the replies end by a sixteenth of the limit, and 1% reach it."""
+        length = self.reply_tokens / 16 * random.Random(seed).lognormvariate(0, 1.2)
+        return min(math.ceil(length), self.reply_tokens)
 
     def save(self, file: Path) -> None:
         file.write_text(json.dumps(asdict(self)))
@@ -56,7 +88,7 @@ class Workload:
 
 
 def microbatch_tokens() -> int:
-    """Beside vLLM and a reference, 80 GB is too little for either system to train 16,384."""
+    """Beside vLLM and a reference, 80 GB is too little to train 16,384."""
     small = torch.cuda.device_count() and torch.cuda.get_device_properties(0).total_memory < 1e11
     return 8192 if small else 16384
 
