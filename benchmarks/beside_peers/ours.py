@@ -114,7 +114,7 @@ def main(options: argparse.Namespace) -> None:
             GeneratorHandle, "submit", submit_uneven if work.case == "in_flight" else submit
         ),
         mock.patch.object(Run, "record", record_and_wait),
-        mock.patch.object(TrainerHandle, "save_model"),
+        mock.patch.object(TrainerHandle, "save_model", side_effect=Path.mkdir),
     ):
         run_job(from_tables(tables))
     steps = [row for _, row in read_rows(folder / "run" / "metrics.jsonl")][work.timed]

@@ -78,6 +78,7 @@ def trained(settings):
 @pytest.mark.parametrize("variant", FAMILIES)
 def test_a_family_passes_parity_between_tp_2_and_fsdp_2(tmp_path, variant):
     settings = settings_on_gpu(tiny(tmp_path, variant), tmp_path, **TP_2_AND_FSDP_2)
+    settings["trainer"]["ep"] = 2 if variant == "qwen3_moe" else 1
     output = Job(settings | {"loss": {"kl_weight": 0.0}}, module="rl parity").wait().output
     print(output)
     assert "The roles agree." in output
