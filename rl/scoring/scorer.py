@@ -11,7 +11,7 @@ from rl.problem import Problem
 from rl.scoring.fitness import check_each
 from rl.scoring.own_reward import finite, repaid
 from rl.tasks.kernels import KernelTask, Subject, subject_of
-from rl.tasks.loading import Section, load_reward_function, load_tasks
+from rl.tasks.loading import Section, load_tasks, reward_function
 from rl.tasks.protocol import Task
 from rl.types import Reply, Verdict
 
@@ -40,7 +40,7 @@ class Scorer:
             )
         self._own_tasks = load_tasks(config, section) if config.tasks.factory else {}
         self._settings = config.tasks
-        self._reward_function = load_reward_function(config)
+        self._reward_function = reward_function(config.reward)
         self.workers = (
             self._judge.workers if self._judge else config.scorer.workers or os.cpu_count() or 1
         )
