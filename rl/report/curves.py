@@ -1,28 +1,26 @@
 """Which charts the page has, and what each is drawn from."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import cycle
 from statistics import fmean, geometric_mean
 from typing import get_args
 
 from rl.report.charts import PERCENT, Chart, Series, line_chart, share_chart
-from rl.report.digest import PART
+from rl.report.digest import PART, Meeting
 from rl.report.run import ReportedRun
 from rl.types import Status
 
 COLOURS = tuple(f"colour-{number}" for number in range(8))
+Curve = list[tuple[int, float | None]]
 
 
 def training_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
     def chart(
-        title: str,
-        key: str,
-        form: str = "{:.3g}",
-        baseline: float | None = None,
-        merge: Callable[[list[float]], float] = fmean,
+        title: str, key: str, form: str = "{:.3g}", merge: Callable[[list[float]], float] = fmean
     ) -> Chart | None:
         series = [Series(run.name, COLOURS[n], run.curve(key)) for n, run in enumerate(runs)]
-        return line_chart(title, series, form, baseline, merge)
+        return line_chart(title, series, form, merge=merge)
 
     # Without a ReferenceModel the KL is logged as 0, and was not measured.
     anchored = any(value for run in runs for _, value in run.curve("loss/kl"))
@@ -33,7 +31,6 @@ def training_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
         *(_parts_chart(run) for run in runs),
         chart("Replies cut off at the token limit", "replies/cut_off_share", PERCENT),
         chart("Learning rate", "learning_rate"),
-        chart("Speedup, geometric mean", "kernels/speedup_geomean", "{:.3g}×", 1.0, _mean_ratio),
         chart("KL to the reference", "loss/kl") if anchored else None,
         chart("Highest open level", "curriculum/level"),
         chart("Logprob gap, mean", "logprob/abs_diff_mean"),
@@ -46,6 +43,50 @@ def training_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
         chart("Tokens in a reply", "replies/mean_tokens", "{:.5g}"),
     ]
     return list(filter(None, charts))
+
+
+def speed_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
+    curves: dict[str, Callable[[ReportedRun], Curve]] = {
+        "Speedup, geometric mean": lambda run: run.curve("kernels/speedup_geomean"),
+        "Best speedup of each group": _best_of_groups,
+        "Gain on the same problems": _gains,
+    }
+    charts = [
+        line_chart(
+            title,
+            [Series(run.name, COLOURS[n], curve(run)) for n, run in enumerate(runs)],
+            "{:.3g}×",
+            1.0,
+            _mean_ratio,
+        )
+        for title, curve in curves.items()
+    ]
+    return list(filter(None, charts))
+
+
+def _best_of_groups(run: ReportedRun) -> Curve:
+    return _by_step(
+        run, [(each, each.best_speedup) for each in run.episodes.meetings if each.timed]
+    )
+
+
+def _gains(run: ReportedRun) -> Curve:
+    """Over each problem's first timed step. A step's own mean depends on the problems it met."""
+    gains = []
+    for problem in run.episodes.problems.values():
+        timed = [each for each in problem.meetings if each.timed]
+        gains += [(each, each.speedup / timed[0].speedup) for each in timed[1:]]
+    return _by_step(run, gains)
+
+
+def _by_step(run: ReportedRun, ratios: Sequence[tuple[Meeting, float]]) -> Curve:
+    steps = defaultdict(list)
+    for meeting, ratio in ratios:
+        steps[meeting.step].append(ratio)
+    return [
+        (step, _mean_ratio(steps[step]) if step in steps else None)
+        for step in sorted(run.episodes.endings)
+    ]
 
 
 def time_charts(runs: Sequence[ReportedRun]) -> list[Chart]:

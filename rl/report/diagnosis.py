@@ -12,7 +12,7 @@ _LEAST_EPISODES = 12
 
 
 def diagnose(run: ReportedRun) -> Diagnosis:
-    findings = [*_failure(run), *_without_verdicts(run)]
+    findings = [*_failure(run), *_without_verdicts(run), *_without_times(run)]
     if run.warm_start and run.metrics:
         remark = "The loss says how well the chats are imitated. `rl eval` measures the model."
         return Diagnosis([*findings, *_warm_start(run)], NO_FAULT, [remark])
@@ -50,6 +50,18 @@ def _without_verdicts(run: ReportedRun) -> Iterator[Finding]:
                 'that are "not_judged".'
             ],
             run.episodes.latest.get("not_judged"),
+        )
+
+
+def _without_times(run: ReportedRun) -> Iterator[Finding]:
+    spoiled, correct = run.episodes.spoiled, run.episodes.replies["correct"]
+    if spoiled > correct / 4:
+        yield Finding(
+            "Many times were spoiled",
+            f"{spoiled:,} of {correct:,} correct kernels earned nothing for speed, as their time "
+            "could not be trusted. The feedback on each says why.",
+            ["Stop other programs on the Scorer's GPU, or give it a free one in scorer.gpus."],
+            run.episodes.latest["spoiled"],
         )
 
 

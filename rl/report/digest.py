@@ -7,6 +7,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from rl.run_folder.episodes import EpisodeRecord, TurnRecord
+from rl.scoring.outcome import ShapeTiming
+from rl.scoring.stored_timings import timings_in
 
 SAMPLES_PER_VERDICT = 4
 PART = "reward/part/"
@@ -41,6 +43,14 @@ class Meeting:
     task: str
     episodes: int = 0
     sums: dict[str, float] = field(default_factory=dict)
+    timed: int = 0
+    log_speedups: float = 0.0
+    """Their sum, over the episodes that have a speedup."""
+    best_speedup: float = 0.0
+
+    @property
+    def speedup(self) -> float:
+        return math.exp(self.log_speedups / self.timed)
 
     def mean(self, key: str) -> float:
         return self.sums.get(key, 0.0) / self.episodes
@@ -53,6 +63,8 @@ class ProblemDigest:
     episodes: int = 0
     solved: int = 0
     meetings: list[Meeting] = field(default_factory=list)
+    latest_timings: list[ShapeTiming] = field(default_factory=list)
+    """Of the last meeting that had any."""
 
 
 class EpisodeDigest:
@@ -63,12 +75,14 @@ class EpisodeDigest:
         self.first_correct: dict[int, Counter[int]] = defaultdict(Counter)
         """For each step, the episodes by the index of their first correct turn."""
         self.replies: Counter[str] = Counter()
+        self.spoiled = 0
+        """Correct replies whose time could not be trusted."""
         self.samples: dict[str, list[Attempt]] = defaultdict(list)
         self.most_turns = 0
         self.meetings: list[Meeting] = []
         self.lowest_reward, self.highest_reward = math.inf, -math.inf
         self.latest: dict[str, Attempt] = {}
-        """The last reply of each status, the last that was "cut_off", and the last of "any"."""
+        """The last reply of each status, the last "cut_off" and "spoiled", and of "any"."""
         self._random = random.Random(0)
 
     def add(self, episode: EpisodeRecord) -> None:
@@ -84,6 +98,9 @@ class EpisodeDigest:
         self.most_turns = max(self.most_turns, len(attempts))
         for attempt in attempts:
             self._sample(attempt)
+            if attempt.correct and "untimed" in attempt.turn.verdict.details:
+                self.spoiled += 1
+                self.latest["spoiled"] = attempt
             self.latest[attempt.turn.verdict.status] = self.latest["any"] = attempt
             if attempt.turn.reply.cut_off:
                 self.latest["cut_off"] = attempt
@@ -98,6 +115,13 @@ class EpisodeDigest:
             self.meetings.append(problem.meetings[-1])
         meeting = problem.meetings[-1]
         meeting.episodes += 1
+        if speedup := last.turn.verdict.speedup:
+            if not meeting.timed:
+                problem.latest_timings.clear()
+            problem.latest_timings += timings_in(last.turn.verdict.details)
+            meeting.timed += 1
+            meeting.log_speedups += math.log(speedup)
+            meeting.best_speedup = max(meeting.best_speedup, speedup)
         values = {
             "reward": reward,
             "correct": last.correct,

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from rl.config.scoring import BASELINES
 from rl.errors import UsageError
 from rl.paths import writing_to
-from rl.report import curves, diagnosis, listings, shapes, summary
+from rl.report import curves, diagnosis, listings, maps, shapes, summary
 from rl.report.copies import KnownCode, NearCopy, prompt_examples, solutions_in
 from rl.report.run import ReportedRun, read_run
 from rl.run_folder.durable import write_whole
@@ -84,6 +84,8 @@ def _render(
         training=curves.training_charts(runs) + curves.time_charts(runs),
         verdicts=curves.verdict_charts(runs),
         statuses=curves.status_colours(runs),
+        speed=curves.speed_charts(runs),
+        maps=maps.speed_maps(runs),
         shapes=shapes.shape_chart(runs),
         anchors={task: f"problem-{number}" for number, task in enumerate(tasks)},
         copies={run.name: _near_copies(run, known_code) for run in runs},

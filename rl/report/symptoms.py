@@ -258,6 +258,16 @@ class Symptoms:
         correct = stretch.mean("correct")
         evidence = f"In {stretch}, {flat:.0%} of the groups had equal rewards, which teach "
         evidence += f"nothing, and {correct:.0%} of the replies were correct."
+        if correct >= _MOSTLY_FLAT and any(each.timed for each in stretch.meetings):
+            remedies = ["Raise generator.temperature, or teach more schedules in the warm start."]
+            if self._run.settings.get("reward.preset") != "log_speedup":
+                remedies.insert(0, 'Pay for speed below 1× too: reward.preset = "log_speedup".')
+            return Finding(
+                "All rewards in a group are equal, because speed does not tell its kernels apart",
+                f"{evidence} Times within their noise count as equal.",
+                [*remedies, "Train on problems where a kernel has more to win."],
+                self._latest["correct"],
+            )
         if correct >= _MOSTLY_FLAT:
             return Finding(
                 "All rewards in a group are equal, because the problems are too easy",

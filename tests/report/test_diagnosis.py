@@ -73,6 +73,7 @@ FAULTS = {
     "No reply is correct": (lambda _, draw: kernel(draw(0.5), False), {}),
     "every reply earns the same": (lambda _, draw: turn(draw(0.4), 0), {"config": OWN_REWARD}),
     "too easy": (lambda *_: turn(True), {}),
+    "speed does not tell": (lambda *_: turn(True, speedup=0.5), {}),
     "its replies are the same": (lambda *_: turn(False, logprob=0.0), {}),
     "learning rate is too low": (steady, {"learning_rate": 1e-8, "loss/kl": 1e-9}),
     "too low to move": (steady, {"learning_rate": 1e-6, "loss/kl": 0.0}),

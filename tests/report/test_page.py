@@ -79,6 +79,41 @@ def test_a_later_turn_that_repairs_is_told_from_a_first_that_solves(run):
     assert {"by turn 1, step 2: 0%", "by turn 2, step 2: 100%"} <= set(solved)
 
 
+def test_the_gain_in_speed_leaves_out_which_problems_a_step_met(tmp_path):
+    def group(task, *speedups):
+        return [episode(task, timed(s=each)) for each in speedups] + [episode(task, WRONG)]
+
+    steps = group("hard", 0.25, 1), group("easy", 8), group("hard", 0.5, 2) + group("easy", 4)
+    page = page_of(write_run(tmp_path / "a", *steps, group("hard", 1.5)))
+    assert tips(figure(page, "Gain"), "circle") == ["a, step 3: 1×", "a, step 4: 3×"]
+    best = [tip.split()[-1] for tip in tips(figure(page, "Best speedup"), "circle")]
+    assert best == ["1×", "8×", "2.83×", "1.5×"]
+
+
+def test_the_map_has_the_latest_replies_and_the_best_at_each_size(tmp_path):
+    def at(m, n, k, speedup):
+        return episode(f"{m}x{n}x{k}", timed(**{f"batch=1, M={m}, N={n}, K={k}": speedup}))
+
+    first = [at(64, 64, 8, 4), at(64, 256, 8, 0.5), at(1000, 64, 32, 2)]
+    first += [at(1100 + n, 64, 32, 8 if n < 5 else 2) for n in range(9)]
+    second = [at(64, 64, 8, 1), at(64, 64, 8, 2.25), episode("64x256x8", WRONG)]
+    tables = section(page_of(write_run(tmp_path / "a", first, second)), "speed").iter("table")
+    head = "M ↓ N →|64|256"
+    assert [["|".join(map(text_of, row)) or row.text for row in table] for table in tables] == [
+        ["K = 8", head, "64|1.50×|0.50×", "1024||"],
+        ["K = 32", head, "64||", "1024|4.00×|"],
+        ["K = 8", head, "64|4.00×|0.50×", "1024||"],
+        ["K = 32", head, "64||", "1024|4.00×|"],
+    ]
+
+
+def test_a_run_whose_times_were_spoiled_says_so_and_shows_no_speed(tmp_path):
+    spoiled = Verdict("correct", 0.4, details={"untimed": "crowded"})
+    page = page_of(write_run(tmp_path / "a", [episode("relu", spoiled), episode("relu", WRONG)]))
+    assert "Many times were spoiled 1 of 1 correct" in text_of(section(page, "diagnosis"))
+    assert section(page, "speed") is section(page, "shapes") is None
+
+
 def test_a_losing_shape_of_a_winning_kernel_comes_first(run):
     shapes = section(page_of(run), "shapes")
     rows = [[text_of(cell) for cell in row] for row in shapes.findall(".//table/tr")]
