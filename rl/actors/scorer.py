@@ -18,6 +18,7 @@ from rl.runtime.process import RoleActor
 from rl.runtime.supervision import Supervised, Work, supervised
 from rl.tasks.kernels import Subject, id_of
 from rl.tasks.loading import Section
+from rl.tasks.protocol import prompt_digest
 from rl.types import Reply, Verdict
 
 
@@ -36,6 +37,10 @@ class ScorerActor(RoleActor):
     async def unfit(self, problems: Mapping[str, Problem]) -> dict[str, list[str]]:
         with naming_remedies("scorer", "work"):
             return self.scorer.unfit(problems)
+
+    @endpoint
+    async def prompts(self) -> dict[str, str]:
+        return {id: prompt_digest(task) for id, task in self.scorer._own_tasks.items()}
 
     @concurrent_endpoint
     async def score(self, subject: Subject, reply: Reply) -> Verdict:
@@ -62,6 +67,10 @@ class ScorerHandle:
 
     async def unfit(self, problems: Mapping[str, Problem]) -> dict[str, list[str]]:
         return await self._role.redo(lambda mesh: mesh.call(0, "unfit", problems))
+
+    async def prompts(self) -> dict[str, str]:
+        """A digest for each task that `tasks.factory` made there."""
+        return await self._role.redo(lambda mesh: mesh.call(0, "prompts"))
 
     async def score(self, subject: Subject, reply: Reply) -> Verdict:
         def work(mesh: Mesh) -> Awaitable[Verdict]:

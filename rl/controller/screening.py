@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from rl.actors.scorer import ScorerHandle
 from rl.config.root import Config
-from rl.errors import ProblemError, RunError
+from rl.errors import ProblemError, RunError, UsageError
 from rl.run_folder.inputs import (
     FACTORY,
     LOSS,
@@ -17,7 +17,7 @@ from rl.run_folder.inputs import (
 from rl.run_folder.progress import Progress
 from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import HELD_OUT
-from rl.tasks.protocol import Task
+from rl.tasks.protocol import Task, prompt_digest
 
 
 async def fit_tasks(
@@ -30,6 +30,8 @@ async def fit_tasks(
     `earlier` choice of its own, as a check may fail for a passing reason."""
     progress.doing(f"checking {len(tasks)} tasks")
     problems = {id: task.problem for id, task in tasks.items() if isinstance(task, KernelTask)}
+    if len(problems) < len(tasks):
+        await _require_same_prompts({id: tasks[id] for id in tasks if id not in problems}, scorer)
     unfit = await scorer.unfit(problems)
     for id, reasons in unfit.items():
         progress.warn(f"skipping {id}, which is unfit: {'; '.join(reasons)}")
@@ -47,6 +49,17 @@ async def fit_tasks(
     if held_out and all(id in unfit for id in held_out):
         raise ProblemError("every problem of [eval] is unfit.")
     return own, [id for id in held_out if id not in unfit]
+
+
+async def _require_same_prompts(tasks: Mapping[str, Task], scorer: ScorerHandle) -> None:
+    theirs = await scorer.prompts()
+    for id, task in tasks.items():
+        if theirs.get(id) != prompt_digest(task):
+            raise UsageError(
+                f'tasks.factory gave the Scorer another "{id}" than the controller, so replies '
+                "would be scored against the wrong task. Seed it, as with "
+                "random.Random(config.run.seed)."
+            )
 
 
 class InputWatch:

@@ -2,6 +2,7 @@
 
 from typing import Protocol, runtime_checkable
 
+from rl.digests import DataDigests
 from rl.errors import UsageError
 from rl.tasks.plugins import explain
 from rl.types import Message, Reply, Verdict
@@ -41,6 +42,10 @@ def prompt_of(task: Task) -> list[Message]:
             f'the prompt of "{task.id}" must be a list of messages with text "role" and "content".'
         )
     return messages
+
+
+def prompt_digest(task: Task) -> str:
+    return DataDigests().of(prompt_of(task))
 
 
 def level_of(task: Task) -> int:

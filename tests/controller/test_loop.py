@@ -45,6 +45,17 @@ def test_a_users_tasks_need_not_pickle_and_evaluation_gets_its_own(run):
     assert set(result.eval[-1]["problems"]) == {"unseen one", "unseen two", "unseen three"}
 
 
+def test_a_factory_that_gives_the_scorer_other_prompts_is_refused(run, tmp_path):
+    (tmp_path / "unseeded.py").write_text(
+        "import types, uuid\n"
+        "def tasks(config):\n"
+        "    said = [{'role': 'user', 'content': uuid.uuid4().hex}]\n"
+        "    return [types.SimpleNamespace(id='a', prompt=lambda: said, score=lambda reply: 1)]\n"
+    )
+    with pytest.raises(UsageError, match='gave the Scorer another "a"'):
+        run(tasks={"factory": f"{tmp_path}/unseeded.py:tasks"})
+
+
 def test_a_run_too_short_for_the_usual_warning_still_says_that_it_learnt_nothing(run, capsys):
     run(run={"steps": 2}, reward={"function": "tests.toy_task:constant_reward"})
     assert capsys.readouterr().out.count("nothing was learnt") == 1
