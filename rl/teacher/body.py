@@ -75,8 +75,9 @@ class Body:
         if self.dot:
             self._multiply(self.dot)
         elif self._window:
-            for _, alike in itertools.groupby(self._kernel.folds, lambda fold: id(fold.taps)):
-                self._slide(list(alike))
+            for folds in self._kernel.passes():
+                for _, alike in itertools.groupby(folds, lambda fold: id(fold.taps)):
+                    self._slide(list(alike))
         elif self.layout.loop:
             for folds in self._kernel.passes():
                 self._fold(folds, self._loop())
@@ -224,7 +225,8 @@ class Body:
 
     def _home(self, term: Term, scope: _Scope) -> _Scope:
         """What is the same in every turn of a loop is computed before it."""
-        return scope if scope.inside or self._varies(term.axes) else self._top
+        inside = scope.inside and term not in self._kernel.folds
+        return scope if inside or self._varies(term.axes) else self._top
 
     def _varies(self, axes: Axes) -> bool:
         return bool(set(atoms(axes)) & set(self._columns))
@@ -267,6 +269,8 @@ class Body:
             holes["count"] = self.sizes.of(term.over)
         if "{index}" in term.text:
             holes["index"] = offset(atoms(term.over), self._top.indices, self.sizes)
+        if "{source}" in term.text:
+            holes["source"] = offset(atoms(term.over), scope.indices, self.sizes)
         return term.text.format(*operands, **holes)
 
     def _assign(self, term: Term, name: str, text: str, scope: _Scope) -> str:

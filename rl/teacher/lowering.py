@@ -1,6 +1,7 @@
 """Turns a flat graph into terms, by the table."""
 
 import math
+import operator
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -27,10 +28,11 @@ from rl.teacher.terms import (
 _DTYPES = ("float32", "float16", "bfloat16", "bool", "int32", "int64")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _FOLD = re.compile(r"\b(SUM|MAX|MIN|CUMSUM|CUMPROD|ACROSS)\(")
-_EXTREME = re.compile(r"^(best = )?(MAX|MIN)\(.*x\)+$", re.MULTILINE)
-_FILLS = {"full": "fill_value", "full_like": "fill_value", "scalar_tensor": "s"}
+_EXTREME = re.compile(r"^(MAX|MIN)\([\w.(]*x\)+$", re.MULTILINE)
+_FILLS = {"full": "fill_value", "scalar_tensor": "s", "zeros": 0.0, "ones": 1.0}
+_POSITIONS = ("argmax", "argmin", "max", "min")
 # These are read as they are, and all else as float32.
-_NOT_NUMBERS = ("condition", "mask", "indices")
+_NOT_NUMBERS = ("condition", "mask", "index")
 
 
 class Lowering:
@@ -59,17 +61,18 @@ class Lowering:
     def lower(self, node: Node) -> None:
         op, args = node.op, node.args
         result = node.makes[0]
-        if op in ("reshape", "permute", "expand"):
+        if op in ("reshape", "permute", "expand", "repeat"):
             self.views[result] = self._view(op, args, result)
         elif op == "broadcast_tensors":
             given = [self.views[each] for each in args["tensors"]]
             dims = self.broadcast(*(view.dims for view in given))
             pairs = zip(node.outputs, given, strict=True)
             self.views |= {value: View(view.term, dims) for value, view in pairs if value}
-        elif op in _FILLS and result.floating:
-            fill = f"tl.full([], {self._number(args[_FILLS[op]])}, tl.float32)"
+        elif (kind := op.removesuffix("_like")) in _FILLS and result.floating:
+            number = self._number(args.get(str(_FILLS[kind]), _FILLS[kind]))
+            fill = f"tl.full([], {number}, tl.float32)"
             self.views[result] = View(self.term(fill, []), self._new_dims(result.shape))
-        elif op in table.TABLE and (result.floating or op in (*table.TESTS, "argmax", "argmin")):
+        elif op in table.TABLE and _exact_in_float32(node):
             self._apply(table.TABLE[op], node)
         else:
             raise Unsupported(op)
@@ -159,6 +162,9 @@ class Lowering:
             if word == "INDEX":
                 axes = union(tap.target for tap in taps) or over
                 each = self.term("{index}", [], "index", axes=axes, over=axes, dtype="int64")
+            elif word == "SOURCE":
+                axes = union(tap.source for tap in taps)
+                each = self.term("{source}", [], "source", axes=axes, over=axes, dtype="int64")
             elif isinstance(each, Size):
                 axes = new_axes(2, self._size(each))
                 each = self.term("{count}", [], "count", over=axes, dtype="int64")
@@ -173,7 +179,7 @@ class Lowering:
     def _apply(self, entry: table.Entry, node: Node) -> None:
         args, result = node.args, node.makes[0]
         given = {name: each for name, each in args.items() if isinstance(each, Value)}
-        if not given or (node.outputs[0] is None and node.op in ("max", "min")):
+        if not given:
             raise Unsupported(node.op)
         lead = max(given.values(), key=lambda each: len(each.shape))
         rank, shapes, tensors = len(lead.shape), [], {}
@@ -182,12 +188,10 @@ class Lowering:
             term, dims = self.views[value]
             if entry.by_channel and value is not lead:
                 dims += ((),) * (rank - 2)
-            if name == "target" and not value.floating and len(dims) < rank:
+            if "ignore_index" in args and len(dims) < rank:  # One for each row of classes.
                 dims = (*dims[: along[0]], (), *dims[along[0] :])
-            elif not value.floating and result.floating and name not in _NOT_NUMBERS:
+            elif not (value.floating or result.dtype == "bool" or name in _NOT_NUMBERS):
                 term = self.term("{0}.to(tl.float32)", [term])
-            elif not value.floating and node.op in ("argmax", "argmin"):
-                raise Unsupported(f"{node.op} of integers")
             shapes.append(dims)
             tensors[name] = term
         dims = self.broadcast(*shapes)
@@ -204,13 +208,16 @@ class Lowering:
             if made is not None:
                 if not isinstance(y := known.get(f"y{at or ''}"), Term):
                     raise Unsupported(f"result {at} of {node.op}")
-                y.dtype = y.dtype if made.floating or y.memory else made.dtype
+                y.dtype = "bool" if made.dtype == "bool" else y.dtype
                 self.views[made] = View(y, _left_of(dims, along, made))
 
     def _view(self, op: str, args: table.Args, result: Value) -> View:
         term, dims = self.views[args["self"]]
         if op == "permute":
             return View(term, tuple(dims[at] for at in args["dims"]))
+        if op == "repeat":
+            dims = ((),) * (len(result.shape) - len(dims)) + dims
+            return View(term, tuple(map(operator.add, self._new_dims(args["repeats"]), dims)))
         new = self._new_dims(result.shape)
         if op == "expand":
             return View(term, self.broadcast(dims, new))
@@ -252,6 +259,16 @@ class Lowering:
         return repr(number) if math.isfinite(number) else f'float("{number}")'
 
 
+def _exact_in_float32(node: Node) -> bool:
+    """Terms are floats or booleans. So are the few integers: positions and counts."""
+    result, reads = node.makes[0], node.reads
+    if result.dtype == "bool":
+        return node.op in table.TESTS
+    counts = node.op == "sum" and reads[0].dtype == "bool"
+    exact = counts and reads[0].numel // result.numel <= 2**24
+    return result.floating or exact or (node.op in _POSITIONS and reads[0].floating)
+
+
 def _require_plain(value: Value) -> None:
     if value.dtype not in _DTYPES or not value.numel:
         raise Unsupported(f"{value.name} is empty or of {value.dtype}")
@@ -274,7 +291,7 @@ def _keeping_nan(lines: str) -> str:
         lines = f"{lines[:end]}, tl.PropagateNan.ALL{lines[end:]}"
     lines = _EXTREME.sub(r"\g<0> + SUM(tl.where(x != x, x, 0.0))", lines)
     finite = 'top = MAX(x)\ntop = tl.where(tl.abs(top) == float("inf"), 0.0, top)'
-    return lines.replace("x == best", "(x == best) | (x != x)").replace("top = MAX(x)", finite)
+    return lines.replace("x == y,", "(x == y) | (x != x),").replace("top = MAX(x)", finite)
 
 
 def _closing(text: str, start: int) -> int:

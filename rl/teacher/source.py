@@ -69,7 +69,7 @@ def _lowered(graph: Graph, style: Style) -> Lowering:
     lowering = Lowering(graph, style.names, style.remarks, style.keeps_nan)
     for node in graph.nodes:
         lowering.begin(node)
-        if node.op in SHAPING and node.makes[0].floating:
+        if node.op in SHAPING and node.reads[0].floating:
             lowering.views[node.makes[0]] = SHAPING[node.op](lowering, node)
         else:
             lowering.lower(node)

@@ -3,7 +3,8 @@
 An entry is lines of Triton over the operator's arguments, by their names in ATen's schema. `x` is
 the first and `y` the result, which a bare expression also sets. A line that reads an argument of
 None is left out. SUM, MAX, MIN, CUMSUM and CUMPROD work along the entry's dimensions, of which N
-is the count and INDEX the position; ACROSS is a sum along all the others.
+is the count and INDEX the position; ACROSS is a sum along all the others. In a window, INDEX is the
+place of the result and SOURCE that of the element read. `y1` and `y2` are further results.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -87,6 +88,7 @@ _ELEMENTWISE: dict[str, Text] = {
     "selu": "1.05070099 * tl.where(x > 0, x, 1.67326324 * libdevice.expm1(x))",
     "celu": "tl.where(x > 0, x, alpha * libdevice.expm1(x / alpha))",
     "log_sigmoid": "tl.minimum(x, 0.0) - libdevice.log1p(tl.exp(-tl.abs(x)))",
+    "xlogy": "tl.where(x == 0, 0.0, x * tl.log(other * 1.0))",
     "gelu": lambda a: (
         f"0.5 * x * (1.0 + {_GELU_TANH})"
         if a["approximate"] == "tanh"
@@ -103,6 +105,7 @@ _ELEMENTWISE: dict[str, Text] = {
     "hardtanh_backward": "tl.where((self > min_val) & (self < max_val), x, 0.0)",
     "hardsigmoid_backward": "tl.where(tl.abs(self) < 3.0, x / 6.0, 0.0)",
     "hardswish_backward": "x * tl.where(tl.abs(self) < 3.0, self / 3.0 + 0.5, self > 0)",
+    "_prelu_kernel_backward": "tl.where(self > 0, x, x * weight)\ny1 = x * tl.minimum(self, 0.0)",
     "sigmoid_backward": "x * output * (1.0 - output)",
     "tanh_backward": "x * (1.0 - output * output)",
     "silu_backward": "gate = tl.sigmoid(self)\nx * gate * (1.0 + self * (1.0 - gate))",
@@ -131,9 +134,10 @@ _SIGNS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 # Their results are booleans.
 TESTS = {
     **{op: f"x {sign} other" for op, sign in _SIGNS.items()},
-    "logical_and": "(x != 0) & (other != 0)",
-    "logical_or": "(x != 0) | (other != 0)",
-    "logical_not": "x == 0",
+    **dict.fromkeys(("logical_and", "bitwise_and", "__and__"), "(x != 0) & (other != 0)"),
+    **dict.fromkeys(("logical_or", "bitwise_or", "__or__"), "(x != 0) | (other != 0)"),
+    **dict.fromkeys(("logical_not", "bitwise_not"), "x == 0"),
+    "isnan": "x != x",
 }
 
 
@@ -150,34 +154,50 @@ def _all_but_channels(args: Args, rank: int) -> Sequence[int]:
     return (0, *range(2, rank))
 
 
+def _one_index(args: Args) -> bool:
+    shape = tuple(1 if at == args["dim"] else n for at, n in enumerate(args["self"].shape))
+    return (
+        "src" in args and "reduce" not in args and args["index"].shape == args["src"].shape == shape
+    )
+
+
 def _loss(text: str, unless: str = "") -> Entry:
     ends = ("", "\nSUM(y) / N", "\nSUM(y)")
     return Entry(lambda a: None if a.get(unless) else text + ends[a["reduction"]], _dim)
 
 
+def _of_classes(text: Callable[[int], str]) -> Entry:
+    """`text` is by the kind of reduction: none, the mean or the sum."""
+
+    def if_plain(args: Args) -> str | None:
+        plain = not (args["weight"] or args.get("label_smoothing") or args["target"].floating)
+        return text(args["reduction"]) if plain else None
+
+    return Entry(if_plain, lambda args, rank: (min(1, rank - 1),))
+
+
 def _class_loss(log_probabilities: str) -> Entry:
-    picked = f"{log_probabilities}\n-SUM(tl.where(INDEX == target, y, 0.0))\n"
-    picked += "tl.where(target == ignore_index, 0.0, y)"
-    ends = ("", "\nACROSS(y) / ACROSS(tl.where(target == ignore_index, 0.0, 1.0))", "\nACROSS(y)")
+    picked = f"""{log_probabilities}
+-SUM(tl.where(INDEX == target, y, 0.0))
+tl.where(target == ignore_index, 0.0, y)
+y1 = ACROSS(tl.where(target == ignore_index, 0.0, 1.0))"""
+    return _of_classes(lambda kind: picked + ("", "\nACROSS(y) / y1", "\nACROSS(y)")[kind])
+
+
+def _extreme(fold: str, position_first: bool = False) -> Entry:
+    """The position is the first of equals. It is compared as float32, exact up to 2 ** 24."""
+    position = "MIN(tl.where(x == y, INDEX, N).to(tl.float32))"
 
     def text(args: Args) -> str | None:
-        plain = not (args["weight"] or args.get("label_smoothing") or args["target"].floating)
-        return picked + ends[args["reduction"]] if plain else None
+        x, dim = args["self"], args.get("dim")
+        if (x.numel if dim is None or not x.shape else x.shape[dim]) > 2**24:
+            return None if position_first else f"{fold}(x)"
+        return f"{fold}(x)\n{'y' if position_first else 'y1'} = {position}"
 
-    return Entry(text, lambda args, rank: (min(1, rank - 1),))
-
-
-def _position(extreme: str) -> Entry:
-    """The first of equals. Positions are compared as float32, which is exact up to 2 ** 24."""
-    text = f"best = {extreme}(x)\nMIN(tl.where(x == best, INDEX, N).to(tl.float32))"
-
-    def short(args: Args) -> bool:
-        x = args["self"]
-        return (x.numel if args["dim"] is None else x.shape[args["dim"]]) <= 2**24
-
-    return Entry(lambda args: text if short(args) else None, _dim)
+    return Entry(text, _dim)
 
 
+_NLL_GRADIENT = "tl.where((INDEX == target) & (target != ignore_index), -x, 0.0)"
 _LOG_SOFTMAX = "x - MAX(x)\ny - tl.log(SUM(tl.exp(y)))"
 _VARIANCE = "MOMENTS\nvar * N / (N - correction)"
 _GAP = "gap = tl.abs(x - target)\n"
@@ -189,10 +209,14 @@ TABLE = {
     "prelu": Entry("tl.where(x > 0, x, x * weight)", by_channel=True),
     "sum": Entry("SUM(x)", _dim),
     "mean": Entry("SUM(x) / N", _dim),
-    **dict.fromkeys(("amax", "max"), Entry("MAX(x)", _dim)),
-    **dict.fromkeys(("amin", "min"), Entry("MIN(x)", _dim)),
-    "argmax": _position("MAX"),
-    "argmin": _position("MIN"),
+    "amax": Entry("MAX(x)", _dim),
+    "amin": Entry("MIN(x)", _dim),
+    "max": _extreme("MAX"),
+    "min": _extreme("MIN"),
+    "argmax": _extreme("MAX", position_first=True),
+    "argmin": _extreme("MIN", position_first=True),
+    # With one index along the dimension, as in the gradient of `max`.
+    "scatter": Entry(lambda a: "tl.where(INDEX == index, src, x)" if _one_index(a) else None, _dim),
     "var": Entry(_VARIANCE, _dim),
     "std": Entry(f"{_VARIANCE}\ntl.sqrt(y)", _dim),
     "var_mean": Entry(
@@ -237,7 +261,11 @@ TABLE = {
     "kl_div": _loss(_KL, unless="log_target"),
     "binary_cross_entropy_with_logits": _loss(_BCE, unless="pos_weight"),
     "cross_entropy_loss": _class_loss(_LOG_SOFTMAX),
-    "nll_loss_nd": _class_loss("x"),
+    **dict.fromkeys(("nll_loss_nd", "nll_loss_forward", "nll_loss2d_forward"), _class_loss("x")),
+    **dict.fromkeys(
+        ("nll_loss_backward", "nll_loss2d_backward"),
+        _of_classes(lambda kind: _NLL_GRADIENT + " / total_weight" * (kind == 1)),
+    ),
     "mse_loss_backward": Entry(
         lambda a: f"2.0 * x * (self - target){' / N' * (a['reduction'] == 1)}", _dim
     ),
@@ -256,6 +284,10 @@ def _average(args: Args) -> str | None:
 # These fold a window that slides along the last dimensions.
 POOLS: dict[str, Text] = {
     **{f"max_pool{n}d": "MAX(x)" for n in (1, 2, 3)},
+    **{
+        f"max_pool{n}d_with_indices": "MAX(x)\ny1 = MIN(tl.where(x == y, SOURCE, 1e30))"
+        for n in (2, 3)
+    },
     **{f"avg_pool{n}d": _average for n in (1, 2, 3)},
     **{
         f"avg_pool{n}d_backward": lambda a: None if "SUM(1" in (_average(a) or "") else _average(a)

@@ -38,7 +38,12 @@ def _pool(lowering: Lowering, node: Node) -> View:
     dims = (*dims[:-count], *targets)
     tensors = {name: view.term for name, view in read.items()}
     text, space = table.POOLS[node.op], _space(dims, result)
-    return View(lowering.evaluate(text, args, tensors, union(steps), space, taps)["y"], dims)
+    known = lowering.evaluate(text, args, tensors, union(steps), space, taps)
+    if "indices" in node.op and extent(union(tap.source for tap in taps)) > 2**24:
+        raise Unsupported("positions that float32 does not hold")
+    if node.outputs[-1] and len(node.outputs) > 1:
+        lowering.views[node.outputs[-1]] = View(known["y1"], dims)
+    return View(known["y" if node.outputs[0] else "y1"], dims)
 
 
 def _flip(lowering: Lowering, node: Node) -> View:
@@ -48,11 +53,13 @@ def _flip(lowering: Lowering, node: Node) -> View:
 
 
 def _slice(lowering: Lowering, node: Node) -> View:
-    (term, dims), at = lowering.views[node.args["self"]], node.args["dim"]
-    given = _fixed(node.args["self"].shape[at], node.args["start"], node.args["end"])
-    start, _, step = slice(node.args["start"], node.args["end"], node.args["step"]).indices(given)
-    count = _fixed(node.makes[0].shape[at])
-    tap = Tap(dims[at], new_axes(count, str(count)), (), step, -start)
+    """Or its gradient, which reads the other way."""
+    args, back, at = node.args, node.op != "slice", node.args["dim"]
+    term, dims = lowering.views[node.reads[0]]
+    count = _fixed(node.makes[0].shape[at], node.reads[0].shape[at], args["start"], args["end"])
+    whole = count if back else extent(dims[at])
+    start, _, step = slice(args["start"], args["end"], args["step"]).indices(whole)
+    tap = Tap(dims[at], new_axes(count, str(count)), (), step, -start, transposed=back)
     dims = (*dims[:at], tap.target, *dims[at + 1 :])
     return View(_shifted(lowering, term, [tap], dims, node), dims)
 
@@ -151,7 +158,7 @@ SHAPING = {
     **dict.fromkeys(("linear", "matmul", "addmm"), _product),
     **dict.fromkeys(CONVOLUTIONS, _convolution),
     "flip": _flip,
-    "slice": _slice,
+    **dict.fromkeys(("slice", "slice_backward"), _slice),
     "cat": _cat,
 }
 

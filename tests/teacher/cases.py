@@ -132,6 +132,25 @@ BY_OPERATOR = [
     ("(x * y).sum(0), x.sum(0), x.sum(1, True).expand(3, 5) / z", "3x5e 3x5s -"),
     ("x * y + torch.cat((-x[..., 4:], x[..., :4]), -1) * z", "2x3x5x8t 5x8 5x8"),
     ("torch.cat((x.relu(), y, z), 1).softmax(1), x.exp()[:, -4::2] + 1", "2x5x3 2x1x3 2x4x3"),
+    (
+        "(x > 0) & ~z, (x > 1) | z, x.isnan(), x.xlogy(y), x / (x > 0).sum(), z.sum(1)",
+        "3x5 5p 3x5b",
+    ),
+    ("x + torch.ones_like(x), torch.zeros_like(y), y.repeat(3, 2).sum(1)", "3x5 5"),
+    ("*aten._prelu_kernel_backward(x, y, z), x.max(1)[1]", "3x5 3x5 5"),
+    ("torch.zeros_like(x).scatter(1, x.max(1, True)[1], y)", "3x5x2 3x1x2"),
+    ("aten.slice_backward(x, [3, 9], 1, 2, 8, 2) + y", "3x3 9"),
+    ("aten.max_pool2d_with_indices(x.floor(), [3], [2], [1])", "2x2x7x6c"),
+    (
+        "aten.max_pool3d_with_indices_backward(y, x, [2], [1], [0], [1], False, "
+        "aten.max_pool3d_with_indices(x, [2], [1])[1]) + x",
+        "1x2x3x4x5 1x2x2x3x4",
+    ),
+    (
+        "aten.nll_loss_backward(z, x, y, None, 1, 2, aten.nll_loss_forward(x, y, None, 1, 2)[1]), "
+        "aten.nll_loss_backward(u, x, y, None, 0, 2, z)",
+        "9x3 9i - 9",
+    ),
     ("F.silu(x) * y + z", "3x300s 3x300h 300g"),
 ]
 

@@ -91,7 +91,7 @@ def test_any_steps_on_any_strides_are_right(interpreted, load, shape, random):
 
 @pytest.mark.parametrize("large", ["4x3x6", "4096x3x100000"])
 def test_nan_and_infinity_are_handed_on_as_pytorch_does(interpreted, load, large):
-    expression = "x.relu(), x.clamp(-1, 1), F.hardsigmoid(x), x.amax(2), x.amin(2), x.argmax(2)"
+    expression = "x.relu(), x.clamp(-1, 1), F.hardsigmoid(x), x.amax(2), *x.min(2), x.argmax(2)"
     expression += ", x.var(2), x.logsumexp(2), x.softmax(2), F.max_pool1d(x, 2)"
     (x,) = drawn("4x3x6")
     x[0, 0, 2], x[1, 0], x[2, 0], x[3, 0, 4] = torch.nan, torch.nan, -torch.inf, torch.inf
@@ -172,7 +172,8 @@ def test_the_last_program_reaches_past_32_bits(
     ("expression", "shapes"),
     [
         ("x.sort(1)[0]", "3x5"),
-        ("x.max(1)[1]", "3x5"),
+        ("(x > 0).max(1)[1]", "3x5"),
+        ("x & y", "5i 5i"),
         ("x.double().exp()", "3x5"),
         ("x + x.T", "4x4"),
         ("x.sum(1) + x", "4x4"),
