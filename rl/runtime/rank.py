@@ -118,6 +118,8 @@ def _model_variables(
     defaults = {
         "GLOO_SOCKET_IFNAME": endpoint.interface,
         "NCCL_SOCKET_IFNAME": endpoint.interface,
+        # Its monitor would tell any user of the machine about the job, on port 28028.
+        "NCCL_RAS_ENABLE": "0",
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_NO_USAGE_STATS": "1",
         # Roles mostly take turns, so each may use every core.

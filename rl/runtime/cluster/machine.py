@@ -13,6 +13,7 @@ from rl.errors import UsageError
 _RESPECTED = (
     "CUDA_VISIBLE_DEVICES",
     "GLOO_SOCKET_IFNAME",
+    "NCCL_RAS_ENABLE",
     "NCCL_SOCKET_IFNAME",
     "VLLM_HOST_IP",
     "VLLM_NO_USAGE_STATS",
