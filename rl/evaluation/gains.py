@@ -12,6 +12,7 @@ from rl.errors import UsageError
 from rl.evaluation.overlap import trained_on
 from rl.evaluation.rates import summarise, timed_baselines
 from rl.evaluation.repairs import repair_rates
+from rl.evaluation.speed import speed_gain
 from rl.evaluation.stored import confirm, episodes_file, read_groups
 from rl.evaluation.table import gain_lines
 from rl.intervals import interval
@@ -60,7 +61,7 @@ def compare_runs(
             figures = gains(ends[0], ends[1], levels, families)
             if standstill:  # Whatever differs between the ends, it is not the model.
                 nothing = {key: [0.0, 0.0, 0.0] for key in figures["gain"]}
-                figures |= {"gain": nothing, "gain_by_family": nothing}
+                figures |= {"gain": nothing, "gain_by_family": nothing, "speed": None}
             compared[str(run)] = {
                 "steps": steps,
                 "speed_was_rewarded": timed_in_training,
@@ -108,6 +109,7 @@ def gains(
         "families": len(kin),
         "gain": gain([[task] for task in paired]),
         "gain_by_family": gain(kin.values()),
+        "speed": speed_gain(before, after),
     }
 
 

@@ -10,9 +10,11 @@ from rl.run_folder.inputs import Inputs
 from rl.run_folder.lessons import texts_in
 from rl.run_folder.warm_start import lessons_behind
 from rl.tasks.chats import Lesson, read_chats
+from rl.tasks.kernels import KernelTask
 from rl.tasks.likeness import by_mark, excerpted, quoted, twins
 from rl.tasks.loading import HELD_OUT
 from rl.tasks.protocol import Task
+from rl.tasks.timed_kernels import timed_kernels
 
 
 def trained_on(
@@ -34,6 +36,10 @@ def trained_on(
     known |= {lesson.family: f'"{lesson.origin}"' for lesson in lessons if lesson.family}
     known |= {mark: f'"{id}"' for mark, id in by_mark(tasks).items()}
     texts = ((f'"{origin}"', text) for origin, text in texts_in(lessons))
+    for id, task in measured.items():
+        shown = timed_kernels(task.problem, task.settings) if isinstance(task, KernelTask) else []
+        if any(kernel.problem == task.id for kernel in shown):
+            found[id] = "a kernel of tasks.timed_kernels"
     return found | quoted(measured, texts) | twins(measured, known)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from rl.evaluation.speed import speed_lines
+
 
 def headline(summary: dict[str, Any]) -> str:
     overall = summary["levels"]["all"]
@@ -60,6 +62,7 @@ def gain_lines(name: str, run: dict[str, Any]) -> Iterator[str]:
             ranges = by_problem, run["gain_by_family"][key][1:]
             shown = " ".join(f"[{100 * low:+.1f}, {100 * high:+.1f}]" for low, high in ranges)
             yield f"  {key:<22}{old:>9.1%}{new:>10.1%}   {100 * gain:+.1f} {shown}"
+    yield from speed_lines(run["speed"])
     for level in [key for key in ends[1]["levels"] if key in ends[0]["levels"]][1:]:
         old, new = (end["levels"][level]["pass@1"][0] for end in ends)
         yield f"  {f'pass@1, level {level}':<22}{old:>9.1%}{new:>10.1%}"
