@@ -45,6 +45,7 @@ class VllmEngine:
             # vLLM's own all-reduce needs a GPU for each rank.
             disable_custom_all_reduce=len(set(settings.gpus)) < len(settings.gpus),
             enable_prefix_caching=True,
+            scheduler_cls="rl.generation.vllm_scheduler.BurstScheduler",
             # The other back ends rearrange the experts' weights, which a sync writes in place.
             moe_backend="triton",
             # The logprobs after temperature, top-k and top-p, and none of the model's defaults.
@@ -119,7 +120,7 @@ class VllmEngine:
             del self._replies[name]
 
     def lengths(self) -> dict[str, int]:
-        # vLLM launches a step before it reads the last one's tokens, which hold a place meanwhile.
+        # Tokens of steps that are launched and not yet read hold a place meanwhile.
         known = self._core.engine_core.scheduler.requests
         drawn = {
             request.id: len(tokens) + known[name].num_output_placeholders

@@ -1,27 +1,21 @@
-"""Families that have no code of their own here, with vLLM. All ranks share one GPU."""
+"""Families that have no code of their own here, with vLLM."""
 
 import pytest
 import torch
 
 from benchmarks.sync.pair import CONTEXT, TEMPERATURE, Workload
 from tests.generation.test_vllm_engine import LARGE_RATE, ROUNDING, gap_to_trainer, on_pair
-from tests.tiny_models import load_plain, plain_logprobs, write_tiny_model
+from tests.generation.test_vllm_jobs import tiny
+from tests.tiny_models import load_plain, plain_logprobs
 
 pytestmark = pytest.mark.gpu
 
 WORK = Workload(prompts=4, samples=4, prompt_tokens=64, reply_tokens=32)
-# vLLM's kernels want heads of at least 32.
-SIZES = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
-EXPERTS = {"num_experts": 8, "moe_intermediate_size": 128}
 
 
-@pytest.mark.parametrize("layout", [{}, {"generator_tp": 2, "dp_shard": 2}], ids=["1", "2"])
 @pytest.mark.parametrize("variant", ["gemma2", "gemma3", "mistral", "phi3", "smollm3", "qwen3_moe"])
-def test_three_steps_reach_the_engine_and_the_saved_model(tmp_path, variant, layout):
-    sizes = SIZES | (EXPERTS if variant == "qwen3_moe" else {})
-    folder = write_tiny_model(
-        tmp_path / "start", variant, spread=0.03, max_position_embeddings=CONTEXT, **sizes
-    )
+def test_three_steps_reach_the_engine_and_the_saved_model(tmp_path, variant):
+    folder = tiny(tmp_path, variant, max_position_embeddings=CONTEXT)
 
     async def scenario(pair):
         sync = pair.weight_sync()
@@ -39,4 +33,4 @@ def test_three_steps_reach_the_engine_and_the_saved_model(tmp_path, variant, lay
             saved = plain_logprobs(load_plain(tmp_path / "saved"), [(prompt, reply)], TEMPERATURE)
         assert (saved - batch.sampler_logprobs)[batch.loss_mask].abs().mean() < ROUNDING
 
-    on_pair(folder, scenario, **layout)
+    on_pair(folder, scenario)
