@@ -250,7 +250,11 @@ def _faults_of_reference(
     if not all(each.accepts(output) for each, output in zip(usual.expected, again, strict=True)):
         yield "the reference fails its own check: it is random, or keeps state between calls"
     elif any(each.undecided > 0.1 for each in usual.expected):
-        yield "the reference is random, or far from its own result in float64"
+        if not all(map(same_bits, again, maker.run(usual))):
+            yield "the reference is random"
+        else:
+            cure = "allow_tf32 = false" if maker.terms.tf32 else "a wider dtype"
+            yield f"the reference is far from its own result in float64 (try {cure})"
     if profile.computing and profile.computing <= set(problem.library_ops):
         yield "the library operators that it allows do all of its work"
 
