@@ -155,6 +155,8 @@ def _normalise(draw: _Draw, kinds: Sequence[str] = ()) -> None:
 def _pool(draw: _Draw) -> None:
     count, width = len(draw.x.shape) - 2, draw.pick((2, 2, 3, 4))
     kind = draw.pick(("max", "max", "avg", "avg", "adaptive_avg"))
+    if kind == "avg" and count == 3 and draw.dtype != "float32":
+        kind = "max"  # PyTorch has no such average on the CPU.
     numbers = [width, draw.pick((width, width, 1, 2)), draw.pick((0, 0, width // 2))]
     numbers += [draw.pick((1, 1, 1, 2)) if width < 4 else 1] * (kind == "max")
     call = ", ".join(str((n,) * count) for n in ([1] if kind == "adaptive_avg" else numbers))
@@ -171,10 +173,14 @@ def _around(step: Callable[[_Draw], None], *ranks: int) -> Callable[[_Draw], Non
     return family
 
 
-def _tail(draw: _Draw, most: int) -> None:
-    """A softmax is only ever multiplied: its values are so small that a sum would drown them."""
-    small = draw.steps[-1].operator.family == "softmax"
-    draw.pointwise(0, most, (ops.SCALE, ops.PRODUCTS[0]) if small else _POINTWISE)
+def _tail(draw: _Draw, most: int, keep_open: bool = False) -> None:
+    """A softmax's values are so small that a sum would drown them. Its logarithm is far from zero,
+    where most activations are flat."""
+    families = {step.operator.family for step in draw.steps}
+    pool: Sequence[Operator] = _POINTWISE
+    if families & {"softmax", "log_softmax", "logsumexp"}:
+        pool = (ops.SCALE, ops.PRODUCTS[0], *[ops.ADD] * ("softmax" not in families))
+    draw.pointwise(0, most, pool, keep_open)
 
 
 def _broadcasts(draw: _Draw) -> None:
@@ -259,7 +265,7 @@ def _two_steps(draw: _Draw) -> None:
     draw.pointwise(0, 1, keep_open=True)
     first, second = draw.pick(_PAIRS)
     first(draw)
-    draw.pointwise(0, 1, keep_open=True)
+    _tail(draw, 1, keep_open=True)
     second(draw)
     _tail(draw, 1)
 
