@@ -1,3 +1,4 @@
+import hashlib
 from dataclasses import replace
 
 from rl.config.scoring import RewardConfig, ScorerConfig
@@ -10,6 +11,10 @@ from rl.tasks.prompts import kernel_prompt
 from rl.types import Reply
 
 ONE_OF_EACH_LEVEL = load_source("generated/test:6")
+
+
+def test_the_examples_are_those_that_stored_runs_were_prompted_with():
+    assert hashlib.sha256(repr(EXAMPLES).encode()).hexdigest()[:16] == "728b15736b0fd749"
 
 
 def test_no_example_has_the_structure_of_a_test_problem():
