@@ -2,6 +2,7 @@
 
 It prints where each rank is. With --stay it then waits to be killed; --twice does it all again.
 With --pause it stops itself in the middle of a call, and asks the ranks again once it is continued.
+With --outage it makes a call that lasts until a file is there, under a Supervisor.
 """
 
 import asyncio
@@ -52,13 +53,31 @@ async def pause(meshes, file):
     await asyncio.gather(*(call_all(mesh, "whereabouts") for mesh in meshes))
 
 
+async def outlast(launcher, role, mesh, settings, file):
+    """Silence counts as a loss after 2 seconds, not 3 minutes, but for during a start."""
+    from rl.runtime.supervision import Supervisor
+
+    silences = ("get_actor_state_max_idle", "get_proc_state_max_idle")
+
+    async def replace():
+        configure(**dict.fromkeys(silences, "3m"))
+        spawned = await launcher.spawn(role)
+        configure(**dict.fromkeys(silences, "2s"))
+        return spawned.mesh
+
+    supervisor = Supervisor(role, mesh, replace, settings, lambda text: print(text, flush=True))
+    configure(**dict.fromkeys(silences, "2s"))
+    await supervisor.redo(lambda mesh: call_all(mesh, "wait_for", file))
+    print("answered by new processes:", supervisor.mesh is not mesh, flush=True)
+
+
 async def main():
     from rl.config.flags import parse_command_line
     from rl.controller.preflight import choose_placement
     from rl.runtime.launcher import open_launcher
     from tests.runtime.cluster.idle_job import IdleActor
 
-    flags = dict.fromkeys(("--stay", "--twice", "--pause"), "")
+    flags = dict.fromkeys(("--stay", "--twice", "--pause", "--outage"), "")
     config, options = parse_command_line(sys.argv[1:], "idle", "", flags)
     if options.pause:
         configure(**dict.fromkeys(MONARCH_DEADLINES, "3s"))
@@ -73,6 +92,8 @@ async def main():
             print("ranks:", json.dumps(found), flush=True)
             if options.pause:
                 await pause(meshes.values(), logs / "answer")
+            if options.outage:
+                await outlast(launcher, "scorer", meshes["scorer"], config.run, logs / "answer")
             await asyncio.sleep(600 * options.stay)
 
 

@@ -57,6 +57,22 @@ def test_a_run_on_three_hosts_outlasts_a_dropped_link(network, tiny_model, tmp_p
     wait_until(lambda: not actors(network))
 
 
+def test_a_role_whose_host_stays_silent_is_started_again_once_that_is_back(network, tmp_path):
+    settings = {"run": {"output_dir": str(tmp_path / "run"), "device": "cpu"}}
+    settings = on_workers(settings, tmp_path, scorer=["three"])
+    job = JobOn(network, settings, "--outage", module=IDLE).wait_for("ranks:")
+    before = actor_processes(network, "three")
+    network.unplug("three")
+    try:
+        job.wait_for("Starting the scorer again")
+        wait_until(lambda: not set(before) & set(actor_processes(network, "three")))
+        (job.folder / "logs/answer").touch()
+    finally:
+        network.plug("three")
+    assert before and "answered by new processes: True" in job.wait().output
+    wait_until(lambda: not actors(network))
+
+
 def test_processes_on_other_hosts_end_with_a_killed_controller(network, tmp_path):
     settings = {"run": {"output_dir": str(tmp_path / "run"), "device": "cpu"}}
     settings = on_workers(settings | {"trainer": {"dp_shard": 4}}, tmp_path, trainer=["two", "one"])
