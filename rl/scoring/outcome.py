@@ -65,14 +65,8 @@ class ShapeTiming:
     kernels: tuple[KernelTime, ...] = ()
     """The longest first."""
 
-    @property
-    def overruled(self) -> bool:
-        return self.spoiled == "belied"
-
     def as_json(self) -> dict[str, Any]:
         """Each baseline is a key of its own, and null if it has no time."""
-        if self.spoiled:
-            return {"shape": self.shape, "spoiled": self.spoiled}
         fields = asdict(self)
         timed = fields.pop("baselines")
         fields["kernels"] = list(fields["kernels"])

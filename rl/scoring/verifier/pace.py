@@ -24,7 +24,7 @@ class Crowded(Exception):
 
 
 class Pace:
-    def __init__(self, measure: Callable[[], float], crowded: Callable[[], bool] = bool) -> None:
+    def __init__(self, measure: Callable[[], float], crowded: Callable[[], bool]) -> None:
         self._measure = measure
         self._crowded = crowded
         self._known: list[float] = []
