@@ -24,6 +24,8 @@ WHY_UNTIMED: dict[Spoiled, str] = {
 _KERNELS_SHOWN = 4
 # About what a kernel that does nothing takes, with the gap before the next.
 _LAUNCH_SECONDS = 2e-6
+# A limit that accounts for less of the time than this is not what bounds it.
+_LEAST_EXPLAINED = 0.1
 
 
 def write_feedback(outcome: Outcome, baseline: str) -> str:
@@ -85,22 +87,30 @@ def _describe(timing: ShapeTiming) -> str:
 
 def _advice(timing: ShapeTiming) -> list[str]:
     """Where the time goes, and which limit is the nearest."""
-    lines = [_describe_kernel(each) for each in timing.kernels[:_KERNELS_SHOWN]]
-    if rest := timing.kernels[_KERNELS_SHOWN:]:
+    own = [each for each in timing.kernels if each.own]
+    lines = [_describe_kernel(each) for each in own[:_KERNELS_SHOWN]]
+    if rest := own[_KERNELS_SHOWN:]:
         lines.append(f"{len(rest)} more: {_time(sum(each.seconds for each in rest))}.")
+    if library := [each.seconds for each in timing.kernels if not each.own]:
+        lines.append(f"PyTorch's kernels: {_time(sum(library))}.")
+    return [*lines, _bound(timing)] if timing.bound else lines
+
+
+def _bound(timing: ShapeTiming) -> str:
     launches = sum(each.launches for each in timing.kernels)
+    launching = launches * _LAUNCH_SECONDS
     roofline = timing.roofline_share * timing.candidate.seconds
-    if launches * _LAUNCH_SECONDS > roofline:
-        count = "one takes" if launches == 1 else f"{launches} take"
-        lines.append(
-            f"Bound by launches: {count} about {_time(launches * _LAUNCH_SECONDS)}, and the "
-            f"roofline is {_time(roofline)}."
+    if max(launching, roofline) < _LEAST_EXPLAINED * timing.candidate.seconds:
+        return (
+            "Neither bytes, FLOPs nor launches explain this time. Look for large intermediate "
+            "results, scattered loads or too few programs."
         )
-    elif timing.bound == "flops":
-        lines.append(f"Bound by FLOPs: the products take {_time(roofline)} at the peak rate.")
-    elif timing.bound == "bytes":
-        lines.append(f"Bound by bytes: moving each once takes {_time(roofline)}.")
-    return lines
+    if launching > roofline:
+        count = "one takes" if launches == 1 else f"{launches} take"
+        return f"Bound by launches: {count} about {_time(launching)}."
+    if timing.bound == "flops":
+        return f"Bound by FLOPs: the products take {_time(roofline)} at the peak rate."
+    return f"Bound by bytes: moving inputs, weights and outputs once takes {_time(roofline)}."
 
 
 def _describe_kernel(kernel: KernelTime) -> str:

@@ -46,6 +46,8 @@ class KernelTime:
     """Of each thread."""
     spilled_bytes: int | None
     """Each thread's local memory. Known for Triton's kernels only."""
+    own: bool = True
+    """False for one that PyTorch launched."""
 
 
 @dataclass(frozen=True)

@@ -114,6 +114,7 @@ def test_a_spoiled_time_is_neither_paid_nor_shown(preset, cause):
 def test_feedback_gives_each_kernels_time_registers_and_spills():
     kernels = KernelTime("product", 8e-5, 1, 255, 96), KernelTime("add", 1.5e-5, 3, 32, 0)
     kernels += (KernelTime("in_cuda\x1b", 1e-6, 1, 16, None),) * 4
+    kernels += (KernelTime("sm90_xmma", 2e-6, 1, 168, None, own=False),) * 2
     outcome = correct(dataclasses.replace(timing(2), kernels=kernels, bound="flops"))
     lines = write_feedback(outcome, "eager").splitlines()
     assert lines[2:4] == [
@@ -124,6 +125,7 @@ def test_feedback_gives_each_kernels_time_registers_and_spills():
     assert "\x1b" not in lines[4]
     assert lines[6:] == [
         "2 more: 2.0 µs.",
+        "PyTorch's kernels: 4.0 µs.",
         "Bound by FLOPs: the products take 50.0 µs at the peak rate.",
     ]
 
@@ -133,6 +135,11 @@ def test_launches_are_the_bound_once_they_outlast_the_roofline(launches, bound):
     kernels = (KernelTime("add", 9e-5, launches, 32, 0),)
     outcome = correct(dataclasses.replace(timing(2), kernels=kernels, bound="bytes"))
     assert f"Bound by {bound}" in write_feedback(outcome, "eager")
+
+
+def test_a_limit_far_below_the_time_is_not_named_as_its_bound():
+    outcome = correct(dataclasses.replace(timing(2), roofline_share=0.05, bound="bytes"))
+    assert "Neither bytes, FLOPs nor launches" in write_feedback(outcome, "eager")
 
 
 def test_every_weight_is_configurable():

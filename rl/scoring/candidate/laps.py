@@ -60,6 +60,7 @@ def kernel_times(laps: Sequence[Lap], spilled_bytes: Mapping[str, int]) -> list[
             len(launches),
             launches[-1].registers,
             spilled_bytes.get(name),
+            own=launches[-1].label != Label.PYTORCH,
         )
         for name, launches in calls[-1].items()
     ]

@@ -31,11 +31,11 @@ def test_gaps_count_as_time_and_allowed_library_kernels_as_not_ones_own(conduct)
 
 def test_each_kernel_has_its_median_time_and_the_longest_comes_first():
     def lap(nanoseconds):
-        product = Activity("kernel", "_Z7productPf", 0, nanoseconds, 7, 0, 0, registers=168)
+        product = Activity("kernel", "_Z7productPf", 0, nanoseconds, 7, 0, Label.PYTORCH, 168)
         return Lap(7, [OWN, Activity("copy", "", 0, 9, 7, 64, 0), OWN, product])
 
     assert kernels_in(kernel_times([lap(5000), lap(4000), lap(90_000)], {"mine": 8})) == (
-        KernelTime("product", 5e-6, 1, 168, None),
+        KernelTime("product", 5e-6, 1, 168, None, own=False),
         KernelTime("mine", 2e-6, 2, 0, 8),
     )
 
