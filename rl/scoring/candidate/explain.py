@@ -5,6 +5,7 @@ import re
 import textwrap
 import traceback
 
+import torch
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources
 
@@ -17,6 +18,9 @@ from rl.types import Status
 
 # Raised while Triton hashes a kernel, before it knows of any line.
 _NOT_TRITON = re.compile(r"Unsupported function referenced: <[\w -]*?(?:function|method) ([\w.]+)")
+# Of a GPU's memory. The rest is for the verifier's copies of the inputs and the expected outputs.
+GPU_MEMORY_SHARE = 0.6
+_WANTED = re.compile(r"Tried to allocate ([\d.]+) ([KMG])iB")
 
 
 def explain(error: BaseException, code: str, conduct: Conduct) -> tuple[Status, str]:
@@ -38,6 +42,8 @@ def explain(error: BaseException, code: str, conduct: Conduct) -> tuple[Status, 
         lines = [each.strip() for each in code.split("\n")]
         if error.source_line and error.source_line in lines:
             line = lines.index(error.source_line) + 1
+    elif isinstance(error, torch.OutOfMemoryError) and _was_crowded_out(str(error)):
+        status, message = "not_judged", "The GPU ran out of memory, as others hold too much of it."
     elif isinstance(error, MemoryError) or "DefaultCPUAllocator" in _text(error):
         message = "The submission ran out of host memory."
     else:
@@ -48,6 +54,16 @@ def explain(error: BaseException, code: str, conduct: Conduct) -> tuple[Status, 
             line = _use_in_kernel(found[1], code) or line
             message = f"A kernel cannot call `{found[1]}`. Use `tl` or a `@triton.jit` function."
     return status, at_line(code, line, _without_accidents(message))
+
+
+def _was_crowded_out(message: str) -> bool:
+    """It asked for no more than its share, and that much was not there."""
+    wanted = _WANTED.search(message)
+    if not wanted or not torch.cuda.is_initialized():
+        return False
+    size = float(wanted[1]) * 1024 ** (1 + "KMG".index(wanted[2]))
+    free, total = torch.cuda.mem_get_info()
+    return free < size <= GPU_MEMORY_SHARE * total - torch.cuda.memory_reserved()
 
 
 def _last_own_line(error: BaseException | None) -> int | None:

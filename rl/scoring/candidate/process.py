@@ -16,7 +16,7 @@ from triton.backends.nvidia.driver import CudaDriver
 from rl.scoring.arena import Arena, HostArena, tensor_at
 from rl.scoring.candidate.conduct import Conduct, NeedsGpu
 from rl.scoring.candidate.cuda_cpp import CudaWatch, Setting
-from rl.scoring.candidate.explain import explain
+from rl.scoring.candidate.explain import GPU_MEMORY_SHARE, explain
 from rl.scoring.candidate.interpreter import Interpreter
 from rl.scoring.candidate.laps import account_for, kernel_times
 from rl.scoring.candidate.ledger import Ledger, storages
@@ -46,8 +46,6 @@ from rl.scoring.tensors import restore, state_of, tensors_in, write
 
 # Taken from the driver while the process waits, and filled with poison.
 _POOL_BYTES = 256 << 20
-# The rest is for the verifier's copies of the inputs and the expected outputs.
-_GPU_MEMORY_SHARE = 0.6
 
 
 class CandidateProcess:
@@ -81,7 +79,7 @@ class CandidateProcess:
     def run_on_gpu(self, channel: Channel) -> None:
         confine.confine(Path.cwd(), with_gpu=True)
         self._stopwatch = stopwatch = Stopwatch()
-        torch.cuda.set_per_process_memory_fraction(_GPU_MEMORY_SHARE)
+        torch.cuda.set_per_process_memory_fraction(GPU_MEMORY_SHARE)
         stopwatch.trace.start()
         # Loads the judge's own kernels, which would otherwise happen while others wait.
         stopwatch.begin_lap(0.0)
