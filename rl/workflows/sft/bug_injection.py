@@ -39,14 +39,14 @@ def _lose_argument(lines: list[str], other: list[str], draw: Random) -> _Change:
     """Of the kernel's signature or of its launch."""
     place = draw.choice((_first(lines, "tl.constexpr"), _first(lines, ".contiguous()")))
     parts = lines[place].split(", ")
-    del parts[draw.randrange(1, len(parts) - 1)]
+    del parts[draw.randrange(1, max(len(parts) - 1, 2))]
     return place, [", ".join(parts)]
 
 
 def _wrong_shape(lines: list[str], other: list[str], draw: Random) -> _Change:
-    place = _first(lines, "new_empty")
+    place = _first(lines, "empty")
     swapped = re.sub(
-        r"x\.shape(\[:-1\])?", lambda s: "x.shape" + "[:-1]" * (not s[1]), lines[place]
+        r"\.shape(\[:-1\])?(?!\[)", lambda s: ".shape" + "[:-1]" * (not s[1]), lines[place]
     )
     return place, [swapped]
 
