@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from rl.evaluation.gains import gains
 from rl.evaluation.speed import ratio_interval, speed_gain, speed_lines
+from rl.evaluation.table import gain_lines
 from rl.types import Group
 from tests.episodes import group_of
 from tests.timed import timed_verdict
@@ -37,3 +39,15 @@ def test_speed_is_of_all_correct_first_replies_on_problems_timed_at_both_ends():
     assert gain["speedups"] + gain["ratio"] == pytest.approx([1 / 8, 1 / 2, 4, 4, 4])
     assert "4.000x as fast [4.000, 4.000]" in next(speed_lines(gain))
     assert speed_gain(before[1:], after) is None and not list(speed_lines(None))
+
+
+def test_a_runs_gain_gives_its_speed_under_the_pass_rates():
+    before, after = (
+        [group_of(timed_verdict(seconds), task=task) for task in "abcde"]
+        for seconds in (3e-4, 2e-4)
+    )
+    run = gains(before, after, dict.fromkeys("abcde", 5), {task: task for task in "abcde"})
+    run |= dict.fromkeys(("standstill", "trained_on", "own_problems"), 0)
+    run |= {"steps": [0, 9], "speed_was_rewarded": True, "problems_recorded": True}
+    [line] = [each for each in gain_lines("run", run) if "speed over eager" in each]
+    assert line.split()[3:] == ["0.33x", "0.50x", "1.500x", "as", "fast", "[1.500,", "1.500]"]

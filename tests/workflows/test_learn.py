@@ -18,6 +18,7 @@ from rl.tasks.loading import load_tasks
 from rl.workflows.learn import learn, require_held_out
 from rl.workflows.sft.job import check_data
 from tests.episodes import group_of
+from tests.timed import timed_verdict
 from tests.toy_task import toy_settings
 
 
@@ -169,3 +170,15 @@ def test_the_speed_recipe_measures_on_shapes_that_it_never_trains_on_in_any_layo
         for section in ("sft", "eval")
     )
     assert (len(trained), len(measured), trained & measured) == (80, 32, set())
+
+
+def test_a_problem_whose_earlier_kernels_its_prompt_shows_is_not_held_out(tmp_path):
+    def showing(id):
+        [episode] = group_of(timed_verdict(1e-5), task=id).episodes
+        (file := tmp_path / f"{id}.jsonl").write_text(json.dumps(episode_record(1, episode)))
+        return load_config("learn_speed", tasks={"timed_kernels": [str(file)]})
+
+    config = load_config("learn_speed")
+    require_held_out(showing(config.tasks.ids[0]))
+    with pytest.raises(UsageError, match=r"not held out.*timed_kernels"):
+        require_held_out(showing(config.eval.ids[0]))
