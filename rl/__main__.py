@@ -15,7 +15,7 @@ COMMANDS = {
     "eval": "measure pass@k and fast_p of a model, or of a folder of kernels",
     "learn": "warm-start, train and measure the gain on held-out problems, in one go",
     "gains": "compare a run's last evaluation with its first",
-    "optimize": "search for the fastest correct kernel for one problem",
+    "optimize": "find kernels for a model or a problem, and write them as a package",
     "parity": "check that Generator, Trainer and ReferenceModel agree, also after a sync",
     "score": "judge one kernel",
     "tasks": "list problems, or check that they are fit to train on",

@@ -9,15 +9,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from rl.config.files import ConfigLike, load_config
 from rl.config.root import Config
 from rl.errors import UsageError
+from rl.graphs.flatten import Inputs
+from rl.graphs.package.writing import import_package
 from rl.interrupts import run_interruptibly
 from rl.run_folder.folder import RunFolder
 from rl.run_folder.progress import Progress
+from rl.scoring.devices import default_gpus
 from rl.tasks.catalog import ProblemLike
 from rl.workflows.evaluate import evaluate as measure
-from rl.workflows.optimize.job import optimize as search
+from rl.workflows.optimize.job import optimize as make_faster
+from rl.workflows.optimize.job import output_folder
+from rl.workflows.optimize.subjects import subjects_of
 from rl.workflows.passing_logs import passing_logs
 from rl.workflows.sft.job import warm_start
 from rl.workflows.train import run_job
@@ -57,22 +64,36 @@ def evaluate(config: ConfigLike = None, **sections: Any) -> dict[str, Any]:
 
 
 def optimize(
-    problem: ProblemLike,
+    subject: nn.Module | ProblemLike,
+    example_inputs: Inputs | None = None,
     config: ConfigLike = None,
     *,
     output: str | os.PathLike[str] | None = None,
     **sections: Any,
-) -> Path | None:
-    """Search for a problem's fastest correct kernel, and return its file; None if none is correct.
+) -> Any:
+    """Put the fastest verified kernels into a module, and return it. `output` gets their package.
 
-    `problem` is as for `find_problem`, and `output` is `optimize.output`. The other arguments are
-    those of `load_config`: `optimize("softmax", model="runs/a/model", optimize={"seconds": 60})`.
+    `example_inputs` are the arguments of one call: a tensor, a tuple or a dictionary. `subject` may
+    also be a problem, a folder of them or "file.py:function". Then the package's folder is
+    returned, or None if no kernel was correct. The other arguments are those of `load_config`, and
+    a language model is asked only where they name one: `optimize(block, x, model="runs/a/model")`.
     """
+    if example_inputs is not None and not isinstance(subject, nn.Module):
+        raise UsageError("only a module takes example inputs. Give a config as `config=`.")
     settings, progress = load_config(config, **sections), Progress()
-    if output is not None:
-        settings = load_config(settings, optimize={"output": output})
+    chosen = {} if output is None else {"output": output}
+    if config is None and "model" not in sections and not settings.optimize.server:
+        chosen |= {"samples": sections.get("optimize", {}).get("samples", 0)}
+    settings = load_config(settings, optimize=chosen)
+    gpus = () if settings.run.device == "cpu" else default_gpus(settings.scorer)
+    subjects = subjects_of(subject, example_inputs, gpus[0] if gpus else None)
+    name = subjects[0].name if len(subjects) == 1 else "problems"
+    folder = output_folder(settings.optimize.output, name)
     with _as_a_guest(), passing_logs(settings) as logs, progress.live():
-        return run_interruptibly(search(settings, problem, logs, progress))
+        found = make_faster(subjects, settings, folder, logs, progress)
+    if isinstance(subject, nn.Module):
+        return import_package(folder).apply(subject)
+    return folder if found else None
 
 
 def _named(config: ConfigLike, sections: dict[str, Any]) -> Config:

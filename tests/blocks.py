@@ -42,3 +42,17 @@ class Calling(nn.Module):
 
     def forward(self, *inputs):
         return self.function(*inputs)
+
+
+class TwoBlocks(nn.Module):
+    """torch.export cannot trace it, for its branch on a value."""
+
+    def __init__(self):
+        super().__init__()
+        self.llama, text = llama_block()
+        self.resnet, [image] = resnet_block()
+        self.inputs = (text["hidden_states"], text["position_embeddings"], image)
+
+    def forward(self, text, angles, image):
+        image = image if image.sum() > 0 else -image
+        return self.llama(text, position_embeddings=angles), self.resnet(image)

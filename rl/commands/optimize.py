@@ -1,21 +1,31 @@
-"""`kernelsmith optimize`: search for the fastest correct kernel for one problem."""
+"""`kernelsmith optimize`: a model or a problem in, a package with its fastest kernels out."""
 
 from collections.abc import Sequence
 
-from rl.config.flags import parse_command_line
+from rl.config.files import load_config
+from rl.config.flags import apply_overrides, parse_command_line
 from rl.errors import UsageError
+
+_SUMMARY = (
+    "Find kernels for SUBJECT, and write them as a package. It is a problem, a folder of them, or "
+    "FILE.py:FUNCTION, which returns a module and its example inputs. A language model is asked "
+    "only with --config, --model.name or --optimize.server."
+)
 
 
 def main(arguments: Sequence[str]) -> int:
     named = bool(arguments) and not arguments[0].startswith("-")
-    if not named and not {"-h", "--help"} & set(arguments):
-        raise UsageError("name the problem first: kernelsmith optimize PROBLEM --config FILE")
-    config, _ = parse_command_line(
-        arguments[1:] if named else arguments,
-        "kernelsmith optimize PROBLEM",
-        "Sample, score and revise kernels for one problem, and write the best.",
-        {},
-    )
+    flags = arguments[1:] if named else arguments
+    keys = {each.partition("=")[0] for each in flags}
+    if not named and not {"-h", "--help"} & keys:
+        raise UsageError(
+            "name the problem first: kernelsmith optimize PROBLEM, or FILE.py:FUNCTION"
+        )
+    if {"-h", "--help", "--config"} & keys:
+        config, _ = parse_command_line(flags, "kernelsmith optimize SUBJECT", _SUMMARY, {})
+    else:
+        asks = {"--model.name", "--optimize.server"} & keys
+        config = apply_overrides(load_config(optimize={} if asks else {"samples": 0}), flags)
     from rl.jobs import optimize
 
-    return 0 if optimize(arguments[0], config) else 1
+    return 0 if optimize(arguments[0], config=config) else 1

@@ -13,9 +13,11 @@ class OptimizeConfig:
     seconds: float = 300.0
     """The time budget, counted from when the model is ready."""
     samples: int = 8
-    """Replies in each round."""
+    """Replies in each round. 0 asks no model, and is the default where none is named."""
     output: str | None = None
-    """The file for the best kernel. By default it is named after the problem."""
+    """The folder for the package. By default it is named after the model or the problem."""
+    max_autotune: bool = True
+    """Also time the whole model under max-autotune, which can take minutes."""
     server: str | None = None
     """An OpenAI-compatible base URL, asked for `model.name` instead of a local model."""
     api_key_variable: str | None = None
@@ -24,7 +26,7 @@ class OptimizeConfig:
 
     def __post_init__(self) -> None:
         above("optimize.seconds", self.seconds, 0)
-        at_least("optimize.samples", self.samples, 1)
+        at_least("optimize.samples", self.samples, 0)
         if self.server is not None and not self.server.startswith(("http://", "https://")):
             raise UsageError(
                 f'optimize.server = "{self.server}" must start with http:// or https://.'

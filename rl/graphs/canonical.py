@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rl.graphs.graph import Code, Node, Value
+from rl.graphs.graph import DEVICE, Code, Node, Value
 
 _SAME = {
     **{"mm": "matmul", "bmm": "matmul", "mv": "matmul", "multiply": "mul", "subtract": "sub"},
@@ -23,6 +23,9 @@ def canonical(op: str, args: dict[str, Any], outputs: tuple[Value, ...]) -> Node
     first: Any = next(iter(args.values()), None)
     result = outputs[0] if outputs else None
     source = first[0] if op == "cat" else first
+    if op == "scalar_tensor" and result:
+        dtype = Code(f"torch.{result.dtype}")
+        op, args = "full", {"size": (), "fill_value": first, "dtype": dtype, "device": DEVICE}
     if result is None or not isinstance(source, Value):
         return Node(op, args, outputs)
     rank = len(source.shape)
@@ -36,6 +39,9 @@ def canonical(op: str, args: dict[str, Any], outputs: tuple[Value, ...]) -> Node
         "dropout" in op and not (args["train"] and args["p"])
     ):
         return source
+    if op == "as_strided" and result.numel == source.numel and not args["storage_offset"]:
+        plain = all(x.dense and list(x.order) == sorted(x.order) for x in (source, result))
+        op = "reshape" if plain else op
     if op in _RESHAPES and result.dtype == source.dtype:
         op, args = "reshape", {"self": source, "shape": result.shape}
     elif op in ("expand", "expand_as", "broadcast_to"):

@@ -16,7 +16,7 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from rl.errors import ProblemError
 from rl.graphs.canonical import canonical
-from rl.graphs.graph import DEVICE, VIEWS, Code, Graph, Node, Size, Value
+from rl.graphs.graph import DEVICE, VIEWS, Code, Graph, Node, Size, Value, pruned
 
 Inputs = Tensor | Sequence[Any] | Mapping[str, Any]
 _MAY_ALIAS = VIEWS | {"contiguous", "view"}
@@ -82,10 +82,10 @@ def flatten(module: nn.Module, inputs: Inputs) -> Graph:
 def flatten_traced(traced: fx.GraphModule, sizes: Mapping[str, tuple[int, int, int]]) -> Graph:
     """The graph of what `make_fx` has traced."""
     reader = _Reader(None, traced, {each[0]: each for each in sizes.values()}, list(sizes))
-    inputs = [
-        reader.value(node.meta["val"], "x") for node in traced.graph.find_nodes(op="placeholder")
-    ]
-    return reader.finish(inputs, reader.read(traced, inputs), {})
+    examples = [node.meta["val"] for node in traced.graph.find_nodes(op="placeholder")]
+    inputs = [reader.value(x, f"x{at}") for at, x in enumerate(tensors_of(examples))]
+    bound = [*inputs, *(Size(size[0], name) for name, size in sizes.items())]
+    return reader.finish(inputs, reader.read(traced, bound), {})
 
 
 class _Reader:
@@ -95,8 +95,9 @@ class _Reader:
         self._program, self._module = program, module
         names = names or [f"n{at}" for at in range(len(sizes))]
         self._sizes = dict(zip(names, sizes.values(), strict=True))
-        self._names = {"torch", "F", "self", "device", "module", "ops", *names}
+        self._names = {"torch", "F", "self", "device", "module", *names}
         self._nodes: list[Node] = []
+        self._reshaped: dict[Value, Value] = {}
         self._device: torch.device | None = None
 
     def graph(self) -> Graph:
@@ -131,7 +132,7 @@ class _Reader:
 
     def finish(self, inputs: list[Value], results: Any, paths: dict[str, str]) -> Graph:
         outputs = tuple(each for each in results if isinstance(each, Value))
-        nodes = _without_dead(_functional(self._nodes, inputs, outputs), outputs)
+        nodes = pruned(Graph((), tuple(_functional(self._nodes, inputs, outputs)), outputs)).nodes
         made = [value.name for node in nodes for value in node.makes]
         taken = {value.name for value in inputs}
         free = (name for at in range(len(made) + len(taken)) if (name := f"t{at}") not in taken)
@@ -154,7 +155,7 @@ class _Reader:
                 known[node] = self._literal(held, held) if isinstance(held, Tensor) else held
             elif node.target is operator.getitem:
                 known[node] = args[0][args[1]]
-            elif isinstance(example, torch.SymInt | int):
+            elif isinstance(example, torch.SymInt | torch.SymFloat | int | float):
                 known[node] = self._size(example)
             elif isinstance(example, torch.SymBool) or re.search(
                 "assert|constrain", str(node.target)
@@ -180,20 +181,21 @@ class _Reader:
         )
         return Value(name, shape, str(example.dtype).removeprefix("torch."), strides)
 
-    def _size(self, size: Any) -> int:
-        if not isinstance(size, torch.SymInt) or size.node.expr.is_number:
-            return int(size)
-        if size.node.hint is None:
+    def _size(self, size: Any) -> Any:
+        if not isinstance(size, torch.SymInt | torch.SymFloat):
+            return size
+        if (hint := size.node.hint) is None:
             raise Untraceable("a size or a number in it depends on the values of a tensor.")
         names = {each[0]: sympy.Symbol(name, integer=True) for name, each in self._sizes.items()}
         hints = {each: size.node.shape_env.size_hint(each) for each in size.node.expr.free_symbols}
-        formula = size.node.expr.xreplace({s: names.get(n, n) for s, n in hints.items()})
-        text = PythonPrinter().doprint(sympy.sympify(formula))
-        return (
-            Size(size.node.hint, text if text.isalnum() else f"({text})")
-            if not text.isdigit()
-            else int(text)
+        formula = sympy.sympify(
+            size.node.expr.xreplace({s: names.get(n, n) for s, n in hints.items()})
         )
+        if formula.is_number:
+            return hint
+        text = PythonPrinter().doprint(formula)
+        text = text if text.isalnum() else f"({text})"
+        return Size(hint, text) if isinstance(hint, int) else Code(text)
 
     def _call(self, target: Any, args: Any, kwargs: Any, example: Any) -> Any:
         named = {
@@ -218,6 +220,9 @@ class _Reader:
                 copy = {"self": buffer, "src": value, "non_blocking": False}
                 self._nodes.append(Node("copy_", copy, (None,)))
             return outputs[0]
+        if name == "broadcast_tensors":
+            pairs = zip(named["tensors"], outputs, strict=True)
+            return [self._add("expand", {"self": each}, (wide,))[0] for each, wide in pairs]
         if name == "detach_":  # As `torch.tensor` ends.
             return named["self"]
         result = self._add(name, named, outputs)
@@ -225,6 +230,11 @@ class _Reader:
 
     def _add(self, op: str, args: dict[str, Any], outputs: Any) -> tuple[Any, ...]:
         node = canonical(op, args, outputs)
+        if isinstance(node, Node) and node.op == "reshape":
+            source = self._reshaped.get(node.reads[0], node.reads[0])
+            if source.dense and list(source.order) == sorted(source.order):  # So neither copies.
+                self._reshaped[outputs[0]] = source
+                node = canonical("reshape", {"self": source}, outputs)
         if isinstance(node, Value):
             return (node,)
         self._nodes.append(node)
@@ -286,13 +296,3 @@ def _functional(nodes: list[Node], inputs: list[Value], outputs: tuple[Value, ..
         memory |= {value: memory[node.reads[0]] if shares else value for value in node.makes}
         result.append(node)
     return result
-
-
-def _without_dead(nodes: list[Node], outputs: tuple[Value, ...]) -> list[Node]:
-    needed, kept = set(outputs), []
-    for node in reversed(nodes):
-        if node.mutates or needed.intersection(node.makes):
-            used = tuple(value if value in needed else None for value in node.outputs)
-            kept.append(replace(node, outputs=used))
-            needed.update(node.reads)
-    return kept[::-1]

@@ -1,7 +1,7 @@
 """The flat graph, as plain data. It needs no torch."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ VIEWS = frozenset(
 )
 CONVOLUTIONS = frozenset(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3))
 PRODUCTS = frozenset({"linear", "matmul", "addmm", "baddbmm", "einsum"})
+CALL = "fragments."
 
 
 class Size(int):
@@ -78,6 +79,18 @@ class Value:
             step *= self.shape[at]
         return True
 
+    def laid_out(self, order: Sequence[int]) -> "Value":
+        """Dense, with its dimensions in that order."""
+        strides, fixed, free = [1] * len(order), 1, []
+        for rank, at in reversed(list(enumerate(order))):
+            step = math.prod(self.shape[each] for each in order[rank + 1 :])
+            strides[at] = Size(step, f"({' * '.join([str(fixed), *free])})") if free else step
+            if isinstance(size := self.shape[at], Size):
+                free.append(repr(size))
+            else:
+                fixed *= size
+        return replace(self, strides=tuple(strides))
+
 
 @dataclass(frozen=True)
 class Node:
@@ -130,6 +143,17 @@ class Graph:
             nodes=tuple(node.with_values(change) for node in self.nodes),
             outputs=map_values(self.outputs, change),
         )
+
+
+def pruned(graph: Graph) -> Graph:
+    """Without what nothing reads."""
+    needed, kept = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if node.mutates or needed.intersection(node.makes):
+            used = tuple(value if value in needed else None for value in node.outputs)
+            kept.append(replace(node, outputs=used))
+            needed.update(node.reads)
+    return replace(graph, nodes=tuple(reversed(kept)))
 
 
 def values_in(argument: Any) -> Iterator[Value]:

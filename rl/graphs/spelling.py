@@ -3,14 +3,14 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from rl.graphs.graph import CONVOLUTIONS, DEVICE, PRODUCTS, Graph, Node, Value
+from rl.graphs.graph import CALL, CONVOLUTIONS, DEVICE, PRODUCTS, Code, Graph, Node, Value
 
-IMPORTS = "import torch\nimport torch.nn.functional as F\n"
+IMPORTS = "import math\n\nimport torch\nimport torch.nn.functional as F\n"
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "matmul": "@", "pow": "**"}
 _INFIX |= {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _METHODS = {"reshape", "permute", "expand", "contiguous", "clone", "detach", "repeat", "unfold"}
@@ -28,29 +28,45 @@ def problem_source(graph: Graph) -> str:
     """A problem file. Every input of the graph, a weight too, is an argument of `forward`."""
     sizes = "".join(f"{name} = {size[0]}\n" for name, size in graph.sizes.items())
     forward = indented(function_source(graph, "forward", "self"))
-    drawn = "".join(f"        {_drawn(value, graph)},\n" for value in graph.inputs)
+    inputs = "".join(f"        {_drawn(value, graph)},\n" for value in graph.inputs)
+    head = imports_for(forward) + (sizes and f"\n{sizes}")
     return (
-        f"{IMPORTS}{sizes and chr(10) + sizes}\n\nclass Model(torch.nn.Module):\n{forward}\n\n"
-        f"def get_inputs():\n    return [\n{drawn}    ]\n"
+        f"{head}\n\nclass Model(torch.nn.Module):\n{forward}\n\n"
+        f"def get_inputs():\n    return [\n{inputs}    ]\n"
     )
+
+
+def imports_for(source: str) -> str:
+    return IMPORTS if "math." in source else IMPORTS.removeprefix("import math\n\n")
 
 
 def function_source(graph: Graph, name: str, *first: str, sized: bool = False) -> str:
     """With `sized`, the sizes that may change are arguments too, after the tensors."""
     lines = [line for node in graph.nodes for line in statements(node)]
-    if any(each is DEVICE or each == DEVICE for node in graph.nodes for each in node.args.values()):
+    if any(each == DEVICE for node in graph.nodes for each in node.args.values()):
         lines.insert(0, f"device = {graph.inputs[0]}.device")
     lines.append(f"return {_listed(graph.outputs)}")
     names = [*first, *map(repr, graph.inputs), *(graph.sizes if sized else ())]
     return f"def {name}({', '.join(names)}):\n" + indented("\n".join(lines))
 
 
-def as_function(graph: Graph) -> Callable[..., tuple[torch.Tensor, ...]]:
+def as_function(
+    graph: Graph, fragments: Mapping[str, Graph] | None = None
+) -> Callable[..., tuple[torch.Tensor, ...]]:
     """What `function_source` writes, run. It takes the tensors and then the sizes."""
     namespace: dict[str, Any] = {}
-    exec(IMPORTS + function_source(graph, "run", sized=True), namespace)
+    for name, each in {**(fragments or {}), "run": graph}.items():
+        exec(IMPORTS + function_source(each, name, sized=True), namespace)
     run = namespace["run"]
     return run if len(graph.outputs) > 1 else lambda *given: (run(*given),)
+
+
+def drawn(graph: Graph, device: str) -> list[torch.Tensor]:
+    """The inputs of its problem."""
+    namespace: dict[str, Any] = {}
+    exec(problem_source(graph), namespace)
+    with torch.device(device):
+        return namespace["get_inputs"]()
 
 
 def indented(text: str) -> str:
@@ -62,8 +78,8 @@ def statements(node: Node) -> list[str]:
     if node.op in ("batch_norm", "instance_norm"):
         args, before = dict(node.args), []
         for name, new in zip(("running_mean", "running_var"), node.outputs[1:], strict=False):
-            before.append(f"{new} = {args[name]}.clone()")
-            args[name] = new
+            before.append(f"{new or name} = {args[name]}.clone()")
+            args[name] = new or Code(name)
         first = args.pop("input")
         given = ", ".join(f"{name}={_text(each)}" for name, each in args.items())
         return [*before, f"{names[0]} = F.{node.op}({first}, {given})"]
@@ -75,8 +91,8 @@ def statements(node: Node) -> list[str]:
 
 def _expression(node: Node) -> str:
     op, args = node.op, node.args
-    if op.startswith("ops."):
-        return f"{op}({_listed(args.values())})"
+    if op.startswith(CALL):
+        return f"{op.removeprefix(CALL)}({_listed(args.values())})"
     if op == "tensor":
         return f"torch.tensor({_text(args['data'])}, dtype={args['dtype']}, device=device)"
     if op == "to" and len(args) == 2:
@@ -94,7 +110,7 @@ def _expression(node: Node) -> str:
         return f"{given[0]}.{op}({', '.join(given[1:])})"
     if (op == "elu" and args["scale"] == args["input_scale"] == 1) or op in _FUNCTIONAL:
         home = "F."
-    elif hasattr(torch._C._VariableFunctions, op) and hasattr(torch, op):
+    elif getattr(torch._C._VariableFunctions, op, False) is getattr(torch, op, None):
         home = "torch."
     else:
         home = "torch.ops." if "." in op else "torch.ops.aten."
@@ -108,6 +124,7 @@ def _arguments(node: Node) -> list[str]:
         value, default = node.args.get(each.name), each.default_value
         default = tuple(default) if isinstance(default, list) else default
         usual = repr(value) == repr(default) or (each.name, value) == ("pin_memory", False)
+        usual = usual and each.name != "reduction"  # Python's default is not always ATen's.
         if each.name not in node.args or (each.has_default_value() and usual):
             in_order = False
             continue

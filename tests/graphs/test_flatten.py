@@ -39,6 +39,17 @@ def test_an_operator_has_one_spelling(one, other):
     assert body(one, (3, 4)) == body(other, (3, 4))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [F.mse_loss, F.binary_cross_entropy_with_logits, F.cross_entropy, F.smooth_l1_loss],
+)
+def test_a_loss_keeps_its_reduction(function):
+    x, y = torch.rand(2, 3, 4)
+    torch.testing.assert_close(
+        as_function(flatten(Calling(function), [x, y]))(x, y)[0], function(x, y)
+    )
+
+
 def test_a_write_that_a_view_sees_stays_a_write():
     def function(x):
         y = x + 1

@@ -1,1 +1,1 @@
-"""Searches for the fastest correct kernel for one problem, without training."""
+"""`rl optimize`: cuts a model into fragments, finds their kernels, and puts it together again."""

@@ -1,107 +1,119 @@
-"""`rl optimize` as a job: a Scorer and a writer, a time budget, and the file that comes of it."""
+"""`rl optimize` as a job: survey each subject, search once for all, and prove each."""
 
-import asyncio
 import contextlib
 import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from rl.actors.group import start_actor_group
 from rl.config.root import Config
-from rl.controller.episodes import EpisodePlayer
-from rl.controller.preflight import check_machine, choose_placement, prepare
-from rl.controller.sampling import Sampling
-from rl.controller.screening import fit_tasks
-from rl.errors import ScorerFault, UsageError
+from rl.errors import KernelsmithError, UsageError
+from rl.graphs.cutting import as_problem
+from rl.interrupts import run_interruptibly
 from rl.paths import user_path, writing_to
-from rl.problem import Problem
 from rl.run_folder.best_kernels import module_name
+from rl.run_folder.durable import write_whole
 from rl.run_folder.progress import Progress
-from rl.scoring.guard.writing import with_guard
-from rl.tasks.catalog import ProblemLike, find_problem
-from rl.tasks.kernels import KernelTask
-from rl.tasks.loading import load_reward_function
-from rl.types import Verdict
-from rl.workflows.optimize.rounds import Search
-from rl.workflows.optimize.writers import ServerWriter
+from rl.run_folder.strict_json import strict_json
+from rl.teacher import solve
+from rl.workflows.optimize.apart import apart
+from rl.workflows.optimize.pieces import Found, Piece
+from rl.workflows.optimize.proof import prove
+from rl.workflows.optimize.report import in_words, keeps_up, report_of
+from rl.workflows.optimize.searching import search
+from rl.workflows.optimize.subjects import Subject
+from rl.workflows.optimize.survey import Survey, survey
+
+_UNFINISHED = "search/unfinished"
 
 
-async def optimize(
-    config: Config, wanted: ProblemLike, logs: Path, progress: Progress
-) -> Path | None:
-    """The file of the best correct kernel, which is written even if the search is cut short."""
-    problem, settings = find_problem(wanted), config.optimize
-    # The Scorer is to judge kernels, whatever the config trains on.
-    config = replace(config, tasks=replace(config.tasks, factory=None))
-    tasks = {problem.id: KernelTask(problem, config.tasks)}
-    output = user_path(settings.output or f"{module_name(problem.id)}_kernel.py")
-    if output.exists() or not output.parent.is_dir():
+def output_folder(wanted: str | None, name: str) -> Path:
+    """A new or empty folder, or that of a job that was cut short."""
+    # A package is imported as a file of that name would be.
+    folder = user_path((wanted or f"{module_name(name)}_kernel").removesuffix(".py"))
+    taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+    if (taken and not (folder / _UNFINISHED).exists()) or not folder.parent.is_dir():
         raise UsageError(
-            f"{output} exists, or its folder does not. Choose another optimize.output."
+            f"{folder} exists, or its folder does not. Choose another optimize.output."
         )
-    with writing_to(output):
-        tempfile.TemporaryFile(dir=output.parent).close()
-    load_reward_function(config)
-    sampling, plan = replace(Sampling.of_training(config), samples=1, turns=1), None
-    if not settings.server:
-        revising = replace(sampling, turns=2)
-        plan = prepare(config, ("generator", "scorer"), tasks=tasks, sampling=revising)
-    placement = plan.placement if plan else choose_placement(config, ["scorer"])
-    check_machine(placement)
-    progress.doing("starting the actors")
-    async with contextlib.AsyncExitStack() as stack:
-        if plan is None:
-            writer = ServerWriter(settings, config.model.name)
-            stack.push_async_callback(writer.aclose)
-        starting = start_actor_group(config, plan.setup if plan else None, placement, logs)
-        roles = await stack.enter_async_context(starting)
-        await fit_tasks(tasks, roles.scorer, progress)
-        if plan:
-            await roles.generator.serve_as_loaded()
-            player = EpisodePlayer.of(plan, roles, sampling)
-        else:
-            player = EpisodePlayer(writer, roles.scorer, sampling)
-        search = Search(tasks[problem.id], player, settings.samples, progress.warn)
-        progress.doing(f"searching for up to {settings.seconds:g} s")
-        try:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(search.run(), settings.seconds)
-        finally:
-            found = conclude(search, problem, output, progress)
-    if list(search.statuses) == ["not_judged"]:
-        raise ScorerFault("the Scorer gave a verdict on no reply, so none is known to be wrong.")
-    return output if found else None
+    with writing_to(folder):
+        tempfile.TemporaryFile(dir=folder if folder.exists() else folder.parent).close()
+    return folder
 
 
-def conclude(search: Search, problem: Problem, output: Path, progress: Progress) -> bool:
-    counts = ", ".join(f"{count} {status}" for status, count in search.statuses.most_common())
-    progress.say(f"Judged {search.statuses.total()} replies{f': {counts}' if counts else ''}.")
-    verdict = search.best.verdict if search.best else None
-    if verdict is None or verdict.status != "correct" or verdict.code is None:
-        progress.say("No correct kernel was found, so nothing was written.")
-        return False
-    if verdict.speedup is None:
-        outcome = "It was not timed, so whether it beats PyTorch is not known."
-    elif verdict.speedup > 1:
-        outcome = f"It is {verdict.speedup:.2f} times as fast as PyTorch."
-    else:
-        outcome = f"Nothing beat PyTorch: this one has {verdict.speedup:.2f} times its speed."
-    figures = [*verdict.feedback.splitlines(), outcome, _where_it_runs(verdict)]
-    text = "".join(f"# {line}\n" for line in figures) + with_guard(problem, verdict)
+def optimize(
+    subjects: Sequence[Subject], config: Config, folder: Path, logs: Path, progress: Progress
+) -> bool:
+    """Whether any kernel was correct. The best so far are put together after Ctrl-C too."""
+    surveys: dict[Subject, Survey] = {}
+    for subject in subjects:
+        progress.doing(f"cutting {subject.name}")
+        with _reported(subject, len(subjects) > 1, progress):
+            surveys[subject] = apart(survey, subject, config.optimize.samples > 0)
+    if not surveys:
+        raise UsageError("none of the problems can be optimised.")
+    pieces = {subject: pieces_of(each, len(surveys)) for subject, each in surveys.items()}
+    distinct = {piece.problem.id: piece for each in pieces.values() for piece in each}
+    with writing_to(folder):
+        (folder / "search").mkdir(parents=True, exist_ok=True)
+        (folder / _UNFINISHED).touch()
+    # The Scorer is to judge kernels, whatever the config trains on, and where the model is.
+    config = replace(config, tasks=replace(config.tasks, factory=None))
+    if all(each.blueprint.device == "cpu" for each in surveys.values()):
+        config = replace(config, scorer=replace(config.scorer, device="cpu", gpus=()))
+    found: dict[str, Found] = {}
+    figures: dict[str, Any] = {}
+    stopped: BaseException | None = None
     try:
-        with (
-            writing_to(output),
-            output.open("x", encoding="utf-8", errors="backslashreplace") as file,
-        ):
-            file.write(text)
-    except UsageError:
-        progress.say(f"The best correct kernel:\n{text}")
-        raise
-    progress.say("\n".join([f"The best correct kernel is in {output}.", *figures]))
-    return True
+        if distinct:
+            searching = search(
+                list(distinct.values()), found, config, folder / "search", logs, progress
+            )
+            figures = run_interruptibly(searching)
+    except (KeyboardInterrupt, KernelsmithError) as error:
+        if not any(each.verdict for each in found.values()):
+            raise
+        stopped = error
+    verdicts = {name: each.verdict for name, each in found.items() if each.verdict}
+    kernels = {name: each.code for name, each in verdicts.items() if each.code and keeps_up(each)}
+    for subject, surveyed in surveys.items():
+        progress.doing(f"putting {subject.name} together")
+        home = folder / module_name(subject.name) if len(subjects) > 1 else folder
+        with _reported(subject, len(subjects) > 1, progress), writing_to(home):
+            given = subject, surveyed, kernels, home.absolute(), config.optimize.max_autotune
+            trials, held = apart(prove, *given, interpret=surveyed.blueprint.device == "cpu")
+            report = report_of(surveyed, pieces[subject], found, trials, held) | {"search": figures}
+            write_whole(home / "report.json", strict_json(report))
+            progress.say("\n".join([*in_words(report), f"The package is in {home}."]))
+    if stopped:
+        raise stopped
+    (folder / _UNFINISHED).unlink()
+    if not verdicts:
+        progress.say("No correct kernel was found.")
+    return bool(verdicts)
 
 
-def _where_it_runs(verdict: Verdict) -> str:
-    if verdict.details.get("device", "cpu") == "cpu":
-        return "It was verified on no GPU, so on one PyTorch stands in for it. Search there too."
-    return "It runs under torch.no_grad(), on this GPU and these inputs. Else PyTorch stands in."
+def pieces_of(found: Survey, among: int = 1) -> list[Piece]:
+    """The costliest first. Their shares add up to one part `among` so many."""
+    cuts = [cut for case in found.blueprint.cases for cut in case.cuts.values()]
+    total = among * sum(found.costs.values())
+    pieces = [
+        Piece(
+            as_problem(name, fragment, found.allow_tf32),
+            found.costs[name] / total,
+            solve(fragment, allow_tf32=found.allow_tf32),
+        )
+        for name, fragment in found.blueprint.fragments(cuts, found.costs).items()
+    ]
+    return sorted(pieces, key=lambda piece: -piece.share)
+
+
+@contextlib.contextmanager
+def _reported(subject: Subject, one_of_many: bool, progress: Progress) -> Iterator[None]:
+    try:
+        yield
+    except KernelsmithError as error:
+        if not one_of_many:
+            raise
+        progress.warn(f"skipping {subject.name}: {error}")

@@ -1,113 +1,106 @@
-"""`rl optimize` against a chat server of the test's own, and the real Scorer."""
+"""`rl.optimize` on real blocks, with the teacher's kernels and the real Scorer."""
 
+import copy
 import json
 import os
 import subprocess
 import sys
-import threading
-from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
+import warnings
 
 import pytest
+import torch
 
+import rl
 from rl.errors import UsageError
-from rl.run_folder.progress import Progress
-from rl.scoring.guard.writing import MARK
-from rl.tasks.catalog import find_problem
-from rl.types import Verdict
-from rl.workflows.optimize.job import conclude
-from tests.runs import ROOT, Job
+from rl.graphs.flatten import as_call, by_name
+from rl.graphs.package.checking import expect, observe
+from rl.graphs.package.writing import import_package
+from rl.workflows.optimize.job import output_folder
+from tests.blocks import TwoBlocks, llama_block, resnet_block
+from tests.runs import ROOT
 
-RELU = find_problem("relu")
-RIGHT = (ROOT / "tests/solutions/relu.py").read_text()
+WITHOUT_KERNELSMITH = """
+import copy, sys, warnings
+sys.modules["rl"] = None
+import torch
+import fast, fast.test_kernels
+from tests.blocks import TwoBlocks
 
-# At the verified size no warning may say that PyTorch stood in. With gradients, it must.
-USE = f"""
-import warnings, torch
-from best import ModelNew
-sizes = {RELU.cpu_shapes[0]!r}
-with warnings.catch_warnings():
-    warnings.filterwarnings("error", "PyTorch stands in")
-    x = torch.randn(sizes["rows"], sizes["columns"])
-    assert torch.equal(ModelNew().eval()(x), x.relu())
-x = torch.tensor([1.0, -1.0], requires_grad=True)
-ModelNew()(x).sum().backward()
-print(x.grad.tolist())
+fast.test_kernels.test_kernels_match_pytorch()
+warnings.filterwarnings("error", "PyTorch stands in")
+plain = TwoBlocks()
+model = fast.apply(copy.deepcopy(plain))
+for training in (True, False):
+    seen = []
+    for each in (plain, model):
+        each.train(training).zero_grad()
+        with torch.profiler.profile() as profile:
+            loss = sum(x.square().sum() for x in each(*each.inputs))
+            loss.backward()
+        seen.append((loss, each.state_dict(), [x.grad for x in each.parameters()]))
+    torch.testing.assert_close(*seen, rtol=1e-3, atol=1e-3)
+    ran = {x.name for x in profile.events() if x.name.startswith("kernels_")}
+    for part in ("batch_norm", "silu_mul", "silu_backward"):
+        assert any(part in name for name in ran), ran
 """
 
 
-@pytest.fixture
-def server():
-    """Busy at first, and then right only once it has seen feedback."""
-    seen = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            seen.append((self.path, self.headers["Authorization"], body))
-            text = RIGHT if "Try again" in body["messages"][-1]["content"] else "No idea."
-            self.send_response(429 if len(seen) == 1 else 200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listening:
-        threading.Thread(target=listening.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{listening.server_port}/v1", seen
-        listening.shutdown()
-
-
-def test_feedback_leads_to_a_verified_kernel_in_a_file(server, tmp_path, monkeypatch):
-    url, seen = server
-    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
-    settings = {
-        "run": {"output_dir": str(tmp_path / "run"), "device": "cpu"},
-        "model": {"name": "theirs"},
-        "optimize": {"server": url, "samples": 2, "output": str(tmp_path / "best.py")},
-    }
-    settings["optimize"]["api_key_variable"] = "OPENAI_API_KEY"
-    output = Job(settings, module="rl optimize relu").wait().output
-    assert "1 correct" in output and "was not timed" in output
-    assert RIGHT.strip() in (tmp_path / "best.py").read_text()
+def test_blocks_inside_an_untraceable_model_get_kernels_that_need_no_kernelsmith(tmp_path):
+    model = TwoBlocks()
+    before = copy.deepcopy(model.state_dict())
+    assert rl.optimize(model, model.inputs, output=tmp_path / "fast") is model
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    report = json.loads((tmp_path / "fast/report.json").read_text())
+    assert "torch.export cannot trace TwoBlocks" in report["notes"][0]
+    assert {each["path"] for each in report["trials"]} == {"llama", "resnet"}
+    assert not any(each["complaint"] or each["seconds"] for each in report["trials"])
     used = subprocess.run(
-        [sys.executable, "-c", USE],
+        [sys.executable, "-c", WITHOUT_KERNELSMITH],
         cwd=tmp_path,
-        env=os.environ | {"TRITON_INTERPRET": "1"},
+        env=os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": str(ROOT)},
         capture_output=True,
         text=True,
         check=False,
     )
-    assert used.stdout == "[1.0, 0.0]\n", used.stderr
-    assert {(path, key, body["model"]) for path, key, body in seen} == {
-        ("/v1/chat/completions", "Bearer made-up", "theirs")
-    }
+    assert used.returncode == 0, used.stderr
+
+
+def test_a_finished_folder_is_never_overwritten_and_an_unfinished_one_is_taken_up(tmp_path):
+    (tmp_path / "search").mkdir()
+    with pytest.raises(UsageError, match="exists"):
+        output_folder(str(tmp_path), "relu")
+    (tmp_path / "search/unfinished").touch()
+    assert output_folder(str(tmp_path), "relu") == tmp_path
 
 
 @pytest.mark.parametrize(
-    ("verdict", "words"),
+    ("arguments", "words"),
     [
-        (Verdict("correct", 0.3, "a\rimport os", 0.8, code="x = 1"), "Nothing beat PyTorch"),
-        (Verdict("correct", 0.9, speedup=2.0, code="x = 1"), "2.00 times as fast"),
-        (Verdict("incorrect", 0.1, code="x = 1"), "No correct kernel was found"),
+        ((torch.nn.ReLU(),), "needs example inputs"),
+        ((torch.nn.ReLU(), torch.empty(3, device="meta")), "are on meta"),
+        (("relu", "learn"), "only a module takes example inputs"),
     ],
 )
-def test_the_outcome_is_said_plainly(tmp_path, capsys, verdict, words):
-    search = SimpleNamespace(
-        best=SimpleNamespace(verdict=verdict), statuses=Counter([verdict.status])
-    )
-    found = conclude(search, RELU, tmp_path / "best.py", Progress())
-    assert words in capsys.readouterr().out
-    assert found == (tmp_path / "best.py").exists() == (verdict.status == "correct")
-    if found:
-        *header, code = (tmp_path / "best.py").read_text().partition(MARK)[0].splitlines()
-        assert code == "x = 1" and all(line.startswith("#") for line in header)
+def test_a_mistaken_call_is_told_before_any_work(arguments, words):
+    with pytest.raises(UsageError, match=words):
+        rl.optimize(*arguments)
 
 
-def test_a_kernel_whose_file_was_taken_meanwhile_is_shown_and_the_file_is_kept(tmp_path, capsys):
-    verdict = Verdict("correct", 0.9, speedup=2.0, code="x = 1")
-    (tmp_path / "best.py").write_text("another's")
-    search = SimpleNamespace(best=SimpleNamespace(verdict=verdict), statuses=Counter(["correct"]))
-    with pytest.raises(UsageError, match=r"best\.py cannot be written: File exists"):
-        conclude(search, RELU, tmp_path / "best.py", Progress())
-    assert "\nx = 1" in capsys.readouterr().out
-    assert (tmp_path / "best.py").read_text() == "another's"
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("block", "sizes"), [(llama_block, (1024, 1024)), (resnet_block, (64, 56, 32))]
+)
+def test_a_block_matches_in_both_modes_and_under_fullgraph(block, sizes, dtype, tmp_path):
+    plain, inputs = block(*sizes, device="cuda", dtype=dtype)
+    settings = {"max_autotune": False}
+    rl.optimize(copy.deepcopy(plain), inputs, output=tmp_path / "fast", optimize=settings)
+    model = import_package(tmp_path / "fast").apply(copy.deepcopy(plain), prefer_kernels=True)
+    call = as_call(by_name(plain, inputs))
+    for training in (True, False):
+        expected = expect(plain.train(training), *call, gradients=True)
+        for run in (model.train(training), torch.compile(model, fullgraph=True)):
+            with warnings.catch_warnings(), torch.profiler.profile() as profile:
+                warnings.filterwarnings("error", "PyTorch stands in")
+                assert expected.complaint(*observe(model, *call, True, run)) is None
+            assert any(each.name.startswith("kernels_") for each in profile.events())

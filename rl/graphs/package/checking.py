@@ -1,0 +1,133 @@
+"""Compares two ways to compute the same: outputs, what they change, and gradients."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from rl.graphs.package.guard import described
+
+# Errors that any honest kernel may make, as a share of a tensor's typical size.
+_FLOORS = {torch.bfloat16: 1.6e-2, torch.float16: 2e-3, torch.float32: 1e-4, torch.float64: 1e-9}
+_TF32 = 2e-3
+_MARGIN = 4
+
+
+@dataclass
+class Expected:
+    """PyTorch's results, and how far it is itself from its results in float64."""
+
+    structure: Any
+    values: dict[str, Tensor]
+    types: dict[str, torch.dtype]
+    allowed: dict[str, float]
+
+    def complaint(self, structure: Any, got: dict[str, Tensor]) -> str | None:
+        if structure != self.structure or got.keys() != self.values.keys():
+            odd = sorted(got.keys() ^ self.values.keys())
+            return f"only one of them has {odd[0]}" if odd else "the result has another structure"
+        for name, value in self.values.items():
+            if (got[name].shape, got[name].dtype) != (value.shape, self.types[name]):
+                return f"{name} has another shape or type"
+            if not (error := _distance(got[name], value)) <= self.allowed[name]:
+                return f"{name} is off by {error:.3g}, where {self.allowed[name]:.3g} is allowed"
+        return None
+
+
+def observe(
+    model: nn.Module,
+    args: Any,
+    kwargs: Any,
+    gradients: bool,
+    call: Callable[..., Any] | None = None,
+) -> tuple[Any, dict[str, Tensor]]:
+    """One call's results by name. The model and the inputs are left as they were."""
+
+    def fresh(x: Tensor) -> Tensor:
+        storage = x.untyped_storage().clone()
+        x = x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
+        return x.requires_grad_(gradients and x.is_floating_point())
+
+    args, kwargs = tree_map_only(Tensor, fresh, (args, kwargs))
+    inputs: list[Tensor] = []
+    outputs: list[Tensor] = []
+    described((args, kwargs), inputs)
+    versions = [x._version for x in inputs]
+    before = {name: x.clone() for name, x in _state(model).items()}
+    gpus = list({x.device for x in inputs if x.is_cuda})
+    with torch.random.fork_rng(gpus), torch.set_grad_enabled(gradients):
+        torch.manual_seed(0)
+        structure = described((call or model)(*args, **kwargs), outputs)
+        found = {f"output {at}": x.detach().clone() for at, x in enumerate(outputs)}
+        found |= {
+            f"input {at}": x.detach() for at, x in enumerate(inputs) if x._version > versions[at]
+        }
+        leaves = {f"input {at}": x for at, x in enumerate(inputs)} | dict(model.named_parameters())
+        leaves = {name: x for name, x in leaves.items() if x.requires_grad}
+        if ends := [x for x in outputs if gradients and x.requires_grad]:
+            torch.manual_seed(1)
+            seeds = [torch.randn(x.shape, device=x.device).bfloat16().to(x.dtype) for x in ends]
+            slopes = torch.autograd.grad(ends, list(leaves.values()), seeds, materialize_grads=True)
+            found |= {f"the gradient of {name}": x for name, x in zip(leaves, slopes, strict=True)}
+    with torch.no_grad():
+        for name, x in _state(model).items():
+            found[name] = x.clone()
+            if name in before and x.shape == before[name].shape:
+                x.copy_(before[name])
+    return structure, found
+
+
+def expect(model: nn.Module, args: Any, kwargs: Any, gradients: bool) -> Expected:
+    structure, own = observe(model, args, kwargs, gradients)
+    try:
+        wide = tree_map_only(
+            Tensor, lambda x: x.double() if x.is_floating_point() else x, (args, kwargs)
+        )
+        exact = observe(copy.deepcopy(model).double(), *wide, gradients)[1]
+    except RuntimeError:  # It does not run in float64, or that does not fit.
+        exact = own
+    given: list[Tensor] = []
+    described((args, kwargs), given)
+    used = [*given, *model.parameters(), *own.values()]
+    floor = max(_FLOORS.get(x.dtype, 0) for x in used)
+    products = any(x.is_cuda and x.dim() > 1 for x in model.parameters())
+    if (products and torch.backends.cudnn.allow_tf32) or torch.backends.cuda.matmul.allow_tf32:
+        floor = max(floor, _TF32)
+    sizes = {name: _distance(x, torch.zeros_like(x), finite=True) for name, x in own.items()}
+    # A gradient may cancel to nothing, as that of a bias before a norm does.
+    slope = max([size for name, size in sizes.items() if "gradient" in name], default=0)
+    expected = Expected(structure, {}, {name: x.dtype for name, x in own.items()}, {})
+    for name, x in own.items():
+        size = max(sizes[name], slope / 100 * ("gradient" in name)) if x.is_floating_point() else 1
+        truth = exact.get(name, x)
+        noise = _distance(x, truth)
+        if not noise < size / 4 and "gradient" not in name:  # Random, or beyond the narrow type.
+            truth, noise = x, 0
+        expected.values[name] = truth.float() if truth.dtype != x.dtype else truth
+        expected.allowed[name] = _MARGIN * noise + floor * size
+    return expected
+
+
+def _state(model: nn.Module) -> dict[str, Tensor]:
+    return {
+        f"{prefix}.{name}".lstrip("."): x
+        for prefix, module in model.named_modules()
+        for name, x in (vars(module) | module._buffers).items()
+        if isinstance(x, Tensor) and not x.requires_grad
+    }
+
+
+def _distance(one: Tensor, other: Tensor, finite: bool = False) -> float:
+    """The root of the mean square. For whole numbers, the share that differs."""
+    if not one.numel():
+        return 0.0
+    if not (one.is_floating_point() or one.is_complex()):
+        return float((one != other).count_nonzero()) / one.numel()
+    gap = (one.to(torch.promote_types(one.dtype, torch.float32)) - other).abs()
+    # A mask's filler would excuse all the rest.
+    same = ~(gap < 1e30) if finite else (one == other) | (one.isnan() & other.isnan())
+    return float(torch.linalg.vector_norm(gap.masked_fill_(same, 0))) / one.numel() ** 0.5

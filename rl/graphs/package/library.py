@@ -1,0 +1,92 @@
+"""Makes a kernel an operator of `torch.library`, with autograd."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Form = tuple[Sequence[int], Sequence[int], torch.dtype]  # shape, strides, type
+
+
+class Operator:
+    """Called as `plain` is: with tensors, and then the sizes that may change.
+
+    `forms` gives those of the inputs and of the outputs from the sizes. `gradient` is a function,
+    the inputs that it reads, the outputs whose gradients it takes, and the inputs whose it gives.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        kernel: Callable[..., Any],
+        plain: Callable[..., Any],
+        forms: Callable[..., tuple[list[Form], list[Form]]],
+        sizes: Sequence[Sequence[int]],
+        spans: Sequence[tuple[float, float] | None],
+        gradient: tuple[Callable[..., Any], Sequence[int], Sequence[int], Sequence[int]] | None,
+    ) -> None:
+        self.name, self.kernel, self.plain, self.forms = name, kernel, plain, forms
+        self.sizes, self.spans, self.gradient = sizes, spans, gradient
+        self.count, results = map(len, forms(*sizes[0]))
+        given = [f"Tensor x{at}" for at in range(self.count)]
+        given += [f"SymInt n{at}" for at in range(len(sizes[0]))]
+        schema = f"({', '.join(given)}) -> ({', '.join(['Tensor'] * results)})"
+        operator = torch.library.custom_op(name, self._run, mutates_args=(), schema=schema)
+        operator.register_fake(self._outline)
+        if gradient:
+            operator.register_autograd(self._backward, setup_context=self._keep)
+        namespace, _, short = name.partition("::")
+        self.call = getattr(getattr(torch.ops, namespace), short).default
+
+    def __call__(self, *given: Any) -> Any:
+        wanted = torch.is_grad_enabled() and any(x.requires_grad for x in given[: self.count])
+        return self.plain(*given) if wanted and not self.gradient else self.call(*given)
+
+    def _run(self, *given: Any) -> Any:
+        inputs, outputs = self.forms(*given[self.count :])
+        tensors = [laid_out(x, form) for x, form in zip(given, inputs, strict=False)]
+        # Triton launches on the current GPU, whichever holds the tensors.
+        with torch.cuda.device(given[0].device) if given[0].is_cuda else contextlib.nullcontext():
+            results = as_tuple(self.kernel(*tensors))
+        results = tuple(laid_out(x, form) for x, form in zip(results, outputs, strict=True))
+        return results if len(results) > 1 else results[0]
+
+    def _outline(self, *given: Any) -> Any:
+        forms = self.forms(*given[self.count :])[1]
+        results = [given[0].new_empty_strided(*form[:2], dtype=form[2]) for form in forms]
+        return tuple(results) if len(results) > 1 else results[0]
+
+    def _keep(self, ctx: Any, inputs: Any, output: Any) -> None:
+        assert self.gradient
+        _, reads, follows, _ = self.gradient
+        ctx.save_for_backward(*(inputs[at] for at in reads))
+        ctx.sizes = inputs[self.count :]
+        ctx.mark_non_differentiable(
+            *(x for at, x in enumerate(as_tuple(output)) if at not in follows)
+        )
+
+    def _backward(self, ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
+        assert self.gradient
+        function, _, follows, gives = self.gradient
+        found = function(*ctx.saved_tensors, *(seeds[at] for at in follows), *ctx.sizes)
+        by_place = dict(zip(gives, as_tuple(found), strict=True))
+        return tuple(by_place.get(at) for at in range(self.count + len(ctx.sizes)))
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return (results,) if isinstance(results, Tensor) else tuple(results)
+
+
+def laid_out(tensor: Tensor, form: Form) -> Tensor:
+    """With the strides that were verified, by a copy if need be."""
+    shape, strides, _ = form
+    if tensor.stride() == tuple(strides):
+        return tensor
+    if all(n == 1 or a == b for n, a, b in zip(shape, strides, tensor.stride(), strict=True)):
+        return tensor.as_strided(shape, strides)
+    copy = tensor.new_empty_strided(shape, strides)
+    once = tuple(slice(None if step else 1) for step in strides)
+    copy[once].copy_(tensor[once])
+    return copy

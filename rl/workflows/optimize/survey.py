@@ -1,0 +1,236 @@
+"""Flattens a subject, cuts it in each way that may pay, and finds where its time goes."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rl.errors import UsageError
+from rl.graphs.cutting import LIBRARY, Cut, cut, work_in
+from rl.graphs.flatten import Untraceable, arguments, as_call, flatten, tensors_of
+from rl.graphs.gradient import gradient_of
+from rl.graphs.graph import CALL, PRODUCTS, Graph
+from rl.graphs.layouts import biases_apart, channels_last, measured
+from rl.graphs.package.checking import expect, observe
+from rl.graphs.package.guard import described, has_hooks
+from rl.graphs.package.writing import Blueprint, Traced
+from rl.graphs.spelling import as_function, drawn
+from rl.problem import Problem
+from rl.scoring.conditions import WithoutDropout
+from rl.tasks.plugins import explain
+from rl.teacher import covers
+from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of
+
+MOST_OPERATORS = 32
+Fits = Callable[[Graph], bool]
+
+
+@dataclass
+class Survey:
+    blueprint: Blueprint
+    allow_tf32: bool = True
+    origins: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """Of each case, its example and its mode."""
+    costs: dict[str, float] = field(default_factory=dict)
+    """Of each fragment, the seconds of all its calls in eager PyTorch. On a CPU, their elements."""
+    notes: list[str] = field(default_factory=list)
+
+
+def teachable(fragment: Graph) -> bool:
+    return work_in(fragment) <= MOST_OPERATORS and covers(fragment)
+
+
+def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey:
+    """`with_model`, there are also cuts that only a language model could solve."""
+    problem = subject.source if isinstance(subject.source, Problem) else None
+    found = Survey(Blueprint(subject.name, "cpu", problem=problem and problem.source))
+    for at, (model, inputs) in enumerate(subject.examples()):
+        found.allow_tf32 = torch.backends.cuda.matmul.allow_tf32
+        if tensors_of(inputs)[0].is_cuda:
+            found.blueprint.device = torch.cuda.get_device_name()
+        earlier: dict[str, Traced] = {}
+        for turn, mode in enumerate(modes_of(model)):
+            for case, tensors in _cases(model, inputs, found.notes):
+                twin = earlier.setdefault(case.guard["path"], case)
+                if twin is not case and (twin.graph, twin.result) == (case.graph, case.result):
+                    for one, other in zip(
+                        twin.guard["settings"], case.guard["settings"], strict=True
+                    ):
+                        if one["training"] != other["training"]:
+                            del one["training"]
+                elif not (problem and turn):
+                    case.name = f"{mode}{len(found.origins)}"
+                    case.cuts = _cuts(case.graph, tensors, with_model, fits)
+                    found.origins[case.name] = at, mode
+                    found.blueprint.cases.append(case)
+                    _add_costs(found, case, fits, tensors[0].device.type, gradients=not problem)
+    found.notes = list(dict.fromkeys(found.notes))
+    if not found.blueprint.cases:
+        raise UsageError(f"nothing of {subject.name} can be optimised. {' '.join(found.notes)}")
+    return found
+
+
+def steady(graph: Graph) -> Any:
+    """A comparison's conditions. No two ways draw the same random mask."""
+    drops = any("dropout" in node.op or node.args.get("dropout_p") for node in graph.nodes)
+    return WithoutDropout() if drops else nullcontext()
+
+
+def seconds_of(call: Callable[[], Any]) -> float:
+    from triton.testing import do_bench
+
+    return do_bench(call, return_mode="median") / 1e3
+
+
+def _cases(
+    model: nn.Module, inputs: dict[str, Any], notes: list[str]
+) -> Iterator[tuple[Traced, list[Tensor]]]:
+    """The whole model, or else the largest of its submodules that have a graph."""
+    inside = functools.cache(lambda: inputs_inside(model, inputs))
+
+    def walk(path: str, module: nn.Module, given: Any) -> Iterator[tuple[Traced, list[Tensor]]]:
+        if given is not None and tensors_of(given):
+            try:
+                case = _traced(path, module, given)
+                yield case, arguments(case.graph, module, given)
+                return
+            except Untraceable as error:
+                notes.append(f"{path or 'The model'} stays with PyTorch, as {error}")
+        for name, child in module.named_children():
+            yield from walk(below := f"{path}.{name}".lstrip("."), child, inside().get(below))
+
+    return walk("", model, inputs)
+
+
+def _traced(path: str, module: nn.Module, inputs: dict[str, Any]) -> Traced:
+    if any(map(has_hooks, module.modules())):
+        raise Untraceable("it has hooks.")
+    if not _is_literal(described(inputs, [])):
+        raise Untraceable("an argument is neither a tensor nor a plain value.")
+    graph, settings = flatten(module, inputs), _settings(module)
+    args, kwargs = as_call(inputs)
+    flat, results = as_function(graph), []
+    sizes = [size[0] for size in graph.sizes.values()]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        results[:] = [module(*args, **kwargs)]
+        return results[0]
+
+    def flatly(*args: Any, **kwargs: Any) -> Any:
+        return flat(*arguments(graph, module, kwargs or args), *sizes)
+
+    try:
+        with steady(graph):
+            expected = expect(module, args, kwargs, gradients=False)
+            observe(module, args, kwargs, False, call)
+            complaint = expected.complaint(
+                expected.structure, observe(module, args, kwargs, False, flatly)[1]
+            )
+    except Exception as error:
+        complaint = explain(error)
+    if complaint:
+        raise Untraceable(f"its flat graph does not match it: {complaint}")
+    if _settings(module) != settings:
+        raise Untraceable("a call changes its attributes.")
+    graph = measured(graph, arguments(graph, module, inputs))
+    parameters = inspect.signature(module.forward).parameters.values()
+    defaults = {
+        x.name: x.default for x in parameters if _is_literal(x.default) and "0" not in inputs
+    }
+    guard = {
+        "path": path,
+        "parameters": [x.name for x in parameters if x.kind == x.POSITIONAL_OR_KEYWORD],
+        "defaults": defaults,
+        "call": {name: described(x, []) for name, x in (inputs | defaults | inputs).items()},
+        "settings": settings,
+        "weights": [each.split(".") for each in graph.weights.values()],
+        "sizes": [_where(graph, name) + size[1:] for name, size in graph.sizes.items()],
+    }
+    return Traced("", graph, guard, _written(results[0], iter(range(len(graph.outputs)))))
+
+
+def _where(graph: Graph, size: str) -> tuple[int, int]:
+    for at, value in enumerate(graph.inputs):
+        if size in (names := list(map(repr, value.shape))):
+            return at, names.index(size)
+    raise Untraceable("a dimension that is marked as dynamic follows from another. Unmark it.")
+
+
+def _settings(module: nn.Module) -> list[dict[str, Any]]:
+    """What a graph may have taken for constant."""
+    return [
+        {"class": type(each).__name__}
+        | {
+            name: value
+            for name, value in vars(each).items()
+            if not name.startswith("_") and _is_literal(value)
+        }
+        for each in module.modules()
+    ]
+
+
+def _is_literal(value: Any) -> bool:
+    if type(value) in (tuple, list):
+        return all(map(_is_literal, value))
+    return type(value) in (bool, int, float, str, type(None)) and value == value
+
+
+def _written(result: Any, places: Iterator[int]) -> str:
+    kind = type(result)
+    maker = f"sys.modules[{kind.__module__!r}].{kind.__qualname__}"
+    if isinstance(result, Tensor):
+        return f"r{next(places)}"
+    if isinstance(result, dict) and _is_literal(list(result)):
+        items = ", ".join(f"{key!r}: {_written(each, places)}" for key, each in result.items())
+        return f"{{{items}}}" if kind is dict else f"{maker}(**{{{items}}})"
+    if kind in (tuple, list) or hasattr(result, "_fields"):
+        items = "".join(f"{_written(each, places)}, " for each in result).strip()
+        return f"[{items}]" if kind is list else f"{'' if kind is tuple else maker}({items})"
+    if _is_literal(result):
+        return repr(result)
+    raise Untraceable(f"it returns a {kind.__name__}.")
+
+
+def _cuts(graph: Graph, tensors: list[Tensor], with_model: bool, fits: Fits) -> dict[str, Cut]:
+    apart = measured(biases_apart(graph), tensors)
+    cuts = {"fused": cut(apart, fits)}
+    # Only time can tell which is best. So without a GPU the others serve where the first has none.
+    if tensors[0].is_cuda or not cuts["fused"].fragments:
+        if tensors[0].is_cuda and (moved := channels_last(apart, tensors)) is not apart:
+            cuts["channels_last"] = cut(moved, fits)
+        if any(node.op in PRODUCTS for node in graph.nodes):
+            cuts["own_products"] = cut(apart, fits, LIBRARY - PRODUCTS)
+        if with_model and work_in(graph) <= MOST_OPERATORS:
+            cuts["whole"] = cut(graph, lambda _: True, frozenset())
+    each_once = {repr(each.graph.nodes): name for name, each in reversed(cuts.items())}
+    return {name: each for name, each in cuts.items() if name in each_once.values()}
+
+
+def _add_costs(found: Survey, case: Traced, fits: Fits, device: str, gradients: bool) -> None:
+    def add(each: Cut) -> None:
+        for name, fragment in each.fragments.items():
+            cost: float = sum(x.numel for x in (*fragment.inputs, *fragment.outputs))
+            if device == "cuda":
+                given = [*drawn(fragment, device), *(size[0] for size in fragment.sizes.values())]
+                cost = seconds_of(functools.partial(as_function(fragment), *given))
+            calls = sum(node.op == CALL + name for node in each.graph.nodes)
+            found.costs[name] = max(found.costs.get(name, 0), cost * calls)
+
+    known = found.blueprint.gradients
+    for each in case.cuts.values():
+        add(each)
+        for name in [name for name in each.fragments if gradients and name not in known]:
+            try:
+                if gradient := gradient_of(each.fragments[name]):
+                    graph = measured(gradient.graph, drawn(gradient.graph, device))
+                    known[name] = replace(gradient, graph=graph), cut(graph, fits)
+                    add(known[name][1])
+            except (Untraceable, RuntimeError) as error:
+                found.notes.append(
+                    f"With gradients, {name} stays with PyTorch: {explain(error)[:200]}"
+                )

@@ -1,0 +1,147 @@
+"""A written package, used as a model is. Its stand-in kernel adds 7, so a result tells who ran."""
+
+import copy
+import inspect
+import pickle
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+from rl.graphs.package.writing import import_package, write_package
+from rl.graphs.spelling import IMPORTS, function_source, indented
+from rl.workflows.optimize.proof import prove
+from rl.workflows.optimize.subjects import subjects_of
+from rl.workflows.optimize.survey import survey
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.factor = nn.LayerNorm(4), 3
+
+    def forward(self, x, flip=False):
+        return {"y": self.norm(-x if flip else x).tanh() * self.factor, "none": None}
+
+
+def in_pytorch(fragment, change=""):
+    """A kernel's file that needs no Triton. `change` is done to its last output."""
+    forward = function_source(fragment, "forward", "self").rstrip() + change
+    return f"{IMPORTS}class ModelNew(torch.nn.Module):\n{indented(forward)}"
+
+
+@pytest.fixture(scope="module")
+def surveyed():
+    x = torch.randn(6, 4)
+    torch._dynamo.mark_dynamic(x, 0, min=3, max=20)
+    with torch.random.fork_rng():
+        [subject] = subjects_of(Scaled(), x, None)
+        return subject, survey(subject, with_model=False)
+
+
+@pytest.fixture
+def package(surveyed, tmp_path, monkeypatch):
+    blueprint = copy.deepcopy(surveyed[1].blueprint)
+    [case] = blueprint.cases
+    [(name, fragment)] = case.cuts["fused"].fragments.items()
+    case.ways = {False: [("fused", None)], True: [("fused", None)]}
+    write_package(tmp_path, blueprint, {name: in_pytorch(fragment, " + 7")})
+    package = import_package(tmp_path)
+    monkeypatch.setattr(package.guard, "devices_named", lambda _: [torch.device("cpu")])
+    return package
+
+
+def ran(result):
+    return bool(result["y"].min() > 3.5) and result["none"] is None
+
+
+def test_the_kernel_runs_on_every_call_like_the_example(package):
+    model = package.apply(package.apply(Scaled()))
+    assert model.state_dict().keys() == Scaled().state_dict().keys()
+    assert list(inspect.signature(model.forward).parameters) == ["x", "flip"]
+    assert ran(model(torch.randn(3, 4))) and ran(model.eval()(x=torch.randn(20, 4), flip=False))
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        nn.init.zeros_(twin.norm.weight)
+        assert twin(torch.randn(6, 4))["y"].eq(7).all()
+
+
+def test_the_kernel_and_its_gradient_run_under_fullgraph(package):
+    plain, model = Scaled(), package.apply(Scaled())
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    try:
+        for rows in (6, 9):
+            x = torch.randn(rows, 4, requires_grad=True)
+            result = compiled(x)
+            assert ran(result)
+            found, wanted = (torch.autograd.grad(y["y"].sum(), x) for y in (result, plain(x)))
+            torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
+    finally:
+        torch._dynamo.reset()
+
+
+def test_a_gradient_of_the_gradient_is_right(package):
+    x, found = torch.randn(6, 4, requires_grad=True), []
+    for model in (Scaled(), package.apply(Scaled())):
+        [slope] = torch.autograd.grad(model(x)["y"].sum(), x, create_graph=True)
+        found.append(torch.autograd.grad(slope.square().sum(), x))
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda m: m(torch.randn(21, 4)), "at this size"),
+        (lambda m: m(torch.randn(6, 2, 4)), "shapes, strides or types"),
+        (lambda m: m(torch.randn(4, 6).t()), "shapes, strides or types"),
+        (lambda m: m.double()(torch.randn(6, 4).double()), "shapes, strides or types"),
+        (lambda m: m(torch.randn(6, 4), True), "these arguments"),
+        (lambda m: setattr(m, "factor", 2) or m(torch.randn(6, 4)), "value of factor"),
+        (lambda m: setattr(m, "norm", nn.Tanh()) or m(torch.randn(6, 4)), "value of class"),
+        (lambda m: m.norm.register_forward_hook(lambda *_: None) and m(torch.ones(6, 4)), "hooks"),
+        (lambda m: torch.autocast("cpu")(m)(torch.randn(6, 4)), "autocast"),
+        (lambda m: torch.func.vmap(lambda x: {"y": m(x)["y"]})(torch.ones(2, 6, 4)), "torch.func"),
+    ],
+)
+def test_pytorch_stands_in_on_what_was_not_verified(package, call, words):
+    with pytest.warns(UserWarning, match=f"PyTorch stands in.*{words}"):
+        assert not ran(call(package.apply(Scaled())))
+
+
+def test_without_the_interpreter_the_cpu_is_no_verified_device(package, monkeypatch):
+    monkeypatch.undo()
+    with pytest.warns(UserWarning, match="on this device"):
+        assert not ran(package.apply(Scaled())(torch.randn(6, 4)))
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward", "refused"),
+    [("", "", []), ("", " * 1.01", [True]), (" * (1 + (len(x0) == 20))", "", [False, True])],
+)
+def test_the_proof_refuses_a_wrong_gradient_or_size(
+    surveyed, tmp_path, monkeypatch, forward, backward, refused
+):
+    subject, found = copy.deepcopy(surveyed)
+    [(name, fragment)] = found.blueprint.cases[0].cuts["fused"].fragments.items()
+    kernels = {
+        name: in_pytorch(each, backward)
+        for name, each in found.blueprint.gradients[name][1].fragments.items()
+    }
+    kernels[name] = in_pytorch(fragment, forward)
+
+    def on_the_cpu(folder):
+        package = import_package(folder)
+        package.guard.devices_named = lambda _: [torch.device("cpu")]
+        return package
+
+    monkeypatch.setattr("rl.workflows.optimize.proof.import_package", on_the_cpu)
+    before = set(sys.modules)
+    try:
+        trials, _ = prove(subject, found, kernels, tmp_path, max_autotune=False)
+    finally:
+        for each in set(sys.modules) - before:
+            if each.startswith("kernels_"):
+                del sys.modules[each]
+    assert [each.gradients for each in trials if each.complaint] == refused
+    ways = found.blueprint.cases[0].ways
+    assert [key for key in ways if ("fused", None) not in ways[key]] == refused
