@@ -35,7 +35,7 @@ def round_trip(problem: Problem) -> list[Graph]:
     cuts = [cut(each, teachable) for each in layouts[: 1 + (layouts[1] is not apart)]]
     with steady(graph):
         expected = expect(model, *call, gradients=False)
-        for each in cuts:
+        for layout, each in zip(("as it is", "channels-last"), cuts, strict=False):
             whole = as_function(each.graph, each.fragments)
 
             def together(*args: Any, whole: Any = whole, **kwargs: Any) -> Any:
@@ -43,7 +43,7 @@ def round_trip(problem: Problem) -> list[Graph]:
 
             found = observe(model, *call, False, together)[1]
             if complaint := expected.complaint(expected.structure, found):
-                raise AssertionError(complaint)
+                raise AssertionError(f"{layout}: {complaint}")
     for name, fragment in cuts[0].fragments.items():
         if any(x.isnan().any() for x in as_function(fragment)(*drawn(fragment, "cpu"))):
             raise AssertionError(f"the problem of {name} gives NaN")

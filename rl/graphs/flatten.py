@@ -59,7 +59,8 @@ def flatten(module: nn.Module, inputs: Inputs) -> Graph:
     named = by_name(module, inputs)
     # Copies, as export takes the marks off, and a tensor given twice for one input.
     copies = pytree.tree_map_only(Tensor, Tensor.detach, named)
-    shapes, sizes = torch.export.ShapesCollection(), {}
+    shapes: Any = torch.export.ShapesCollection()
+    sizes: dict[int, tuple[int, int, int]] = {}
     for given, copy in zip(tensors_of(named), tensors_of(copies), strict=True):
         marks = sorted(getattr(given, "_dynamo_dynamic_range", ()), key=lambda mark: mark.dim)
         for mark in marks:
@@ -103,7 +104,7 @@ class _Reader:
     def graph(self) -> Graph:
         program, given, weights, paths, bound = self._program, [], [], {}, []
         places = program.graph.find_nodes(op="placeholder")
-        seen = tensors_of([node.meta["val"] for node in places])
+        seen: Any = tensors_of([node.meta["val"] for node in places])
         self._device = next((x.device for x in seen if x.device.type != "cpu"), torch.device("cpu"))
         for node, spec in zip(places, program.graph_signature.input_specs, strict=True):
             example = node.meta["val"]
@@ -248,12 +249,8 @@ class _Reader:
     def _literal(self, tensor: Tensor, example: Tensor) -> Value:
         if tensor.numel() > _LARGEST_LITERAL or tensor.is_meta:
             raise Untraceable("it reads a tensor that is neither an input nor held by the module.")
-        args = (
-            {"size": (), "fill_value": tensor.item()}
-            if not tensor.dim()
-            else {"data": tensor.tolist()}
-        )
-        args = {name: self._plain(each) for name, each in args.items()}
+        values = self._plain(tensor.tolist())
+        args = {"data": values} if tensor.dim() else {"size": (), "fill_value": values}
         args |= {"dtype": Code(tensor.dtype), "device": DEVICE}
         return self._add("tensor" if tensor.dim() else "full", args, (self.value(example),))[0]
 

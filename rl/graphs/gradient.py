@@ -17,8 +17,8 @@ from rl.graphs.spelling import as_function
 
 # Spelt out, so that a kernel needs only plain operators, and the Scorer sees each threshold.
 _NORMS = ("native_layer_norm", "native_group_norm", "native_batch_norm")
-_SPELT_OUT = ("threshold", "hardtanh", "leaky_relu", "elu", "softplus", "mish", "hardswish")
-_SPELT_OUT += ("hardsigmoid", "mse_loss", "smooth_l1_loss", "huber_loss", *_NORMS)
+_SPELT_OUT = ["threshold", "hardtanh", "leaky_relu", "elu", "softplus", "mish", "hardswish"]
+_SPELT_OUT += ["hardsigmoid", "mse_loss", "smooth_l1_loss", "huber_loss", *_NORMS]
 
 
 @dataclass(frozen=True)

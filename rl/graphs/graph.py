@@ -81,7 +81,8 @@ class Value:
 
     def laid_out(self, order: Sequence[int]) -> "Value":
         """Dense, with its dimensions in that order."""
-        strides, fixed, free = [1] * len(order), 1, []
+        strides, fixed = [1] * len(order), 1
+        free: list[str] = []
         for rank, at in reversed(list(enumerate(order))):
             step = math.prod(self.shape[each] for each in order[rank + 1 :])
             strides[at] = Size(step, f"({' * '.join([str(fixed), *free])})") if free else step

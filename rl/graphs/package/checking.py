@@ -87,7 +87,7 @@ def expect(model: nn.Module, args: Any, kwargs: Any, gradients: bool) -> Expecte
         wide = tree_map_only(
             Tensor, lambda x: x.double() if x.is_floating_point() else x, (args, kwargs)
         )
-        exact = observe(copy.deepcopy(model).double(), *wide, gradients)[1]
+        exact = observe(copy.deepcopy(model).double(), wide[0], wide[1], gradients)[1]
     except RuntimeError:  # It does not run in float64, or that does not fit.
         exact = own
     given: list[Tensor] = []

@@ -17,7 +17,7 @@ from rl.graphs.package.library import Form, Operator, laid_out
 class _Calling(nn.Module):
     def __init__(self, function: Any) -> None:
         super().__init__()
-        self.forward = function  # type: ignore[method-assign]
+        self.forward = function
 
 
 def _drawn(form: Form, span: Any, device: torch.device) -> Tensor:

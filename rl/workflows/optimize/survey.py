@@ -48,7 +48,7 @@ def teachable(fragment: Graph) -> bool:
 def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey:
     """`with_model`, there are also cuts that only a language model could solve."""
     problem = subject.source if isinstance(subject.source, Problem) else None
-    found = Survey(Blueprint(subject.name, "cpu", problem=problem and problem.source))
+    found = Survey(Blueprint(subject.name, "cpu", problem=problem.source if problem else None))
     for at, (model, inputs) in enumerate(subject.examples()):
         found.allow_tf32 = torch.backends.cuda.matmul.allow_tf32
         if tensors_of(inputs)[0].is_cuda:
@@ -114,7 +114,8 @@ def _traced(path: str, module: nn.Module, inputs: dict[str, Any]) -> Traced:
         raise Untraceable("an argument is neither a tensor nor a plain value.")
     graph, settings = flatten(module, inputs), _settings(module)
     args, kwargs = as_call(inputs)
-    flat, results = as_function(graph), []
+    flat = as_function(graph)
+    results: list[Any] = []
     sizes = [size[0] for size in graph.sizes.values()]
 
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -93,8 +93,8 @@ def test_a_mistaken_call_is_told_before_any_work(arguments, words):
 )
 def test_a_block_matches_in_both_modes_and_under_fullgraph(block, sizes, dtype, tmp_path):
     plain, inputs = block(*sizes, device="cuda", dtype=dtype)
-    settings = {"max_autotune": False}
-    rl.optimize(copy.deepcopy(plain), inputs, output=tmp_path / "fast", optimize=settings)
+    settings = {"optimize": {"max_autotune": False}, "scorer": {"spares": 2}}
+    rl.optimize(copy.deepcopy(plain), inputs, output=tmp_path / "fast", **settings)
     model = import_package(tmp_path / "fast").apply(copy.deepcopy(plain), prefer_kernels=True)
     call = as_call(by_name(plain, inputs))
     for training in (True, False):
