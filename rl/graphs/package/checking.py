@@ -1,7 +1,8 @@
 """Compares two ways to compute the same: outputs, what they change, and gradients."""
 
+import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,19 +48,13 @@ def observe(
 ) -> tuple[Any, dict[str, Tensor]]:
     """One call's results by name. The model and the inputs are left as they were."""
 
-    def fresh(x: Tensor) -> Tensor:
-        storage = x.untyped_storage().clone()
-        x = x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
-        return x.requires_grad_(gradients and x.is_floating_point())
-
-    args, kwargs = tree_map_only(Tensor, fresh, (args, kwargs))
+    args, kwargs = copied((args, kwargs), gradients)
     inputs: list[Tensor] = []
     outputs: list[Tensor] = []
     described((args, kwargs), inputs)
     versions = [x._version for x in inputs]
-    before = {name: x.clone() for name, x in _state(model).items()}
     gpus = list({x.device for x in inputs if x.is_cuda})
-    with torch.random.fork_rng(gpus), torch.set_grad_enabled(gradients):
+    with state_kept(model), torch.random.fork_rng(gpus), torch.set_grad_enabled(gradients):
         torch.manual_seed(0)
         structure = described((call or model)(*args, **kwargs), outputs)
         found = {f"output {at}": x.detach().clone() for at, x in enumerate(outputs)}
@@ -73,12 +68,29 @@ def observe(
             seeds = [torch.randn(x.shape, device=x.device).bfloat16().to(x.dtype) for x in ends]
             slopes = torch.autograd.grad(ends, list(leaves.values()), seeds, materialize_grads=True)
             found |= {f"the gradient of {name}": x for name, x in zip(leaves, slopes, strict=True)}
-    with torch.no_grad():
+        return structure, found | {name: x.clone() for name, x in _state(model).items()}
+
+
+def copied(inputs: Any, gradients: bool) -> Any:
+    """With their strides, which `clone` does not keep."""
+
+    def fresh(x: Tensor) -> Tensor:
+        storage = x.untyped_storage().clone()
+        x = x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
+        return x.requires_grad_(gradients and x.is_floating_point())
+
+    return tree_map_only(Tensor, fresh, inputs)
+
+
+@contextlib.contextmanager
+def state_kept(model: nn.Module) -> Iterator[None]:
+    before = {name: x.clone() for name, x in _state(model).items()}
+    try:
+        yield
+    finally:
         for name, x in _state(model).items():
-            found[name] = x.clone()
-            if name in before and x.shape == before[name].shape:
+            if name in before and x.shape == before[name].shape and not x.equal(before[name]):
                 x.copy_(before[name])
-    return structure, found
 
 
 def expect(model: nn.Module, args: Any, kwargs: Any, gradients: bool) -> Expected:

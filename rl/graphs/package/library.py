@@ -1,6 +1,7 @@
 """Makes a kernel an operator of `torch.library`, with autograd."""
 
 import contextlib
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,11 +34,15 @@ class Operator:
         given = [f"Tensor x{at}" for at in range(self.count)]
         given += [f"SymInt n{at}" for at in range(len(sizes[0]))]
         schema = f"({', '.join(given)}) -> ({', '.join(['Tensor'] * results)})"
-        operator = torch.library.custom_op(name, self._run, mutates_args=(), schema=schema)
+        # A second import of one package would otherwise replace the operators of the first.
+        namespace, _, short = name.partition("::")
+        namespace += "_" + re.sub(r"\W", "_", __package__ or "", flags=re.ASCII)
+        operator = torch.library.custom_op(
+            f"{namespace}::{short}", self._run, mutates_args=(), schema=schema
+        )
         operator.register_fake(self._outline)
         if gradient:
             operator.register_autograd(self._backward, setup_context=self._keep)
-        namespace, _, short = name.partition("::")
         self.call = getattr(getattr(torch.ops, namespace), short).default
 
     def __call__(self, *given: Any) -> Any:

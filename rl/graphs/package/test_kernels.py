@@ -51,6 +51,7 @@ def test_kernels_match_pytorch() -> None:
     written = importlib.import_module(".operators", __package__)
     devices = devices_named(written.DEVICE)
     assert devices, f"This needs {written.DEVICE.replace('cpu', 'TRITON_INTERPRET=1')}."
+    torch.backends.cuda.matmul.allow_tf32 = written.ALLOW_TF32
     for operator in written.OPERATORS:
         complaint = complaint_about(operator, devices[0])
         assert complaint is None, complaint

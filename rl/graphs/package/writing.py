@@ -65,6 +65,7 @@ class Blueprint:
     name: str
     device: str
     """A GPU's name, or "cpu"."""
+    allow_tf32: bool = True
     cases: list[Traced] = field(default_factory=list)
     gradients: dict[str, tuple[Gradient, Cut]] = field(default_factory=dict)
     problem: str | None = None
@@ -104,6 +105,8 @@ def write_package(folder: Path, blueprint: Blueprint, kernels: Mapping[str, str]
         "__init__.py": front + (_FOR_A_PROBLEM if blueprint.problem else ""),
     }
     (folder / "kernels").mkdir(parents=True, exist_ok=True)
+    for stale in (folder / "kernels").glob("*.py"):  # Of a job that was cut short.
+        stale.unlink()
     for name, text in files.items():
         (folder / name).write_text(text, "utf-8", "backslashreplace")
     return list(kernels)
@@ -156,7 +159,8 @@ def _operators(
     return (
         '"""Each fragment in PyTorch, and as an operator where it has a kernel."""\n\n'
         f"import importlib\n{imports_for(body)}\nfrom .library import Operator\n\n"
-        f"DEVICE = {blueprint.device!r}\n\n\ndef _kernel(name):\n"
+        f"DEVICE = {blueprint.device!r}\nALLOW_TF32 = {blueprint.allow_tf32}\n"
+        "\n\ndef _kernel(name):\n"
         '    file = importlib.import_module(f".kernels.{name}", __package__)\n'
         '    return (getattr(file, "ModelNew", None) or file.Model)()\n\n\n' + body
     )

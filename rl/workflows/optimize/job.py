@@ -100,9 +100,9 @@ def pieces_of(found: Survey, among: int = 1) -> list[Piece]:
     total = among * sum(found.costs.values())
     pieces = [
         Piece(
-            as_problem(name, fragment, found.allow_tf32),
+            as_problem(name, fragment, found.blueprint.allow_tf32),
             found.costs[name] / total,
-            solve(fragment, allow_tf32=found.allow_tf32),
+            solve(fragment, allow_tf32=found.blueprint.allow_tf32),
         )
         for name, fragment in found.blueprint.fragments(cuts, found.costs).items()
     ]

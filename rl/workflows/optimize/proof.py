@@ -19,7 +19,7 @@ from rl.errors import RunError
 from rl.graphs.cutting import sizes_to_try
 from rl.graphs.flatten import as_call, tensors_of
 from rl.graphs.graph import Graph
-from rl.graphs.package.checking import Expected, expect, observe
+from rl.graphs.package.checking import copied, expect, observe, state_kept
 from rl.graphs.package.guard import STANDS_IN
 from rl.graphs.package.library import laid_out
 from rl.graphs.package.writing import Traced, Way, import_package, write_package
@@ -82,8 +82,8 @@ def prove(
         ways: list[Way] = [(name, mode) for name in worth for mode in modes[:2]]
         case.ways[False] = [*ways, *((None, mode) for mode in modes)]
     with tempfile.TemporaryDirectory(prefix="kernelsmith-") as scratch:
-        write_package(Path(scratch), blueprint, kernels)
-        package = import_package(Path(scratch))
+        write_package(Path(scratch, "all"), blueprint, kernels)
+        package = import_package(Path(scratch, "all"))
         offered = [each.ways[False] for each in package.forward.CASES]
         for model, inputs, places in _calls(subject, found):
             for at in places:
@@ -94,9 +94,9 @@ def prove(
                     tried = list(_try(package, at, case, ways, model, given, gradients))
                     case.ways[gradients] = _best(tried)
                     trials += tried
-    held = write_package(folder, blueprint, kernels)
-    _confirm(subject, found, import_package(folder))
-    return trials, held
+        write_package(Path(scratch, "best"), blueprint, kernels)
+        _confirm(subject, found, import_package(Path(scratch, "best")))
+    return trials, write_package(folder, blueprint, kernels)
 
 
 def _calls(
@@ -143,7 +143,8 @@ def _try(
                 trial = replace(trial, complaint=next(filter(None, complaints), None))
                 if package.operators.DEVICE != "cpu" and not trial.complaint:
                     step = _step(module, calls[0], gradients, None if name else mode)
-                    trial = replace(trial, seconds=seconds_of(step))
+                    with state_kept(module):
+                        trial = replace(trial, seconds=seconds_of(step))
         except Exception as error:
             trial = replace(trial, complaint=explain(error)[:300])
         if mode:
@@ -155,10 +156,7 @@ def _try(
 def _step(
     module: nn.Module, call: Any, gradients: bool, baseline: str | None
 ) -> Callable[[], None]:
-    def leaf(x: Tensor) -> Tensor:
-        return x.detach().requires_grad_(gradients and x.is_floating_point())
-
-    args, kwargs = tree_map_only(Tensor, leaf, call)
+    args, kwargs = copied(call, gradients)
     leaves = [x for x in (*tensors_of((args, kwargs)), *module.parameters()) if x.requires_grad]
     run: Callable[..., Any] = module
     if baseline:  # Without the guard, which is our cost.
@@ -188,7 +186,7 @@ def _confirm(subject: Subject, found: Survey, package: ModuleType) -> None:
         graphs = [found.blueprint.cases[at].graph for at in places]
         everything = Graph((), tuple(node for graph in graphs for node in graph.nodes), ())
         with steady(everything):
-            expected: Expected = expect(model, *as_call(inputs), gradients=False)
+            expected = expect(model, *as_call(inputs), gradients=False)
             with _applied(package, model):
                 complaint = expected.complaint(*observe(model, *as_call(inputs), gradients=False))
         if complaint:

@@ -33,7 +33,6 @@ Fits = Callable[[Graph], bool]
 @dataclass
 class Survey:
     blueprint: Blueprint
-    allow_tf32: bool = True
     origins: dict[str, tuple[int, str]] = field(default_factory=dict)
     """Of each case, its example and its mode."""
     costs: dict[str, float] = field(default_factory=dict)
@@ -50,7 +49,7 @@ def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey
     problem = subject.source if isinstance(subject.source, Problem) else None
     found = Survey(Blueprint(subject.name, "cpu", problem=problem.source if problem else None))
     for at, (model, inputs) in enumerate(subject.examples()):
-        found.allow_tf32 = torch.backends.cuda.matmul.allow_tf32
+        found.blueprint.allow_tf32 = torch.backends.cuda.matmul.allow_tf32
         if tensors_of(inputs)[0].is_cuda:
             found.blueprint.device = torch.cuda.get_device_name()
         earlier: dict[str, Traced] = {}
@@ -66,6 +65,10 @@ def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey
                 elif not (problem and turn):
                     case.name = f"{mode}{len(found.origins)}"
                     case.cuts = _cuts(case.graph, tensors, with_model, fits)
+                    if case.guard["path"] and not any(
+                        each.fragments for each in case.cuts.values()
+                    ):
+                        continue
                     found.origins[case.name] = at, mode
                     found.blueprint.cases.append(case)
                     _add_costs(found, case, fits, tensors[0].device.type, gradients=not problem)

@@ -1,6 +1,7 @@
 """A written package, used as a model is. Its stand-in kernel adds 7, so a result tells who ran."""
 
 import copy
+import importlib
 import inspect
 import pickle
 import sys
@@ -64,6 +65,14 @@ def test_the_kernel_runs_on_every_call_like_the_example(package):
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         nn.init.zeros_(twin.norm.weight)
         assert twin(torch.randn(6, 4))["y"].eq(7).all()
+
+
+def test_a_second_import_leaves_the_first_working(package, tmp_path, monkeypatch):
+    model = package.apply(Scaled())
+    monkeypatch.syspath_prepend(tmp_path.parent)
+    [other] = importlib.import_module(tmp_path.name).operators.OPERATORS
+    assert other.call.name() != package.operators.OPERATORS[0].call.name()
+    assert ran(model(torch.randn(6, 4)))
 
 
 def test_the_kernel_and_its_gradient_run_under_fullgraph(package):
