@@ -13,6 +13,7 @@ from torch import nn
 
 from rl.config.files import ConfigLike, load_config
 from rl.config.root import Config
+from rl.controller.intake import Maker
 from rl.errors import UsageError
 from rl.graphs.flatten import Inputs
 from rl.graphs.package.writing import import_package
@@ -30,14 +31,15 @@ from rl.workflows.sft.job import warm_start
 from rl.workflows.train import run_job
 
 
-def train(config: ConfigLike = None, **sections: Any) -> Path:
+def train(config: ConfigLike = None, *, new_problems: Maker | None = None, **sections: Any) -> Path:
     """Train a model by RL, or resume its run, and return the folder of the trained model.
 
     The arguments are those of `load_config`: `train("quickstart", run={"steps": 24})`.
+    `new_problems(step, groups)` is called at each step, and returns `Problem`s to train on as well.
     """
     settings = _named(config, sections)
     with _as_a_guest():
-        run_job(settings)
+        run_job(settings, maker=new_problems)
     return RunFolder(settings).model
 
 

@@ -56,3 +56,12 @@ class TwoBlocks(nn.Module):
     def forward(self, text, angles, image):
         image = image if image.sum() > 0 else -image
         return self.llama(text, position_embeddings=angles), self.resnet(image)
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.factor = nn.LayerNorm(4), 3
+
+    def forward(self, x, flip=False):
+        return {"y": self.norm(-x if flip else x).tanh() * self.factor, "none": None}

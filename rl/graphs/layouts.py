@@ -95,6 +95,8 @@ def _is_batched(convolution: Node) -> bool:
 
 
 def _as_seen(value: Value, tensor: Tensor) -> Value:
+    if tensor.shape != value.shape:  # Export gives an LSTM's state a dimension too many.
+        value = replace(value, shape=tuple(tensor.shape))
     if tensor.stride() != value.strides:
         value = replace(value, strides=tensor.stride())
         if value.dense and (formula := value.laid_out(value.order)).strides == value.strides:

@@ -55,8 +55,11 @@ class Case:
         if len(modules) != len(self.settings):
             return "with these submodules"
         for each, settings in zip(modules, self.settings, strict=True):
+            kind: Any = type(each)
+            # This package's own `ModelNew` adds nothing to its `Model`.
+            kind = kind.__mro__[1] if kind.__module__ == __package__ else kind
             for name, value in settings.items():
-                now = type(each).__name__ if name == "class" else getattr(each, name, None)
+                now = kind.__name__ if name == "class" else getattr(each, name, None)
                 if isinstance(now, Tensor) or now != value:
                     return f"with this value of {name}"
             if each is not module and has_hooks(each):

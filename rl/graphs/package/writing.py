@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import pprint
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,12 +19,12 @@ from rl.graphs.spelling import function_source, imports_for
 _COPIED = ("library.py", "guard.py", "checking.py", "test_kernels.py")
 _FRONT = '''"""Kernels for {name}, written by kernelsmith. They need only PyTorch and Triton.
 
-    model = {package}.apply(model)
+    model = apply(model)
 
 The code is in `forward.py`, `operators.py` and `kernels/`.
 """
 
-from . import forward, guard, operators
+from . import forward, guard, operators{more}
 
 FORMAT_VERSION = 1
 
@@ -37,11 +38,12 @@ def apply(model, prefer_kernels=False):
 '''
 _FOR_A_PROBLEM = '''
 
-def ModelNew(*args, **kwargs):
+class ModelNew(problem.Model):
     """The problem's `Model`, with the kernels in it."""
-    from .problem import Model
 
-    return apply(Model(*args, **kwargs))
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        apply(self)
 '''
 Way = tuple[str | None, str | None]  # The name of a cut, and a mode of `torch.compile`.
 
@@ -91,7 +93,9 @@ def write_package(folder: Path, blueprint: Blueprint, kernels: Mapping[str, str]
     }
     fragments = blueprint.fragments(cuts.values(), kernels)
     kernels = {name: kernels[name] for name in fragments if name in kernels}
-    front = _FRONT.format(name=blueprint.name, package=folder.name)
+    more = ", problem" if blueprint.problem else ""
+    name = re.sub(r"\W+", " ", blueprint.name)
+    front = _FRONT.format(name=name, more=more)
     files = {
         **{f"kernels/{name}.py": code for name, code in kernels.items()},
         **{

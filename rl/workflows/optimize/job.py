@@ -9,6 +9,7 @@ from typing import Any
 
 from rl.config.root import Config
 from rl.errors import KernelsmithError, UsageError
+from rl.forms.cards import ANY_CARD, CARDS
 from rl.graphs.cutting import as_problem
 from rl.interrupts import run_interruptibly
 from rl.paths import user_path, writing_to
@@ -16,10 +17,11 @@ from rl.run_folder.best_kernels import module_name
 from rl.run_folder.durable import write_whole
 from rl.run_folder.progress import Progress
 from rl.run_folder.strict_json import strict_json
+from rl.scoring.sandbox.confine import require_sandbox
 from rl.teacher import solve
 from rl.workflows.optimize.apart import apart
 from rl.workflows.optimize.pieces import Found, Piece
-from rl.workflows.optimize.proof import prove
+from rl.workflows.optimize.proof import put_together
 from rl.workflows.optimize.report import in_words, keeps_up, report_of
 from rl.workflows.optimize.searching import search
 from rl.workflows.optimize.subjects import Subject
@@ -81,8 +83,11 @@ def optimize(
         progress.doing(f"putting {subject.name} together")
         home = folder / module_name(subject.name) if len(subjects) > 1 else folder
         with _reported(subject, len(subjects) > 1, progress), writing_to(home):
-            given = subject, surveyed, kernels, home.absolute(), config.optimize.max_autotune
-            trials, held = apart(prove, *given, interpret=surveyed.blueprint.device == "cpu")
+            own = {x.problem.id: x.first for x in pieces[subject] if x.problem.id in kernels}
+            if not (trusted := all(kernels[x].strip() == (own[x] or "").strip() for x in own)):
+                require_sandbox(config.scorer.allow_unconfined)
+            given = {name: kernels[name] for name in own}, home, config.optimize.max_autotune
+            trials, held = put_together(subject, surveyed, *given, trusted)
             report = report_of(surveyed, pieces[subject], found, trials, held) | {"search": figures}
             write_whole(home / "report.json", strict_json(report))
             progress.say("\n".join([*in_words(report), f"The package is in {home}."]))
@@ -97,12 +102,13 @@ def optimize(
 def pieces_of(found: Survey, among: int = 1) -> list[Piece]:
     """The costliest first. Their shares add up to one part `among` so many."""
     cuts = [cut for case in found.blueprint.cases for cut in case.cuts.values()]
+    card = next((each for name, each in CARDS.items() if name in found.blueprint.device), ANY_CARD)
     total = among * sum(found.costs.values())
     pieces = [
         Piece(
             as_problem(name, fragment, found.blueprint.allow_tf32),
             found.costs[name] / total,
-            solve(fragment, allow_tf32=found.blueprint.allow_tf32),
+            solve(fragment, found.blueprint.allow_tf32, card),
         )
         for name, fragment in found.blueprint.fragments(cuts, found.costs).items()
     ]

@@ -6,10 +6,9 @@ import inspect
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +24,8 @@ from rl.graphs.package.library import laid_out
 from rl.graphs.package.writing import Traced, Way, import_package, write_package
 from rl.scoring.candidate import interpreter_maths
 from rl.tasks.plugins import explain
-from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of
+from rl.workflows.optimize.apart import apart
+from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of, self_contained
 from rl.workflows.optimize.survey import Survey, seconds_of, steady
 
 # CUDA graphs would return the same memory from every call, which a caller does not expect.
@@ -53,8 +53,7 @@ if interpreter.triton.knobs.runtime.interpret:
 """
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(NamedTuple):
     case: str
     path: str
     gradients: bool
@@ -65,13 +64,40 @@ class Trial:
     complaint: str | None = None
 
 
-def prove(
-    subject: Subject, found: Survey, kernels: Mapping[str, str], folder: Path, max_autotune: bool
+def put_together(
+    subject: Subject,
+    found: Survey,
+    kernels: Mapping[str, str],
+    folder: Path,
+    max_autotune: bool,
+    trusted: bool,
 ) -> tuple[list[Trial], list[str]]:
-    """Returns every way that was tried, and the kernels in the package."""
+    """Returns every way that was tried, and the kernels in the package.
+
+    Kernels that are not `trusted`, as the teacher's are, run in the sandbox alone.
+    """
+    blueprint = found.blueprint
+    if on_cpu := blueprint.device == "cpu":
+        blueprint.interpreter = inspect.getsource(interpreter_maths) + _INTERPRETING
+    given = subject if trusted else apart(self_contained, subject), found, kernels, max_autotune
+    try:
+        trials = [Trial(*x) for x in apart(prove, *given, interpret=on_cpu, confined=not trusted)]
+        for case in blueprint.cases:
+            for gradients in (False, True):
+                own = [x for x in trials if (x.case, x.gradients) == (case.name, gradients)]
+                case.ways[gradients] = _best(
+                    [x for x in own if x.cut in (None, *case.cuts) and x.mode in BASELINES]
+                )
+    except TypeError:
+        raise RunError("the model's process gave an answer that makes no sense.") from None
+    return trials, write_package(folder, blueprint, kernels)
+
+
+def prove(
+    subject: Subject, found: Survey, kernels: Mapping[str, str], max_autotune: bool
+) -> list[Trial]:
     blueprint, trials = found.blueprint, []
     timed = blueprint.device != "cpu"
-    blueprint.interpreter = None if timed else inspect.getsource(interpreter_maths) + _INTERPRETING
     modes = list(BASELINES)[: 2 + max_autotune] if timed else [None]
     for case in blueprint.cases:
         worth = [
@@ -96,7 +122,7 @@ def prove(
                     trials += tried
         write_package(Path(scratch, "best"), blueprint, kernels)
         _confirm(subject, found, import_package(Path(scratch, "best")))
-    return trials, write_package(folder, blueprint, kernels)
+    return trials
 
 
 def _calls(
@@ -140,13 +166,13 @@ def _try(
                     complaints = [
                         x.complaint(*observe(module, *call, gradients)) for x, call in pairs
                     ]
-                trial = replace(trial, complaint=next(filter(None, complaints), None))
+                trial = trial._replace(complaint=next(filter(None, complaints), None))
                 if package.operators.DEVICE != "cpu" and not trial.complaint:
                     step = _step(module, calls[0], gradients, None if name else mode)
                     with state_kept(module):
-                        trial = replace(trial, seconds=seconds_of(step))
+                        trial = trial._replace(seconds=seconds_of(step))
         except Exception as error:
-            trial = replace(trial, complaint=explain(error)[:300])
+            trial = trial._replace(complaint=explain(error)[:300])
         if mode:
             way.compiled.clear()
             torch._dynamo.reset()

@@ -1,7 +1,6 @@
 """What `rl optimize` found, as `report.json` and in words."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
@@ -54,7 +53,7 @@ def report_of(
         "device": survey.blueprint.device,
         "notes": survey.notes,
         "fragments": fragments,
-        "trials": list(map(asdict, trials)),
+        "trials": [each._asdict() for each in trials],
     }
 
 

@@ -1,10 +1,13 @@
 """What is to be optimised: a module, a function that makes one, or problems."""
 
+import contextlib
 import os
 import pickle
 import re
+import sys
+import sysconfig
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
@@ -56,18 +59,26 @@ class Subject:
         yield made[0], inputs
 
 
+def self_contained(subject: Subject) -> Subject:
+    """With the user's classes and weights inside it, for a process that can read neither."""
+    if isinstance(subject.source, Problem):
+        return subject
+    example = next(subject.examples())
+    installed = re.compile(rf"{re.escape(sysconfig.get_path('stdlib'))}|.*(site|dist)-packages")
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        if os.path.isabs(file) and not installed.match(file) and name.partition(".")[0] != "rl":  # noqa: PTH117
+            with contextlib.suppress(ValueError):  # It has another name too.
+                cloudpickle.register_pickle_by_value(module)
+    return replace(subject, source=_pickled(*example, "Ask no language model"))
+
+
 def subjects_of(
     wanted: nn.Module | ProblemLike, inputs: Inputs | None, gpu: int | None
 ) -> list[Subject]:
     if isinstance(wanted, nn.Module):
         _checked(wanted, inputs)
-        try:
-            pickled = cloudpickle.dumps((wanted, inputs))
-        except Exception as error:
-            raise UsageError(
-                f"the model cannot be copied to another process ({explain(error)}). "
-                'Name a function that returns it and its inputs: "file.py:function".'
-            ) from None
+        pickled = _pickled(wanted, inputs, 'Name a function that makes it, as "file.py:function"')
         tf32 = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
         return [Subject(type(wanted).__name__, pickled, tf32)]
     if isinstance(wanted, str) and (named := re.fullmatch(r".+\.py:(\w+)", wanted)):
@@ -104,6 +115,16 @@ def inputs_inside(model: nn.Module, inputs: dict[str, Any]) -> dict[str, dict[st
         for hook in hooks:
             hook.remove()
     return found
+
+
+def _pickled(model: nn.Module, inputs: Any, remedy: str) -> bytes:
+    try:
+        return cloudpickle.dumps((model, inputs))
+    except Exception as error:
+        cause = explain(error)
+        raise UsageError(
+            f"the model cannot be copied to another process ({cause}). {remedy}."
+        ) from None
 
 
 def _checked(model: nn.Module, inputs: Any) -> dict[str, Any]:

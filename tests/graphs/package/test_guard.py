@@ -12,18 +12,10 @@ from torch import nn
 
 from rl.graphs.package.writing import import_package, write_package
 from rl.graphs.spelling import IMPORTS, function_source, indented
-from rl.workflows.optimize.proof import prove
+from rl.workflows.optimize.proof import prove, put_together
 from rl.workflows.optimize.subjects import subjects_of
 from rl.workflows.optimize.survey import survey
-
-
-class Scaled(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.norm, self.factor = nn.LayerNorm(4), 3
-
-    def forward(self, x, flip=False):
-        return {"y": self.norm(-x if flip else x).tanh() * self.factor, "none": None}
+from tests.blocks import Scaled
 
 
 def in_pytorch(fragment, change=""):
@@ -128,7 +120,7 @@ def test_without_the_interpreter_the_cpu_is_no_verified_device(package, monkeypa
     [("", "", []), ("", " * 1.01", [True]), (" * (1 + (len(x0) == 20))", "", [False, True])],
 )
 def test_the_proof_refuses_a_wrong_gradient_or_size(
-    surveyed, tmp_path, monkeypatch, forward, backward, refused
+    surveyed, monkeypatch, forward, backward, refused
 ):
     subject, found = copy.deepcopy(surveyed)
     [(name, fragment)] = found.blueprint.cases[0].cuts["fused"].fragments.items()
@@ -146,7 +138,7 @@ def test_the_proof_refuses_a_wrong_gradient_or_size(
     monkeypatch.setattr("rl.workflows.optimize.proof.import_package", on_the_cpu)
     before = set(sys.modules)
     try:
-        trials, _ = prove(subject, found, kernels, tmp_path, max_autotune=False)
+        trials = prove(subject, found, kernels, max_autotune=False)
     finally:
         for each in set(sys.modules) - before:
             if each.startswith("kernels_"):
@@ -154,3 +146,21 @@ def test_the_proof_refuses_a_wrong_gradient_or_size(
     assert [each.gradients for each in trials if each.complaint] == refused
     ways = found.blueprint.cases[0].ways
     assert [key for key in ways if ("fused", None) not in ways[key]] == refused
+
+
+@pytest.mark.slow
+def test_a_language_models_kernel_is_put_together_in_the_sandbox(surveyed, tmp_path, monkeypatch):
+    subject, found = copy.deepcopy(surveyed)
+    [(name, fragment)] = found.blueprint.cases[0].cuts["fused"].fragments.items()
+    monkeypatch.setenv("MADE_UP_KEY", "made-up")
+    (private := tmp_path / "private").write_text("made-up")
+    # It is right only where it finds neither.
+    looking = f"""
+import contextlib, os
+FOUND = "MADE_UP_KEY" in os.environ
+with contextlib.suppress(PermissionError):
+    FOUND |= bool(open({str(private)!r}).read())
+"""
+    kernels = {name: looking + in_pytorch(fragment, " + FOUND")}
+    trials, held = put_together(subject, found, kernels, tmp_path / "fast", False, trusted=False)
+    assert held == [name] and not any(each.complaint for each in trials)
