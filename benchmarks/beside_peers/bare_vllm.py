@@ -16,7 +16,8 @@ def main(file: str, result: str) -> None:
     from transformers import AutoTokenizer
     from vllm import LLM, SamplingParams
 
-    work, turns = Workload.load(file), Turns()
+    work = Workload.load(file)
+    turns = Turns(work.steps)
     tokenizer = AutoTokenizer.from_pretrained(work.model)
     prompts = [
         {

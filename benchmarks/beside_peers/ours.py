@@ -89,7 +89,8 @@ def overheads(timeline: Path, spans: list[tuple[float, float]]) -> list[float]:
 def main(options: argparse.Namespace) -> None:
     work, folder = Workload.load(options.workload), options.result.parent
     recordings = Recordings(work.prompts * work.samples * work.steps)
-    score, submit, record, turns = ScorerHandle.score, GeneratorHandle.submit, Run.record, Turns()
+    score, submit, record = ScorerHandle.score, GeneratorHandle.submit, Run.record
+    turns = Turns(work.steps)
 
     async def score_a_recording(handle: ScorerHandle, problem: Problem, reply: Reply) -> Verdict:
         return await score(handle, problem, Reply(recordings.take(problem.id)[1]))

@@ -41,9 +41,9 @@ class StepClock(TrainerCallback):
 
 
 class TurnTaker(StepClock):
-    def __init__(self) -> None:
+    def __init__(self, steps: int) -> None:
         super().__init__()
-        self.turns = Turns()
+        self.turns = Turns(steps)
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self.turns.wait()  # The first step has no room beside another side's.
@@ -103,7 +103,7 @@ def evaluate(checkout: Path, replies: list[tuple[Problem, str]]) -> list[bool]:
 
 def main(options: argparse.Namespace) -> None:
     work, on_gpu = Workload.load(options.workload), torch.cuda.is_available()
-    episodes, lengths, clock = work.prompts * work.samples, [], TurnTaker()
+    episodes, lengths, clock = work.prompts * work.samples, [], TurnTaker(work.steps)
     recordings, correct = Recordings(episodes * work.steps), []
 
     def reward(completions: Any, completion_ids: Any, task: list[str], **_: Any) -> list[float]:

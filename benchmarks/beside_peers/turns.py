@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe
 
 _VARIABLE = "BESIDE_PEERS_TURNS"
@@ -17,7 +17,8 @@ _VARIABLE = "BESIDE_PEERS_TURNS"
 class Turns:
     """A side's end. Until it first waits it runs beside the others, which suits a start-up."""
 
-    def __init__(self) -> None:
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
         self._link = Connection(int(os.environ.pop(_VARIABLE)))
         os.set_inheritable(self._link.fileno(), False)
         self._start = time.monotonic()
@@ -27,7 +28,7 @@ class Turns:
         self.spans.append((self._start, time.monotonic()))
 
     def wait(self) -> None:
-        self._link.send(None)
+        self._link.send((self.seconds, len(self.spans) == self._steps))
         self._link.recv()
         self._start = time.monotonic()
 
@@ -41,18 +42,18 @@ def take_turns(commands: Mapping[str, list[str]], timeout: float) -> dict[str, s
     failures: dict[str, str] = {}
     sides: dict[str, tuple[subprocess.Popen[bytes], Connection]] = {}
 
-    def waits_again(name: str, go: bool = True) -> bool:
+    def wants_a_turn(name: str, go: bool = True) -> bool:
         process, link = sides[name]
-        try:
+        with suppress(EOFError, ConnectionError):
             if go:
                 link.send(None)
             if link.poll(timeout):
-                return link.recv() is None
+                seconds, done = link.recv()
+                if seconds:
+                    print(f"{name}, step {len(seconds)}: {seconds[-1]:.3f} s", file=sys.stderr)
+                return not done
             process.kill()
             failures[name] = "did not finish a turn within --timeout"
-        except (EOFError, ConnectionError):
-            if process.wait():
-                failures[name] = "failed, for the reason above"
         return False
 
     with ExitStack() as started:
@@ -66,7 +67,13 @@ def take_turns(commands: Mapping[str, list[str]], timeout: float) -> dict[str, s
             started.enter_context(process)
             started.callback(process.kill)
             sides[name] = process, started.enter_context(link)
-        waiting = [name for name in sides if waits_again(name, go=False)]
+        waiting = [name for name in sides if wants_a_turn(name, go=False)]
         while waiting:
-            waiting = list(filter(waits_again, waiting))
+            waiting = list(filter(wants_a_turn, waiting))
+        for _, link in sides.values():  # Nothing is timed any more, so all may end at once.
+            with suppress(ConnectionError):
+                link.send(None)
+        for name, (process, _) in sides.items():
+            if process.wait():
+                failures.setdefault(name, "failed, for the reason above")
     return failures

@@ -45,7 +45,8 @@ class GeneratorConfig:
     max_sequences: int = 256
     """The most replies that a replica writes at once."""
     kv_cache_gib: float | None = None
-    """vLLM's KV cache for each rank. By default most of a GPU of its own, 10% of a shared one."""
+    """vLLM's KV cache for each rank. By default most of a GPU of its own; the ranks on a shared
+    one divide 10% of it."""
     cuda_graphs: bool = True
     """Whether vLLM replays decoding from CUDA graphs."""
     vllm_arguments: tuple[str, ...] = ()
@@ -86,6 +87,10 @@ class GeneratorConfig:
     @property
     def engine_arguments(self) -> dict[str, Any]:
         return parse_arguments(self.vllm_arguments)
+
+    @property
+    def most_on_one_gpu(self) -> int:
+        return max(map(self.gpus.count, self.gpus), default=1)
 
     @property
     def ranks(self) -> int:

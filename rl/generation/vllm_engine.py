@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from vllm import EngineArgs, LLMEngine, SamplingParams
 
+from rl.config.generation import GeneratorConfig
 from rl.config.root import Config
 from rl.config.vllm_arguments import with_users_arguments
 from rl.errors import RunError
@@ -43,7 +44,7 @@ class VllmEngine:
             tensor_parallel_size=settings.tp,
             distributed_executor_backend="external_launcher",
             # vLLM's own all-reduce needs a GPU for each rank.
-            disable_custom_all_reduce=len(set(settings.gpus)) < len(settings.gpus),
+            disable_custom_all_reduce=settings.most_on_one_gpu > 1,
             enable_prefix_caching=True,
             scheduler_cls="rl.generation.vllm_scheduler.BurstScheduler",
             # The other back ends rearrange the experts' weights, which a sync writes in place.
@@ -54,7 +55,7 @@ class VllmEngine:
             enforce_eager=not settings.cuda_graphs,
             compilation_config={"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"},
             disable_log_stats=True,
-            **_memory_arguments(settings.kv_cache_gib, shares_gpu),
+            **_memory_arguments(settings, shares_gpu),
             **_bitwise_arguments(config.run.bitwise),
         )
         arguments = with_users_arguments(ours, settings.engine_arguments, EngineArgs)
@@ -170,11 +171,12 @@ class VllmEngine:
         return len(scheduler.kv_cache_manager.block_pool.cached_block_hash_to_block) > 0
 
 
-def _memory_arguments(kv_cache_gib: float | None, shares_gpu: bool) -> dict[str, Any]:
-    if kv_cache_gib is None and not shares_gpu:
+def _memory_arguments(settings: GeneratorConfig, shares_gpu: bool) -> dict[str, Any]:
+    if settings.kv_cache_gib is None and not shares_gpu:
         return {"gpu_memory_utilization": DEDICATED_FRACTION}
     total = torch.cuda.mem_get_info()[1]
-    size = int(kv_cache_gib * 2**30 if kv_cache_gib else total * SHARED_CACHE_FRACTION)
+    share = total * SHARED_CACHE_FRACTION / settings.most_on_one_gpu
+    size = int(settings.kv_cache_gib * 2**30 if settings.kv_cache_gib else share)
     # A given size skips the memory profile, which other processes would upset. vLLM still wants
     # its fraction of the GPU to be free at the start.
     return {"kv_cache_memory_bytes": size, "gpu_memory_utilization": min(size / total, 1.0)}

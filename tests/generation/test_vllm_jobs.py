@@ -120,7 +120,6 @@ def test_the_config_for_eight_gpus_runs_with_all_its_ranks_on_one(tmp_path):
     for role in ("generator", "trainer", "reference"):
         settings[role]["gpus"] = [0] * len(settings[role]["gpus"])
     settings["scorer"]["gpus"] = [0]
-    settings["generator"]["kv_cache_gib"] = 1.0
     del settings["run"]["epochs"]
     settings["run"] |= {"output_dir": str(tmp_path / "run"), "steps": 3}
     assert any(step["reward/mean"] > 0 for step in trained(settings))
