@@ -159,7 +159,3 @@ def reward_function(settings: RewardConfig) -> Callable[[Task, Reply, Verdict], 
     if settings.function is None:
         return None
     return import_function("reward.function", settings.function, ("task", "reply", "verdict"))
-
-
-def load_reward_function(config: Config) -> Callable[[Task, Reply, Verdict], Any] | None:
-    return reward_function(config.reward)
