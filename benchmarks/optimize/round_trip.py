@@ -3,7 +3,9 @@
     python -m benchmarks.optimize.round_trip --kernelbench CHECKOUT --half even
 
 It runs on the CPU, at the sizes that the Scorer scales each problem down to. Each is cut as
-`rl optimize` cuts it, as it is and in channels-last, and each fragment's own problem is run too.
+`rl optimize` cuts it, and each fragment's own problem is run too. A cut in channels-last is only
+an offer, so one that would be refused is noted and is no failure. That happens where scaling has
+left a batch norm a few values, which makes any other order of summing give another result.
 """
 
 import argparse
@@ -14,7 +16,6 @@ import torch
 
 from rl.graphs.cutting import cut
 from rl.graphs.flatten import arguments, as_call, flatten
-from rl.graphs.graph import Graph
 from rl.graphs.layouts import biases_apart, channels_last, measured
 from rl.graphs.package.checking import expect, observe
 from rl.graphs.spelling import as_function, drawn
@@ -25,8 +26,8 @@ from rl.workflows.optimize.subjects import Subject
 from rl.workflows.optimize.survey import steady, teachable
 
 
-def round_trip(problem: Problem) -> list[Graph]:
-    """Raises unless the results are equal. Returns the fragments of the first cut."""
+def round_trip(problem: Problem) -> str:
+    """Raises unless the results are equal."""
     model, inputs = next(Subject(problem.id, problem).examples())
     graph, call = flatten(model, inputs), as_call(inputs)
     tensors = arguments(graph, model, inputs)
@@ -35,19 +36,23 @@ def round_trip(problem: Problem) -> list[Graph]:
     cuts = [cut(each, teachable) for each in layouts[: 1 + (layouts[1] is not apart)]]
     with steady(graph):
         expected = expect(model, *call, gradients=False)
-        for layout, each in zip(("as it is", "channels-last"), cuts, strict=False):
+        complaints = []
+        for each in cuts:
             whole = as_function(each.graph, each.fragments)
 
             def together(*args: Any, whole: Any = whole, **kwargs: Any) -> Any:
                 return whole(*arguments(graph, model, kwargs or args))
 
             found = observe(model, *call, False, together)[1]
-            if complaint := expected.complaint(expected.structure, found):
-                raise AssertionError(f"{layout}: {complaint}")
+            complaints.append(expected.complaint(expected.structure, found))
+    if complaints[0]:
+        raise AssertionError(complaints[0])
     for name, fragment in cuts[0].fragments.items():
         if any(x.isnan().any() for x in as_function(fragment)(*drawn(fragment, "cpu"))):
             raise AssertionError(f"the problem of {name} gives NaN")
-    return list(cuts[0].fragments.values())
+    covered = [covers(each) for each in cuts[0].fragments.values()]
+    refused = f"; channels-last is refused: {complaints[-1]}" if complaints[-1] else ""
+    return f"equal; the teacher covers {sum(covered)} of {len(covered)}{refused}"
 
 
 def main() -> None:
@@ -57,7 +62,9 @@ def main() -> None:
     parser.add_argument("--half", choices=["even", "odd"])
     parser.add_argument("--ids", nargs="+", default=[])
     options = parser.parse_args()
-    problems = load_problems([options.kernelbench], options.levels, options.ids)
+    problems = load_problems(
+        [options.kernelbench], () if options.ids else options.levels, options.ids
+    )
     if options.half:
         problems = [x for x in problems if int(x.id.split("_")[1]) % 2 == (options.half == "odd")]
     equal = 0
@@ -65,8 +72,7 @@ def main() -> None:
         started = time.monotonic()
         try:
             with torch.no_grad():
-                fragments = round_trip(problem)
-            outcome = f"equal; the teacher covers {sum(map(covers, fragments))} of {len(fragments)}"
+                outcome = round_trip(problem)
             equal += 1
         except Exception as error:
             outcome = f"FAILED {type(error).__name__}: {str(error).strip().splitlines()[0][:200]}"

@@ -98,7 +98,8 @@ def _untracked(node: Node) -> Node:
 
 def _empty(value: Value, sizes: dict[str, Any]) -> Tensor:
     shape, strides = eval(repr((value.shape, value.strides)), dict(sizes))
-    return torch.empty_strided(shape, strides, dtype=getattr(torch, value.dtype), device="cpu")
+    # On the CPU a norm would round its statistics to the input's type, and on a GPU call cuDNN.
+    return torch.empty_strided(shape, strides, dtype=getattr(torch, value.dtype), device="meta")
 
 
 def _decompositions() -> dict[Any, Any]:

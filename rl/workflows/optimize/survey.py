@@ -26,7 +26,8 @@ from rl.tasks.plugins import explain
 from rl.teacher import covers
 from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of
 
-MOST_OPERATORS = 32
+MOST_OPERATORS = 64  # The gradient of a norm and its tail takes some 50.
+_MOST_AS_A_WHOLE = 32
 Fits = Callable[[Graph], bool]
 
 
@@ -209,7 +210,7 @@ def _cuts(graph: Graph, tensors: list[Tensor], with_model: bool, fits: Fits) -> 
             cuts["channels_last"] = cut(moved, fits)
         if any(node.op in PRODUCTS for node in graph.nodes):
             cuts["own_products"] = cut(apart, fits, LIBRARY - PRODUCTS)
-        if with_model and work_in(graph) <= MOST_OPERATORS:
+        if with_model and work_in(graph) <= _MOST_AS_A_WHOLE:
             cuts["whole"] = cut(graph, lambda _: True, frozenset())
     each_once = {repr(each.graph.nodes): name for name, each in reversed(cuts.items())}
     return {name: each for name, each in cuts.items() if name in each_once.values()}
