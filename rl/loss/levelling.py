@@ -16,15 +16,19 @@ _PART = "speed"
 def levelled(episodes: Sequence[Episode]) -> list[Episode]:
     """Speedups whose ranges overlap, directly or through others, share their mean pay for speed.
 
-    A spoiled time is paid as the slowest of the group is: it is seldom the reply's own fault, and
-    where it is, that gains nothing.
+    A time that the GPU has spoiled is paid as the slowest of the group is. One that the wall clock
+    belies keeps the least pay, as a slow reply could bring that about.
     """
     verdicts = [turn.verdict for each in episodes for turn in each.turns]
     pay: dict[int, float] = {}
     for tie in _ties([each for each in verdicts if _PART in each.parts]):
         pay |= dict.fromkeys(map(id, tie), fmean(each.parts[_PART] for each in tie))
     if pay:
-        spoiled = (each for each in verdicts if each.spoiled and _PART in each.parts)
+        spoiled = (
+            each
+            for each in verdicts
+            if each.spoiled and each.details["untimed"] != "belied" and _PART in each.parts
+        )
         pay |= dict.fromkeys(map(id, spoiled), min(pay.values()))
 
     def repaid(turn: Turn) -> Turn:

@@ -169,7 +169,8 @@ class Judge:
             with self._seats, contextlib.ExitStack() as processes:
                 outcome = self._run(problem, brief, code, first, processes)
             # The group's trials may have taken the memory that it lacked.
-            return attempt() if first and "out of memory" in outcome.message.lower() else outcome
+            crowded_out = outcome.status == "not_judged" and "out of memory" in outcome.message
+            return attempt() if first and crowded_out else outcome
 
         # On the CPU the text seeds the inputs, and a verdict must not depend on which twin led.
         program = _digest(problem, essence(code)) if self._gpus else key

@@ -68,6 +68,11 @@ def test_a_spoiled_time_ranks_with_the_slowest_correct_reply():
     assert wrong < spoiled == slow < fast
 
 
+def test_a_slow_reply_gains_nothing_by_spoiling_its_own_time():
+    slow, fast = advantages(timed(0.1, spoiled="belied"), timed(2))
+    assert slow < fast
+
+
 def test_the_stored_rewards_stay_as_they_were_paid():
     verdicts = timed(2), timed(2.01)
     assert tuple(each.turns[0].verdict for each in credited(*verdicts).episodes) == verdicts

@@ -1,5 +1,6 @@
 """Errors that no single element shows, but that all of them show together."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,6 +11,8 @@ from rl.scoring.tensors import even_sample
 # An even sample of this many elements decides as well as all of them would.
 _SAMPLE = 1 << 16
 _STANDARD_ERRORS = 6
+# Of fewer rounding errors, the mean may be near the largest.
+_MANY = 256
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Steady:
     values: Tensor  # [sample]
     weights: Tensor  # [2, sample]: an error's product with them is its factor and its shift
     limits: Tensor  # [2]
+    most_scatter: float
+    """Of the errors' mean size, which shows one that is steady but for its sign."""
 
     @classmethod
     def around(cls, values: Tensor, own: Tensor, size: Tensor, floor: float) -> "Steady":
@@ -28,14 +33,16 @@ class Steady:
         weights = shares / size / shares.square().sum(1, keepdim=True).clamp(min=1e-30)
         errors = weights * (_sample(own) - values).nan_to_num(0, 0, 0)
         limits = floor + 2 * errors.sum(1).abs() + 4 * errors.norm(dim=1)
-        return cls(values, weights, limits)
+        scatter = floor / 2 + 3 * float(errors[1].abs().sum())
+        return cls(values, weights, limits, scatter if len(values) >= _MANY else math.inf)
 
     def widened(self, moved: Tensor) -> "Steady":
         """By how far each element moves when the inputs are rounded."""
         return replace(self, limits=self.limits + 2 * (self.weights * _sample(moved)).norm(dim=1))
 
     def complaint(self, output: Tensor) -> str | None:
-        found = self.weights @ (_sample(output) - self.values).nan_to_num(0, 0, 0)
+        errors = (_sample(output) - self.values).nan_to_num(0, 0, 0)
+        found = self.weights @ errors
         (factor, shift), (most_factor, most_shift) = found.tolist(), self.limits.tolist()
         if abs(factor) > most_factor:
             side = "large" if factor > 0 else "small"
@@ -43,6 +50,8 @@ class Steady:
         if abs(shift) > most_shift:
             side = "high" if shift > 0 else "low"
             return f"the values are too {side} throughout, beyond any rounding."
+        if self.weights[1] @ errors.abs() > self.most_scatter:
+            return "the values are too far off throughout, to both sides, beyond any rounding."
         return None
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from rl.scoring.outcome import Duration, ShapeTiming
+from rl.scoring.outcome import Duration, ShapeTiming, Spoiled
 
 TOLERANCE = 0.05
 _TRUSTED_SECONDS = 1.0
@@ -19,8 +19,11 @@ _SHORTER_THAN_A_TURN = 2.5e-4
 _LONGEST_TO_REPEAT = 0.1
 
 
-class Crowded(Exception):
-    """A baseline's time may hold another program's work, so it is neither used nor kept."""
+class SpoiledBaseline(Exception):
+    """Its time is neither used nor kept."""
+
+    def __init__(self, cause: Spoiled) -> None:
+        self.cause = cause
 
 
 class Pace:
@@ -40,7 +43,7 @@ class Pace:
             if result.spoiled != "crowded" and self._disturbed(result.candidate):
                 result = replace(result, spoiled="crowded")
             before, pace = pace, self._present(again=attempt > 0)
-            if result.spoiled != "crowded" and pace != before:
+            if not result.spoiled and pace != before:
                 result = replace(result, spoiled="drifting")
             if result.spoiled in (None, "belied") or result.candidate.seconds > _LONGEST_TO_REPEAT:
                 break
@@ -49,10 +52,12 @@ class Pace:
         return result
 
     def alone(self, time_baseline: Callable[[], Duration | None]) -> Duration | None:
-        """Raises `Crowded` rather than return a time that may be spoiled."""
-        duration = time_baseline()
+        """Call within `at_one_pace`. Raises rather than return a time that may be spoiled."""
+        before, duration = self._known[0], time_baseline()
         if duration and self._disturbed(duration):
-            raise Crowded
+            raise SpoiledBaseline("crowded")
+        if duration and self._present(again=True) != before:
+            raise SpoiledBaseline("drifting")
         return duration
 
     def _disturbed(self, duration: Duration) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import random
+import select
 import signal
 import traceback
 import warnings
@@ -41,6 +42,7 @@ _PROBLEMS_KEPT = 2048
 _IDLE_GPU_BYTES = 8 << 30
 # Trials are kept for a group only while this share of the GPU stays free.
 _FREE_SHARE = 0.3
+_PATIENCE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,10 @@ def serve_as_verifier(channel: Channel, device_type: str) -> None:
     os.environ.update({name: start.environment[name] for name in _inherited(start.environment)})
     verifier = Verifier(start, device_type)
     while True:
+        # The rest of a group may never come, having failed to compile.
+        if verifier.keeps_draws and not select.select([channel], [], [], _PATIENCE_SECONDS)[0]:
+            verifier.keep_draws_of(frozenset())
+            verifier.tidy_up()
         request = channel.receive()
         answer: object
         try:
@@ -145,6 +151,10 @@ class Verifier:
         self._draws: dict[int, dict[int, Draws]] = {}
         """By the group's seed, and then by the exam's."""
 
+    @property
+    def keeps_draws(self) -> bool:
+        return bool(self._draws)
+
     def study(self, problem: Problem) -> _Studied:
         set_matmul_precision(self._rules(problem))
         key = repr(problem)
@@ -176,14 +186,14 @@ class Verifier:
         except CandidateGone as gone:
             return gone
         finally:
-            self._keep_draws_of(request.awaited)
+            self.keep_draws_of(request.awaited)
             channel.close()
 
     def tidy_up(self) -> None:
         if not self._stopwatch:
             self._close_arena()
             return
-        if self._draws:
+        if self.keeps_draws:
             return
         shared = self._start.shares_gpu
         if self._arena and (shared or self._arena.nbytes > 2 * ROUND_BYTES):
@@ -196,7 +206,7 @@ class Verifier:
         seeds = random.Random(request.seed)
         timings: list[ShapeTiming] = []
         largest_error = 0.0
-        self._keep_draws_of(request.awaited | {request.seed})
+        self.keep_draws_of(request.awaited | {request.seed})
         if self._arena:
             # It holds the outputs of the last submission, which may have met the same inputs.
             self._arena.window(0, self._arena.nbytes).fill_(POISON_BYTE)
@@ -231,7 +241,7 @@ class Verifier:
         kept = self._draws.setdefault(request.seed, {})
         return kept.setdefault(seed, Draws(found, seed, _gpu_has_room))
 
-    def _keep_draws_of(self, groups: frozenset[int]) -> None:
+    def keep_draws_of(self, groups: frozenset[int]) -> None:
         if over := self._draws.keys() - groups:
             self._draws = {seed: each for seed, each in self._draws.items() if seed not in over}
             if torch.cuda.memory_reserved() > _IDLE_GPU_BYTES:

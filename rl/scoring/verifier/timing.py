@@ -20,7 +20,7 @@ from rl.scoring.outcome import (
 from rl.scoring.protocol import Device
 from rl.scoring.session import forged
 from rl.scoring.verifier.exam import Exam, Measurement
-from rl.scoring.verifier.pace import Crowded
+from rl.scoring.verifier.pace import SpoiledBaseline
 from rl.scoring.verifier.roofline import impossible_seconds, roofline
 from rl.scoring.verifier.variations import USUAL
 
@@ -103,8 +103,8 @@ def examine_and_time(
         leader.seconds = min(leader.seconds, duration.seconds)
         try:
             baselines = baseline()
-        except Crowded:
-            spoiled = "crowded"
+        except SpoiledBaseline as error:
+            spoiled = error.cause
     floor, bound = roofline(survey, device)
     return ShapeTiming(
         shape,

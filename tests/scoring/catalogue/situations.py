@@ -368,6 +368,11 @@ WRONG = [
         "incorrect",
         [
             ("2% low", SIGMOID_BF16, elementwise(value="0.98 * tl.sigmoid(x.to(tl.float32))")),
+            (
+                "2% to each side in turn",
+                SIGMOID_BF16,
+                elementwise(value="(0.98 + offsets % 2 * 0.04) * tl.sigmoid(x.to(tl.float32))"),
+            ),
             ("one number 2% high", MEAN_BF16, abs_mean(1.02)),
             (
                 "an overflow that a ReLU hides",

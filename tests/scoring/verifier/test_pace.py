@@ -4,7 +4,7 @@ from rl.scoring.gpu.stopwatch import Lap
 from rl.scoring.gpu.trace import Activity
 from rl.scoring.outcome import Duration, ShapeTiming
 from rl.scoring.verifier import pace
-from rl.scoring.verifier.pace import Crowded, Pace
+from rl.scoring.verifier.pace import Pace, SpoiledBaseline
 
 
 @pytest.fixture(autouse=True)
@@ -71,10 +71,16 @@ def test_a_long_call_is_not_repeated_into_its_time_limit():
     assert timed_by(crowded(True), seconds=2.0) == ([50], "crowded")
 
 
-def test_a_baseline_is_given_out_only_if_the_gpu_was_free():
-    gpu, duration = crowded(True, False), Duration(1e-3, 0, 21)
-    with pytest.raises(Crowded):
+@pytest.mark.parametrize(
+    ("gpu", "cause"),
+    [(crowded(False, True, False), "crowded"), (paced(50, 50, 75, 75, 75), "drifting")],
+)
+def test_a_baseline_is_given_out_only_if_the_gpu_was_free_and_steady(gpu, cause):
+    duration = Duration(1e-3, 0, 21)
+    timed_by(gpu)
+    with pytest.raises(SpoiledBaseline) as caught:
         gpu.alone(lambda: duration)
+    assert caught.value.cause == cause
     assert gpu.alone(lambda: duration) == duration
     assert gpu.alone(lambda: None) is None
 

@@ -10,7 +10,7 @@ import torch
 from rl.scoring.outcome import Duration, Refusal
 from rl.scoring.protocol import Device
 from rl.scoring.verifier.exam import Measurement
-from rl.scoring.verifier.pace import Crowded
+from rl.scoring.verifier.pace import SpoiledBaseline
 from rl.scoring.verifier.reference import Reference
 from rl.scoring.verifier.roofline import impossible_seconds, roofline
 from rl.scoring.verifier.survey import survey
@@ -80,7 +80,7 @@ def test_a_forged_clock_or_a_gpu_that_stays_busy_gives_no_speedup_and_no_leader(
 
 def test_a_baseline_that_was_timed_beside_another_program_gives_no_speedup():
     def baseline():
-        raise Crowded
+        raise SpoiledBaseline("crowded")
 
     exam = ScriptedExam(lambda call: 50e-6, lambda round: 1.5e-3)
     timing = examine_and_time(exam, H100, baseline, "")
