@@ -4,8 +4,8 @@
 
 It runs on the CPU, at the sizes that the Scorer scales each problem down to. Each is cut as
 `rl optimize` cuts it, and each fragment's own problem is run too. A cut in channels-last is only
-an offer, so one that would be refused is noted and is no failure. That happens where scaling has
-left a batch norm a few values, which makes any other order of summing give another result.
+an offer, so one that would be refused is noted and is no failure. Through many batch norms,
+another order of summing can move a float32 result that far.
 """
 
 import argparse

@@ -56,7 +56,7 @@ def observe(
     gpus = list({x.device for x in inputs if x.is_cuda})
     with state_kept(model), torch.random.fork_rng(gpus), torch.set_grad_enabled(gradients):
         torch.manual_seed(0)
-        structure = described((call or model)(*args, **kwargs), outputs)
+        structure = described((model if call is None else call)(*args, **kwargs), outputs)
         found = {f"output {at}": x.detach().clone() for at, x in enumerate(outputs)}
         found |= {
             f"input {at}": x.detach() for at, x in enumerate(inputs) if x._version > versions[at]

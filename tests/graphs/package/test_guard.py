@@ -3,6 +3,7 @@
 import copy
 import importlib
 import inspect
+import itertools
 import pickle
 import sys
 
@@ -12,7 +13,9 @@ from torch import nn
 
 from rl.graphs.package.writing import import_package, write_package
 from rl.graphs.spelling import IMPORTS, function_source, indented
+from rl.workflows.optimize import proof
 from rl.workflows.optimize.proof import prove, put_together
+from rl.workflows.optimize.report import in_words, report_of
 from rl.workflows.optimize.subjects import subjects_of
 from rl.workflows.optimize.survey import survey
 from tests.blocks import Scaled
@@ -42,6 +45,20 @@ def package(surveyed, tmp_path, monkeypatch):
     write_package(tmp_path, blueprint, {name: in_pytorch(fragment, " + 7")})
     package = import_package(tmp_path)
     monkeypatch.setattr(package.guard, "devices_named", lambda _: [torch.device("cpu")])
+    return package
+
+
+@pytest.fixture(autouse=True)
+def packages_forgotten():
+    before = set(sys.modules)
+    yield
+    for name in [name for name in set(sys.modules) - before if name.startswith("kernels_")]:
+        del sys.modules[name]
+
+
+def on_the_cpu(folder):
+    package = import_package(folder)
+    package.guard.devices_named = lambda _: [torch.device("cpu")]
     return package
 
 
@@ -130,19 +147,8 @@ def test_the_proof_refuses_a_wrong_gradient_or_size(
     }
     kernels[name] = in_pytorch(fragment, forward)
 
-    def on_the_cpu(folder):
-        package = import_package(folder)
-        package.guard.devices_named = lambda _: [torch.device("cpu")]
-        return package
-
-    monkeypatch.setattr("rl.workflows.optimize.proof.import_package", on_the_cpu)
-    before = set(sys.modules)
-    try:
-        trials = prove(subject, found, kernels, max_autotune=False)
-    finally:
-        for each in set(sys.modules) - before:
-            if each.startswith("kernels_"):
-                del sys.modules[each]
+    monkeypatch.setattr(proof, "import_package", on_the_cpu)
+    trials = prove(subject, found, kernels, max_autotune=False)
     assert [each.gradients for each in trials if each.complaint] == refused
     ways = found.blueprint.cases[0].ways
     assert [key for key in ways if ("fused", None) not in ways[key]] == refused
@@ -164,3 +170,24 @@ with contextlib.suppress(PermissionError):
     kernels = {name: looking + in_pytorch(fragment, " + FOUND")}
     trials, held = put_together(subject, found, kernels, tmp_path / "fast", False, trusted=False)
     assert held == [name] and not any(each.complaint for each in trials)
+
+
+@pytest.mark.parametrize(
+    ("times", "chosen", "words"),
+    [
+        ([3, 1, 4, 2], [("fused", "default")], "2.00 times as fast"),
+        ([3, 4, 5, 2], [(None, "default"), ("fused", None)], "Nothing was won"),
+    ],
+)
+def test_the_fastest_way_is_used_even_if_it_is_pytorchs(
+    surveyed, monkeypatch, times, chosen, words
+):
+    subject, found = copy.deepcopy(surveyed)
+    [(name, fragment)] = found.blueprint.cases[0].cuts["fused"].fragments.items()
+    found.blueprint.device, clock = "a made-up GPU", itertools.cycle(times)
+    monkeypatch.setattr(proof, "import_package", on_the_cpu)
+    monkeypatch.setattr(proof, "seconds_of", lambda step: step() or next(clock))
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    trials = prove(subject, found, {name: in_pytorch(fragment)}, max_autotune=False)
+    assert found.blueprint.cases[0].ways == {False: chosen, True: chosen}
+    assert words in "".join(in_words(report_of(found, [], {}, trials, [])))
