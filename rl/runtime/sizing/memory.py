@@ -101,7 +101,8 @@ def generator_need(
     passing = in_step + settings.max_sequences * model.vocabulary * 4 * _FP32
     certain, likely = {"weights": weights}, {"passing": passing} | _PROCESS
     if settings.kv_cache_gib or shares_gpu:
-        certain["KV cache"] = (settings.kv_cache_gib or card / GIB * SHARED_CACHE_FRACTION) * GIB
+        share = card / GIB * SHARED_CACHE_FRACTION / settings.most_on_one_gpu
+        certain["KV cache"] = (settings.kv_cache_gib or share) * GIB
     else:
         # vLLM measures its own working memory and gives the cache the rest of its share. That
         # measure is not known here, so only what a far larger one would leave is certain.
