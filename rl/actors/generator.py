@@ -35,7 +35,7 @@ class GeneratorActor(RoleActor):
         from rl.generation.vllm_engine import VllmEngine
 
         context.join()
-        return VllmEngine(config, setup, context.shares_gpu)
+        return VllmEngine(config.generator, config.run, setup, context.shares_gpu)
 
     @endpoint
     async def advance(self, requests: list[Request], aborts: list[str]) -> list[Completion]:

@@ -24,7 +24,9 @@ class ReferenceActor(RoleActor):
         context.join()
         self.context = context
         with naming_remedies("reference", "start"):
-            self.reference = ReferenceModel(config, setup, operations_for(config))
+            self.reference = ReferenceModel(
+                config.reference, config.generator, setup, operations_for(config)
+            )
 
     @endpoint
     async def logprobs(self, batch: Batch) -> Tensor | None:

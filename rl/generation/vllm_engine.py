@@ -9,7 +9,7 @@ import torch.distributed as dist
 from vllm import EngineArgs, LLMEngine, SamplingParams
 
 from rl.config.generation import GeneratorConfig
-from rl.config.root import Config
+from rl.config.run import RunConfig
 from rl.config.vllm_arguments import with_users_arguments
 from rl.errors import RunError
 from rl.generation.engine import Sampled
@@ -30,14 +30,15 @@ PREFILL_TOKENS = 16384
 class VllmEngine:
     """Needs the replica's default process group, and `VLLM_ENABLE_V1_MULTIPROCESSING=0`."""
 
-    def __init__(self, config: Config, setup: ModelSetup, shares_gpu: bool) -> None:
-        settings = config.generator
+    def __init__(
+        self, settings: GeneratorConfig, run: RunConfig, setup: ModelSetup, shares_gpu: bool
+    ) -> None:
         self._setup, self._tp = setup, settings.tp
         ours: dict[str, Any] = dict(
             model=str(setup.architecture.folder),
             skip_tokenizer_init=True,
             dtype="bfloat16",
-            seed=config.run.seed,
+            seed=run.seed,
             max_model_len=setup.context_length,
             max_num_seqs=settings.max_sequences,
             max_num_batched_tokens=max(PREFILL_TOKENS, settings.max_sequences),
@@ -56,7 +57,7 @@ class VllmEngine:
             compilation_config={"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"},
             disable_log_stats=True,
             **_memory_arguments(settings, shares_gpu),
-            **_bitwise_arguments(config.run.bitwise),
+            **_bitwise_arguments(run.bitwise),
         )
         arguments = with_users_arguments(ours, settings.engine_arguments, EngineArgs)
         self._engine = LLMEngine.from_engine_args(EngineArgs(**arguments))

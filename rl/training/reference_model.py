@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from rl.config.root import Config
+from rl.config.generation import GeneratorConfig
+from rl.config.training import ReferenceConfig
 from rl.models.setup import ModelSetup
 from rl.training.operations import Operations
 from rl.training.sharded_model import ShardedModel
@@ -10,9 +11,15 @@ from rl.types import Batch
 
 
 class ReferenceModel:
-    def __init__(self, config: Config, setup: ModelSetup, operations: Operations) -> None:
-        self.model = ShardedModel(setup, config.reference, operations, trainable=False)
-        self._sampling = config.generator
+    def __init__(
+        self,
+        settings: ReferenceConfig,
+        sampling: GeneratorConfig,
+        setup: ModelSetup,
+        operations: Operations,
+    ) -> None:
+        self.model = ShardedModel(setup, settings, operations, trainable=False)
+        self._sampling = sampling
 
     def logprobs(self, batch: Batch) -> Tensor:  # [tokens]
         """At the sampling temperature and truncation, so that the KL term starts at 0."""

@@ -25,7 +25,9 @@ class InspectedTrainer(TrainerActor):
         from rl.training.operations import Operations
         from rl.training.reference_model import ReferenceModel
 
-        return ReferenceModel(config, setup, Operations()).logprobs(batch)
+        return ReferenceModel(config.reference, config.generator, setup, Operations()).logprobs(
+            batch
+        )
 
     @endpoint
     async def leave(self):

@@ -122,7 +122,9 @@ def test_the_clip_acts_from_the_second_update_on(tiny_model):
 def test_the_kl_term_starts_at_zero_and_grows(tiny_model):
     trainer = trainer_of(tiny_model(), loss={"name": "grpo"})
     config = config_of(generator={"temperature": TEMPERATURE})
-    reference = ReferenceModel(config, setup_of(tiny_model()), Operations())
+    reference = ReferenceModel(
+        config.reference, config.generator, setup_of(tiny_model()), Operations()
+    )
     kls = []
     for _ in range(2):
         batch = on_policy(trainer, random_pairs())
