@@ -88,6 +88,8 @@ class _Draw:
                 and (shapes or not each.operand)
                 and (span := each.span(self.span, each.constants[-1])).size < 1e8
                 and (not keep_open or (span.two_sided and span.size < 1e5))
+                # A broadcast bound can level a whole row, whose norm is then only rounding.
+                and not (keep_open and each.family == "choice")
             ]
             if not fitting:
                 return

@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import subprocess
 import sys
 from collections import Counter
@@ -13,6 +14,7 @@ from rl.tasks.catalog import find_problem, load_problems
 from rl.tasks.generated import WORKED_LEVELS, load_source, problem_named, worked_solution
 from rl.tasks.generated.recipe import VERSION
 from rl.tasks.generated.suite import structure_of
+from rl.tasks.generated.wide import FAMILIES, draw_graph
 
 TRAIN = load_source("generated/train:600")
 TEST = load_source("generated/test:200")
@@ -27,6 +29,18 @@ def digest(source):
 
 def test_an_id_names_the_same_problem_throughout_a_version():
     assert (digest("generated/train:3000"), digest("generated/test:1200:7")) == DIGESTS[VERSION]
+
+
+def test_a_wide_id_names_the_same_graph_throughout_a_version():
+    content = []
+    for address in itertools.product(("train", "test"), FAMILIES, (0,), range(8)):
+        drawn = draw_graph(*address)
+        content += [(x.shape, x.strides, x.dtype, x.span) for x in drawn.graph.inputs]
+        content += [(node.op, sorted(node.args.items())) for node in drawn.graph.nodes]
+        content += [drawn.graph.sizes, drawn.cpu_sizes]
+    assert (
+        hashlib.sha256(repr(content).encode()).hexdigest()[:16] == {2: "3b5ae66e4a65862b"}[VERSION]
+    )
 
 
 def test_a_source_gives_its_count_of_distinct_problems_evenly_over_the_levels():
