@@ -12,8 +12,10 @@ class OptimizeConfig:
 
     seconds: float = 300.0
     """The time budget, counted from when the model is ready."""
+    tokens: int | None = None
+    """The most tokens that the model may read and write in all."""
     samples: int = 8
-    """Replies in each round. 0 asks no model, and is the default where none is named."""
+    """Replies under way at once. 0 asks no model, and is the default where none is named."""
     output: str | None = None
     """The folder for the package. By default it is named after the model or the problem."""
     max_autotune: bool = True
@@ -27,7 +29,11 @@ class OptimizeConfig:
     def __post_init__(self) -> None:
         above("optimize.seconds", self.seconds, 0)
         at_least("optimize.samples", self.samples, 0)
-        if self.server is not None and not self.server.startswith(("http://", "https://")):
-            raise UsageError(
-                f'optimize.server = "{self.server}" must start with http:// or https://.'
-            )
+        if self.tokens is not None:
+            at_least("optimize.tokens", self.tokens, 1)
+        check_server("optimize", self.server)
+
+
+def check_server(section: str, server: str | None) -> None:
+    if server is not None and not server.startswith(("http://", "https://")):
+        raise UsageError(f'{section}.server = "{server}" must start with http:// or https://.')

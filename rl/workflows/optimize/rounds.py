@@ -1,56 +1,139 @@
-"""Sample, score and revise, round after round."""
+"""Sample, score and revise, where the time is."""
 
+import asyncio
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import count
+from dataclasses import replace
 
+from rl.actors.scorer import ScorerHandle
+from rl.config.root import Config
 from rl.controller.episodes import Assignment, EpisodePlayer
-from rl.runtime.mesh import together
-from rl.tasks.protocol import Task
+from rl.controller.sampling import Sampling
+from rl.controller.writers import Writer
+from rl.errors import KernelsmithError, ScorerFault
+from rl.tasks.kernels import KernelTask
 from rl.types import Turn, Verdict
-from rl.workflows.optimize.writers import BadRequest
+from rl.workflows.optimize.journal import Journal
+from rl.workflows.optimize.meter import Meter, OutOfTokens
+from rl.workflows.optimize.parents import Candidate, Parents
+from rl.workflows.optimize.writers import BadRequest, Busy, Unanswered
+
+PAUSE_SECONDS = 1.0
+_FAILURES_AT_FIRST = 8
+_WARNINGS = 5
 
 
 class Search:
-    """In each round, half of the replies start afresh, and the others revise the best so far.
-    The `player` plays one sample of one turn."""
+    """Each request goes to the piece that has had the fewest for its stake."""
 
     def __init__(
-        self, task: Task, player: EpisodePlayer, samples: int, warn: Callable[[str], None]
+        self,
+        pieces: Sequence[Parents],
+        writer: Writer,
+        scorer: ScorerHandle,
+        config: Config,
+        journal: Journal,
+        warn: Callable[[str], None],
     ) -> None:
-        self._task, self._player, self._samples, self._warn = task, player, samples, warn
-        self.best: Turn | None = None
+        self._pieces, self._scorer, self._config, self._journal = pieces, scorer, config, journal
+        self._warn, self._warnings = warn, 0
+        meter = Meter(writer, journal.spent, config.optimize.tokens, self._save)
+        sampling = replace(Sampling.of_training(config), samples=1, turns=1)
+        self._player = EpisodePlayer(meter, scorer, sampling)  # type: ignore[arg-type]
+        self._clock = asyncio.get_running_loop().time
+        self._began = self._clock() - journal.spent.seconds
+        self._asked, self._failures, self._faults = journal.spent.requests, 0, 0
+        self._replies = journal.spent.replies
+        self._failure: KernelsmithError | None = None
         self.statuses: Counter[str] = Counter()
 
     async def run(self) -> None:
-        """Until it is cancelled, or has a correct kernel that cannot be timed."""
-        for round in count():
-            best = [self.best] if self.best else []
-            await together(
-                self._try(f"{round}/{slot}", best if (round + slot) % 2 else [])
-                for slot in range(self._samples)
-            )
-            verdict = self.best.verdict if self.best else None
-            if verdict and verdict.status == "correct" and verdict.speedup is None:
-                return
+        """Until the time or the tokens are spent, or nothing is at stake."""
+        running: dict[asyncio.Task[None], float] = {}
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout_at(self._began + self._config.optimize.seconds):
+                    await self._keep_busy(running)
+        finally:
+            for each in running:
+                each.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+            self._save()
+        if self._failure and self._faults == self.statuses.total():
+            raise self._failure
 
-    async def _try(self, name: str, earlier: Sequence[Turn]) -> None:
+    async def _keep_busy(self, running: dict[asyncio.Task[None], float]) -> None:
+        settings = self._config.optimize
+        # A slow reply is still awaited after this, but no longer keeps another from being asked.
+        patience = settings.seconds / 4
+        while any(each.stake for each in self._pieces) or self._awaited(running):
+            recent = sum(self._clock() - since < patience for since in running.values())
+            worth = [each for each in self._pieces if each.stake]
+            for _ in range(settings.samples - recent if worth else 0):
+                piece = max(worth, key=lambda each: each.stake / (each.asked + 1))
+                running[asyncio.create_task(self._try(piece, piece.next_parent()))] = self._clock()
+            done, _ = await asyncio.wait(
+                running, timeout=patience / 8, return_when=asyncio.FIRST_COMPLETED
+            )
+            for each in done:
+                del running[each]
+                each.result()
+
+    def _awaited(self, running: dict[asyncio.Task[None], float]) -> bool:
+        """Replies that are paid for are judged, although no more can be asked."""
+        return bool(running) and any(each.closed for each in self._pieces)
+
+    async def _try(self, parents: Parents, earlier: Sequence[Turn]) -> None:
+        task, author = (
+            KernelTask(parents.piece.problem, self._config.tasks),
+            self._config.model.name,
+        )
+        self._asked += 1
         try:
             [group] = await self._player.play(
-                [Assignment(name, self._task.id, self._task, earlier)]
+                [Assignment(str(self._asked), task.id, task, earlier)]
             )
-        except BadRequest:
-            if not earlier:
+        except (BadRequest, OutOfTokens) as error:
+            if earlier:  # It may fit without its parent.
+                return await self._try(parents, [])
+            if isinstance(error, BadRequest):
+                self._failed(error)
+            parents.closed = str(error) or "No request for it fits in optimize.tokens."
+            return
+        except Unanswered as error:
+            self._failed(error)
+            self._failures += not isinstance(error, Busy)
+            if (
+                self._failures >= _FAILURES_AT_FIRST
+                and self._journal.spent.replies == self._replies
+            ):
                 raise
-            return await self._try(name, [])  # The history may not fit the server's context.
+            return await asyncio.sleep(PAUSE_SECONDS)
         for fault in group.faults:
-            self._warn(f"the Scorer failed on a reply: {fault}")
+            self._failed(ScorerFault(f"the Scorer failed on a reply: {fault}"))
+            self._faults += 1
             self.statuses["not_judged"] += 1
+            parents.failures["not_judged", fault] += 1
         for turn in (episode.turns[0] for episode in group.episodes):
             self.statuses[turn.verdict.status] += 1
-            if self.best is None or _merit(turn.verdict) >= _merit(self.best.verdict):
-                self.best = turn
+            self._keep(parents, author, turn, turn.verdict)
+            if turn.verdict.spoiled:
+                with contextlib.suppress(ScorerFault):
+                    again = await self._scorer.score(task.problem, turn.reply)
+                    self._keep(parents, author, turn, again)
 
+    def _keep(self, parents: Parents, author: str, turn: Turn, verdict: Verdict) -> None:
+        parents.add(Candidate(author, replace(turn, verdict=verdict)))
+        self._journal.spent.seconds = self._clock() - self._began
+        self._journal.add(parents.piece.problem.id, author, verdict)
 
-def _merit(verdict: Verdict) -> tuple[bool, float, float]:
-    return verdict.status == "correct", verdict.speedup or 0.0, verdict.reward
+    def _failed(self, error: KernelsmithError) -> None:
+        self._failure = error
+        if self._warnings < _WARNINGS:
+            self._warnings += 1
+            self._warn(str(error))
+
+    def _save(self) -> None:
+        self._journal.spent.seconds = self._clock() - self._began
+        self._journal.save()

@@ -7,19 +7,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rl.actors.group import start_actor_group
 from rl.config.root import Config
-from rl.controller.episodes import EpisodePlayer
-from rl.controller.preflight import check_machine, choose_placement, prepare
 from rl.controller.sampling import Sampling
 from rl.errors import ProblemError, ScorerFault
 from rl.run_folder.progress import Progress
 from rl.runtime.mesh import together
 from rl.scoring.judge import Judge
 from rl.tasks.kernels import KernelTask
+from rl.tasks.loading import reward_function
+from rl.workflows.optimize.journal import Journal
+from rl.workflows.optimize.parents import Candidate, Parents
 from rl.workflows.optimize.pieces import TEACHER, Found, Piece
 from rl.workflows.optimize.rounds import Search
-from rl.workflows.optimize.writers import ServerWriter
+from rl.workflows.optimize.writers import ServerWriter, writer_and_scorer
+
+_TIMINGS = 3
 
 
 async def search(
@@ -30,77 +32,93 @@ async def search(
     logs: Path,
     progress: Progress,
 ) -> dict[str, Any]:
-    """Fills `found` as it goes, so that a search that is cancelled leaves its best there.
+    """A search that is cancelled leaves its best in `found` too.
 
-    `saved` is a folder of its own. Returns figures for the report.
+    `saved` is a folder of its own, from which it resumes. Returns figures for the report.
     """
-    await _judge_firsts([each for each in pieces if each.first], found, config, progress)
-    if config.optimize.samples:
-        await _ask_the_model(pieces, found, config, logs, progress)
-    return {}
+    reward_function(config.reward)
+    settings, journal, pools = config.optimize, Journal(saved), list(map(Parents, pieces))
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(_hand_over, pools, found, settings.samples > 0)
+        server = None
+        if settings.samples and settings.server:
+            most = 4 * settings.samples
+            server = ServerWriter(config, "optimize", settings.seconds, retries=3, at_once=most)
+            stack.push_async_callback(server.aclose)
+        await _judge_known(pools, journal, config, progress)
+        if settings.samples:
+            if not (worth := [each for each in pools if each.stake]):
+                progress.say("No model was asked, as no reply could be shown to be better.")
+            elif journal.spent.seconds >= settings.seconds:
+                progress.say("No model was asked, as the earlier start spent optimize.seconds.")
+            else:
+                await _ask_the_model(worth, server, journal, config, logs, progress)
+    return journal.figures
 
 
-async def _judge_firsts(
-    pieces: Sequence[Piece], found: dict[str, Found], config: Config, progress: Progress
+def _hand_over(pools: Sequence[Parents], found: dict[str, Found], asking: bool) -> None:
+    for each in pools:
+        if asking or each.ranked or each.failures or each.closed:
+            found[each.piece.problem.id] = each.found
+
+
+async def _judge_known(
+    pools: Sequence[Parents], journal: Journal, config: Config, progress: Progress
 ) -> None:
-    def judge_first(piece: Piece) -> None:
-        try:
-            verdict = judge.judge(piece.problem, piece.first or "")
-        except (ProblemError, ScorerFault) as error:
-            found[piece.problem.id] = Found(reason=str(error))
-            return
-        right = verdict.status == "correct"
-        found[piece.problem.id] = (
-            Found(verdict, TEACHER) if right else Found(reason=verdict.feedback)
-        )
+    """The teacher's kernels, and the best that were saved. No saved verdict is taken on trust, as
+    the device, the Scorer or its settings may have changed."""
+    known: dict[Parents, list[tuple[str, str]]] = {}
+    for pool in pools:
+        before, earlier = Parents(pool.piece), journal.earlier.get(pool.piece.problem.id, [])
+        for author, verdict in earlier:
+            before.add(Candidate.of(author, verdict))
+        pool.failures, pool.asked = before.failures, len(earlier)
+        own = [(x.author, x.turn.verdict.code) for x in before.ranked if x.merit[0]]
+        known[pool] = [(x, code) for x, code in [(TEACHER, pool.piece.first), *own] if code]
 
-    if pieces:
-        progress.doing(f"verifying the teacher's {len(pieces)} kernels")
+    async def verify(pool: Parents) -> None:
+        for author, code in known[pool]:
+            try:
+                for _ in range(_TIMINGS):
+                    verdict = await asyncio.to_thread(judge.judge, pool.piece.problem, code)
+                    if not verdict.spoiled:
+                        break
+                pool.add(Candidate.of(author, verdict))
+            except ProblemError as error:
+                pool.closed = str(error)
+            except ScorerFault as fault:
+                pool.failures["not_judged", str(fault)] += 1
+
+    if journal.spent.requests:
+        progress.say(f"Resuming the search after {journal.spent.replies} replies.")
+    if count := sum(map(len, known.values())):
+        progress.doing(f"verifying {count} kernels")
         with Judge(config.scorer, replace(config.reward, function=None)) as judge:
-            await together(asyncio.to_thread(judge_first, each) for each in pieces)
+            await together(map(verify, pools))
 
 
 async def _ask_the_model(
-    pieces: Sequence[Piece], found: dict[str, Found], config: Config, logs: Path, progress: Progress
+    pools: Sequence[Parents],
+    server: ServerWriter | None,
+    journal: Journal,
+    config: Config,
+    logs: Path,
+    progress: Progress,
 ) -> None:
-    settings = config.optimize
-    tasks = {each.problem.id: KernelTask(each.problem, config.tasks) for each in pieces}
-    sampling, plan = replace(Sampling.of_training(config), samples=1, turns=1), None
-    if not settings.server:
-        revising = replace(sampling, turns=2)
-        plan = prepare(config, ("generator", "scorer"), tasks=tasks, sampling=revising)
-    placement = plan.placement if plan else choose_placement(config, ["scorer"])
-    check_machine(placement)
+    problems = {each.piece.problem.id: each.piece.problem for each in pools}
+    tasks = {id: KernelTask(problem, config.tasks) for id, problem in problems.items()}
+    revising = replace(Sampling.of_training(config), samples=1, turns=2)
     progress.doing("starting the actors")
-    async with contextlib.AsyncExitStack() as stack:
-        if plan is None:
-            writer = ServerWriter(settings, config.model.name)
-            stack.push_async_callback(writer.aclose)
-        starting = start_actor_group(config, plan.setup if plan else None, placement, logs)
-        roles = await stack.enter_async_context(starting)
-        unfit = await roles.scorer.unfit({id: task.problem for id, task in tasks.items()})
-        found |= {id: Found(reason="; ".join(reasons)) for id, reasons in unfit.items()}
-        if plan:
-            await roles.generator.serve_as_loaded()
-            player = EpisodePlayer.of(plan, roles, sampling)
-        else:
-            player = EpisodePlayer(writer, roles.scorer, sampling)
-        searches = {
-            id: Search(task, player, settings.samples, progress.warn)
-            for id, task in tasks.items()
-            if id not in unfit
-        }
-        progress.doing(f"searching for up to {settings.seconds:g} s")
+    async with writer_and_scorer(config, server, tasks, revising, logs) as (writer, scorer):
+        unfit = await scorer.unfit(problems)
+        for each in pools:
+            each.closed = "; ".join(unfit.get(each.piece.problem.id, ())) or None
+        spent = journal.spent
+        progress.doing(f"searching for up to {config.optimize.seconds - spent.seconds:.0f} s")
+        searching = Search(pools, writer, scorer, config, journal, progress.warn)
         try:
-            with contextlib.suppress(TimeoutError):
-                running = together(each.run() for each in searches.values())
-                await asyncio.wait_for(running, settings.seconds)
+            await searching.run()
         finally:
-            for id, each in searches.items():
-                old, new = found.get(id, Found()).verdict, each.best and each.best.verdict
-                if (
-                    new
-                    and new.status == "correct"
-                    and (not old or (new.speedup or 0) > (old.speedup or 0))
-                ):
-                    found[id] = Found(new, config.model.name)
+            counts = ", ".join(f"{n} {status}" for status, n in searching.statuses.most_common())
+            progress.say(f"Judged {searching.statuses.total()} replies{counts and ': '}{counts}.")
+            progress.say(spent.in_words())

@@ -1,48 +1,90 @@
-"""Has an OpenAI-compatible server write the replies."""
+"""Has an OpenAI-compatible server write the replies, in place of the Generator."""
 
 import asyncio
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import httpx
 
-from rl.config.search import OptimizeConfig
+from rl.actors.group import start_actor_group
+from rl.actors.scorer import ScorerHandle
+from rl.config.root import Config
+from rl.controller.preflight import check_machine, choose_placement, prepare
 from rl.controller.sampling import Sampling
-from rl.controller.writers import Exchange
+from rl.controller.writers import Exchange, GeneratorWriter, Writer
 from rl.errors import RunError, UsageError
 from rl.models.chat import Prompt
-from rl.scoring.remote.access import without_login
+from rl.scoring.remote.access import require_private_way, without_login
+from rl.tasks.loading import Section
 from rl.tasks.protocol import Task, prompt_of
-from rl.types import WHOLE, Completion, Request
+from rl.types import WHOLE, Completion, FinishReason, Request
 
-_ATTEMPTS = 4
+_HEADERS = {"host", "accept", "accept-encoding", "content-length", "content-type", "user-agent"}
+
+
+class Unanswered(RunError):
+    """The same request may succeed later."""
+
+
+class Busy(Unanswered):
+    """The server asks for patience."""
 
 
 class BadRequest(RunError):
     """The server will not take this request, and may take another."""
 
 
-class ServerWriter:
-    """Its prompts and completions have no tokens. A key goes only where the user has sent it: not
-    along a redirect, nor through a proxy that could read it."""
+@dataclass(frozen=True)
+class Answer(Completion):
+    text: str = ""
+    usage: tuple[int, int] | None = None
+    """The tokens that the server says it read and wrote."""
 
-    def __init__(self, settings: OptimizeConfig, model: str) -> None:
-        assert settings.server is not None
-        self._model = model
-        self._texts: dict[str, str] = {}
-        self._url = f"{settings.server.rstrip('/')}/chat/completions"
-        self._name = without_login(self._url)
-        self._key = _key_for(settings.server, settings.api_key_variable)
-        secret = self._key or self._name != self._url
-        self._client = httpx.AsyncClient(
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
-            timeout=httpx.Timeout(settings.seconds, connect=10),
-            follow_redirects=False,
-            trust_env=self._url.startswith("https:") or not secret,
+
+class ServerWriter:
+    """For the server that `section` names. Its prompts and completions have no tokens. A key
+    goes only where the user has sent it: along no redirect, through no proxy that could read it."""
+
+    def __init__(
+        self, config: Config, section: str, seconds: float, *, retries: int, at_once: int
+    ) -> None:
+        import openai  # It is slow to import, and most jobs have no use for it.
+
+        settings = getattr(config, section)
+        server, self._section, self._model = settings.server, section, config.model.name
+        self._name = f"{without_login(server).rstrip('/')}/chat/completions"
+        self._key = _key_for(server, settings.api_key_variable)
+        secret = bool(self._key) or without_login(server) != server
+        if secret:
+            trusted = config.cluster.trusted_network
+            require_private_way(server, trusted, f"the key of {section}.server")
+        allowed = _HEADERS | {"authorization"} if secret else _HEADERS
+
+        async def screen(request: Any) -> None:
+            # The client adds what it finds in OPENAI_* variables, whichever server it talks to.
+            for name in set(request.headers) - allowed:
+                del request.headers[name]
+
+        self._places = asyncio.Semaphore(at_once)
+        self._client = openai.AsyncOpenAI(
+            base_url=server,
+            api_key=self._key or "none",
+            default_headers={"Authorization": f"Bearer {self._key or 'none'}"},
+            timeout=openai.Timeout(seconds, connect=10),
+            max_retries=retries,
+            http_client=openai.DefaultAsyncHttpxClient(
+                follow_redirects=False,
+                trust_env=_origin(server)[0] == "https" or not secret,
+                event_hooks={"request": [screen]},
+            ),
         )
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        await self._client.close()
 
     def opening(self, task: Task, sampling: Sampling) -> Prompt:
         return Prompt.of([], prompt_of(task), "", {})
@@ -61,55 +103,71 @@ class ServerWriter:
         return [asyncio.create_task(each) for each in map(self._write, requests, prompts)]
 
     def read(self, prompt: Prompt, completion: Completion) -> str:
-        return self._texts.pop(completion.id)
+        assert isinstance(completion, Answer)
+        return completion.text
 
     async def _write(self, request: Request, prompt: Prompt) -> Completion:
-        body = {
-            "model": self._model,
-            "messages": prompt.chat,
-            "temperature": request.temperature,
-            "max_completion_tokens": request.max_new_tokens,
-        }
+        import openai
+
         # Only where they are set, as OpenAI's own server knows no top_k.
-        for name in ("top_p", "top_k"):
-            if (value := getattr(request.truncation, name)) != getattr(WHOLE, name):
-                body[name] = value
-        response = await self._post(body)
+        truncation = {k: v for k, v in vars(request.truncation).items() if v != getattr(WHOLE, k)}
         try:
-            choice = response.json()["choices"][0]
-            self._texts[request.id] = (choice["message"]["content"] or "") + ""
-            cut_off = choice.get("finish_reason") == "length"
-        except (ValueError, LookupError, TypeError, RecursionError):
-            raise RunError(f"{self._name} did not answer with a chat completion.") from None
-        return Completion(request.id, [], [], "length" if cut_off else "stop", 0)
+            async with self._places:
+                answer = await self._client.chat.completions.create(
+                    model=self._model,
+                    messages=prompt.chat,  # type: ignore[arg-type]
+                    temperature=request.temperature,
+                    max_completion_tokens=request.max_new_tokens,
+                    extra_body=truncation,
+                )
+            choice = answer.choices[0]
+            text = (choice.message.content or "") + ""
+            finish: FinishReason = "length" if choice.finish_reason == "length" else "stop"
+        except openai.APIStatusError as error:
+            raise self._refusal(error.response) from None
+        except openai.APIConnectionError as error:
+            cause = type(error.__cause__ or error).__name__
+            raise Unanswered(f"{self._name} cannot be reached ({cause})") from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise Unanswered(f"{self._name} did not answer with a chat completion.") from None
+        read, written = (getattr(answer.usage, f"{x}_tokens", 0) for x in ("prompt", "completion"))
+        stated = type(read) is type(written) is int and 0 < read < 1e9 and 0 <= written < 1e9
+        return Answer(request.id, [], [], finish, 0, (), text, (read, written) if stated else None)
 
-    async def _post(self, body: Mapping[str, object]) -> httpx.Response:
-        """A busy or unreachable server is tried again; any other refusal is final."""
-        for attempt in range(_ATTEMPTS):
-            await asyncio.sleep(2**attempt / 2 if attempt else 0)
-            try:
-                response = await self._client.post(self._url, json=body)
-            except (httpx.RequestError, httpx.InvalidURL) as error:
-                failure = f"cannot be reached ({type(error).__name__})"
-                continue
-            if response.is_success:
-                return response
-            failure = self._refusal(response)
-            if response.status_code in (400, 413):
-                raise BadRequest(f"{self._name} {failure}")
-            if response.status_code != 429 and not response.is_server_error:
-                break
-        raise RunError(f"{self._name} {failure}")
-
-    def _refusal(self, response: httpx.Response) -> str:
+    def _refusal(self, response: Any) -> RunError:
+        status = response.status_code
         text = response.headers.get("Location", "") if response.is_redirect else response.text
         text = text.replace(self._key, "[the key]") if self._key else text
-        failure = f"answered {response.status_code}: {text[:200]}"
+        failure = f"{self._name} answered {status}: {text[:200]}"
         if response.is_redirect:
-            return f"{failure}. Redirects are not followed; correct optimize.server."
-        if response.status_code in (401, 403) and not self._key:
-            return f"{failure}\nNo key was sent: set optimize.api_key_variable to its variable."
-        return failure
+            failure += f". Redirects are not followed; correct {self._section}.server."
+        elif status in (401, 403) and not self._key:
+            failure += f"\nNo key was sent: set {self._section}.api_key_variable to its variable."
+        kinds = {400: BadRequest, 413: BadRequest, 408: Unanswered, 409: Unanswered, 429: Busy}
+        return kinds.get(status, Unanswered if status >= 500 else RunError)(failure)
+
+
+@contextlib.asynccontextmanager
+async def writer_and_scorer(
+    config: Config,
+    server: ServerWriter | None,
+    tasks: Mapping[str, Task],
+    sampling: Sampling,
+    logs: Path,
+    section: Section = "tasks",
+) -> AsyncIterator[tuple[Writer, ScorerHandle]]:
+    """Starts a Scorer, and a Generator unless there is a `server`."""
+    if server:
+        check_machine(placement := choose_placement(config, ["scorer"]))
+        async with start_actor_group(config, None, placement, logs, section=section) as roles:
+            yield server, roles.scorer
+        return
+    plan = prepare(config, ("generator", "scorer"), tasks=tasks, sampling=sampling)
+    async with start_actor_group(
+        config, plan.setup, plan.placement, logs, section=section
+    ) as roles:
+        await roles.generator.serve_as_loaded()
+        yield GeneratorWriter(roles.generator, plan.chat, plan.setup.context_length), roles.scorer
 
 
 def _key_for(server: str, variable: str | None) -> str:

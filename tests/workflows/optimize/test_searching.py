@@ -4,65 +4,71 @@ import json
 import os
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import time
 
-import pytest
-
-from rl.tasks.catalog import find_problem
+from tests.chat_server import BUSY, chat_server, says
 from tests.runs import ROOT, Job
 
-RELU = find_problem("relu")
-RIGHT = (ROOT / "tests/solutions/relu.py").read_text()
+# The teacher has no kernel for it.
+PROBLEM = """
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return torch.deg2rad(x)
+
+def get_inputs():
+    return [torch.randn(8, 16)]
+"""
+WRONG = (ROOT / "tests/solutions/relu.py").read_text()
+RIGHT = WRONG.replace("tl.maximum(x, 0.0)", "x * 0.017453292519943295")
 
 # At the verified size no warning may say that PyTorch stood in. With gradients, it must.
-USE = f"""
+USE = """
 import warnings, torch
 from best import ModelNew
-sizes = {RELU.cpu_shapes[0]!r}
 with warnings.catch_warnings():
     warnings.filterwarnings("error", "PyTorch stands in")
-    x = torch.randn(sizes["rows"], sizes["columns"])
-    assert torch.equal(ModelNew().eval()(x), x.relu())
+    x = torch.randn(8, 16)
+    torch.testing.assert_close(ModelNew().eval()(x), x.deg2rad())
 x = torch.tensor([1.0, -1.0], requires_grad=True)
 ModelNew()(x).sum().backward()
-print(x.grad.tolist())
+print(x.grad.rad2deg().round().tolist())
 """
 
 
-@pytest.fixture
-def server():
-    """Busy at first, and then right only once it has seen feedback."""
-    seen = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            seen.append((self.path, self.headers["Authorization"], body))
-            text = RIGHT if "Try again" in body["messages"][-1]["content"] else "No idea."
-            self.send_response(429 if len(seen) == 1 else 200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listening:
-        threading.Thread(target=listening.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{listening.server_port}/v1", seen
-        listening.shutdown()
+def answer(request):
+    """Silent once, then busy, and then right only once it has seen feedback."""
+    if request.number < 4:
+        return BUSY if request.number else None
+    return says(RIGHT if "Try again" in request.chat[-1] else WRONG)
 
 
-def test_a_problem_becomes_a_package_that_is_imported_as_its_file_was(
-    server, tmp_path, monkeypatch
-):
-    url, seen = server
+def test_a_killed_search_loses_no_verified_kernel_and_resumes_to_a_package(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
-    settings = {
-        "run": {"output_dir": str(tmp_path / "run"), "device": "cpu"},
-        "model": {"name": "theirs"},
-        "optimize": {"server": url, "samples": 2, "output": str(tmp_path / "best.py")},
-    }
-    settings["optimize"]["api_key_variable"] = "OPENAI_API_KEY"
-    output = Job(settings, module="rl optimize relu").wait().output
-    assert "a kernel by the teacher" in output and "was not timed" in output
+    (problem := tmp_path / "radians.py").write_text(PROBLEM)
+    journal = tmp_path / "best/search/journal.jsonl"
+    with chat_server(answer) as (url, seen):
+        settings = {
+            "run": {"output_dir": str(tmp_path / "run"), "device": "cpu"},
+            "model": {"name": "theirs"},
+            "optimize": {"server": url, "samples": 2, "output": str(tmp_path / "best.py")},
+        }
+        settings["optimize"]["api_key_variable"] = "OPENAI_API_KEY"
+        first = Job(settings, module=f"rl optimize {problem}")
+        try:
+            while not journal.exists() or '"status": "correct"' not in journal.read_text():
+                assert first.process.poll() is None, first.output
+                time.sleep(0.02)
+        finally:
+            first.process.kill()
+        assert not first.survivors(60)
+        asked = len(seen)
+        output = Job(settings, module=f"rl optimize {problem}").wait().output
+    assert len(seen) == asked and "Resuming the search" in output
+    assert "a kernel by theirs" in output and "was not timed" in output
+    spent = json.loads((tmp_path / "best/report.json").read_text())["search"]
+    assert spent["tokens_read"] == 100 * spent["replies"] >= 200
     used = subprocess.run(
         [sys.executable, "-c", USE],
         cwd=tmp_path,
@@ -71,7 +77,7 @@ def test_a_problem_becomes_a_package_that_is_imported_as_its_file_was(
         text=True,
         check=False,
     )
-    assert used.stdout == "[1.0, 0.0]\n", used.stderr
-    assert {(path, key, body["model"]) for path, key, body in seen} == {
+    assert used.stdout == "[1.0, 1.0]\n", used.stderr
+    assert {(x.path, x.headers["Authorization"], x.body["model"]) for x in seen} == {
         ("/v1/chat/completions", "Bearer made-up", "theirs")
     }

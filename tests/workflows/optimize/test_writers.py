@@ -3,16 +3,14 @@
 import asyncio
 import contextlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from rl.config.files import load_config
-from rl.config.search import OptimizeConfig
 from rl.errors import RunError, UsageError
-from rl.types import Request
+from rl.types import WHOLE, Request, Truncation
 from rl.workflows.optimize.writers import ServerWriter, _key_for
+from tests.chat_server import chat_server
 from tests.toy_task import WriteLetters
 
 KEY = "made-up-key"
@@ -26,45 +24,60 @@ def key(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
-@contextlib.contextmanager
 def server(status=200, body=COMPLETION, location=None):
-    keys = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            keys.append(self.headers["Authorization"])
-            self.send_response(status)
-            if location:
-                self.send_header("Location", location)
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listening:
-        threading.Thread(target=listening.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{listening.server_port}/v1", keys
-        finally:
-            listening.shutdown()
+    return chat_server(lambda _: (status, body, {"Location": location} if location else {}))
 
 
-def ask(url, variable=None):
+def keys_in(seen):
+    return [each.headers["Authorization"] for each in seen]
+
+
+def writer_for(url, variable=None, **sections):
+    config = load_config(optimize={"server": url, "api_key_variable": variable}, **sections)
+    return ServerWriter(config, "optimize", 60, retries=0, at_once=1)
+
+
+def ask(url, variable=None, truncation=WHOLE):
     async def write():
-        settings = OptimizeConfig(server=url, api_key_variable=variable)
-        async with contextlib.aclosing(ServerWriter(settings, "theirs")) as writer:
+        async with contextlib.aclosing(writer_for(url, variable)) as writer:
             prompt = writer.opening(WriteLetters("hi"), None)
-            [written] = writer.submit([Request("id", [], 0, 8, 1.0)], [prompt])
+            [written] = writer.submit([Request("id", [], 0, 8, 1.0, truncation)], [prompt])
             return writer.read(prompt, await written)
 
     return asyncio.run(write())
 
 
+def test_a_server_is_sent_only_the_truncation_that_is_set():
+    with server() as (url, seen):
+        ask(url, truncation=Truncation(top_p=0.9))
+    assert seen[0].body["top_p"] == 0.9 and "top_k" not in seen[0].body
+
+
+def test_nothing_else_that_the_client_finds_in_the_environment_is_sent(monkeypatch):
+    for name in ("ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: private\nX-Key: private")
+    with server() as (url, seen):
+        ask(url)
+        ask(url, "OPENAI_API_KEY")
+        ask(url.replace("//", "//me:secret@"))
+    assert keys_in(seen) == [None, f"Bearer {KEY}", "Basic bWU6c2VjcmV0"]
+    assert not any("private" in str(each.headers) for each in seen)
+
+
+def test_a_key_is_refused_a_way_in_clear_before_anything_is_sent():
+    with pytest.raises(UsageError, match=r"key of optimize\.server would cross the network"):
+        writer_for("http://other.example/v1", "OPENAI_API_KEY")
+    writer_for("http://other.example/v1")
+    writer_for("http://other.example/v1", "OPENAI_API_KEY", cluster={"trusted_network": True})
+
+
 def test_the_key_goes_to_a_server_only_if_the_user_sends_it_there(monkeypatch):
-    with server() as (url, keys):
+    with server() as (url, seen):
         assert ask(url) == ask(url, "OPENAI_API_KEY") == "hello"
         monkeypatch.setenv("OPENAI_BASE_URL", url)
         ask(url)
-    assert keys == [None, f"Bearer {KEY}", f"Bearer {KEY}"]
+    assert keys_in(seen) == [None, f"Bearer {KEY}", f"Bearer {KEY}"]
 
 
 @pytest.mark.parametrize(
@@ -90,13 +103,13 @@ def test_a_run_folders_config_sends_no_key_to_a_server_that_is_named_later(tmp_p
 
 
 def test_the_key_follows_neither_a_redirect_nor_a_proxy(monkeypatch):
-    with server() as (other, leaked), server(307, location=other) as (url, keys):
+    with server() as (other, leaked), server(307, location=other) as (url, seen):
         monkeypatch.setenv("http_proxy", other.removesuffix("/v1"))
         monkeypatch.setenv("no_proxy", "")
         monkeypatch.delenv("NO_PROXY", raising=False)
         with pytest.raises(RunError, match=f"307: {other}. Redirects are not followed"):
             ask(url, "OPENAI_API_KEY")
-    assert (keys, leaked) == ([f"Bearer {KEY}"], [])
+    assert (keys_in(seen), leaked) == ([f"Bearer {KEY}"], [])
 
 
 def test_a_refusal_gives_the_remedy_and_shows_no_secret():
@@ -113,6 +126,9 @@ def test_a_key_that_no_header_can_hold_is_refused_unshown(monkeypatch):
         _key_for("http://127.0.0.1/v1", "OPENAI_API_KEY")
 
 
-def test_an_answer_that_is_nested_deeply_is_no_completion():
-    with server(body="[" * 100_000) as (url, _), pytest.raises(RunError, match="did not answer"):
+@pytest.mark.parametrize(
+    "body", ["[" * 100_000, "<html>", "{}", '{"choices": [{}]}', "[1]"], ids=len
+)
+def test_an_answer_of_another_form_is_no_completion(body):
+    with server(body=body) as (url, _), pytest.raises(RunError, match="did not answer"):
         ask(url)
