@@ -45,7 +45,7 @@ class Calling(nn.Module):
 
 
 class TwoBlocks(nn.Module):
-    """torch.export cannot trace it, for its branch on a value."""
+    """torch.export cannot trace it, for its branch on a value. Its last result is like a cache."""
 
     def __init__(self):
         super().__init__()
@@ -55,7 +55,7 @@ class TwoBlocks(nn.Module):
 
     def forward(self, text, angles, image):
         image = image if image.sum() > 0 else -image
-        return self.llama(text, position_embeddings=angles), self.resnet(image)
+        return self.llama(text, position_embeddings=angles), self.resnet(image), object()
 
 
 class Scaled(nn.Module):

@@ -74,9 +74,9 @@ def flatten(module: nn.Module, inputs: Inputs) -> Graph:
             module, args, kwargs, dynamic_shapes=shapes if sizes else None, strict=False
         )
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:300]
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0][:300]
         name = type(module).__name__
-        raise Untraceable(f"torch.export cannot trace {name}: {cause}") from error
+        raise Untraceable(f"torch.export cannot trace {name}: {cause.rstrip('.')}.") from error
     return _Reader(program, module, sizes).graph()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
 from rl.graphs.package.guard import described
 
@@ -16,6 +16,7 @@ from rl.graphs.package.guard import described
 _FLOORS = {torch.bfloat16: 1.6e-2, torch.float16: 2e-3, torch.float32: 1e-4, torch.float64: 1e-9}
 _TF32 = 2e-3
 _MARGIN = 4
+_PLAIN = (bool, int, float, str)
 
 
 @dataclass
@@ -57,6 +58,8 @@ def observe(
     with state_kept(model), torch.random.fork_rng(gpus), torch.set_grad_enabled(gradients):
         torch.manual_seed(0)
         structure = described((model if call is None else call)(*args, **kwargs), outputs)
+        # Two calls give two objects, such as a cache, which are not equal.
+        structure = tree_map(lambda x: x if isinstance(x, _PLAIN) else type(x), structure)
         found = {f"output {at}": x.detach().clone() for at, x in enumerate(outputs)}
         found |= {
             f"input {at}": x.detach() for at, x in enumerate(inputs) if x._version > versions[at]
@@ -79,7 +82,7 @@ def copied(inputs: Any, gradients: bool) -> Any:
         x = x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
         return x.requires_grad_(gradients and x.is_floating_point())
 
-    return tree_map_only(Tensor, fresh, inputs)
+    return tree_map(lambda x: fresh(x) if isinstance(x, Tensor) else copy.deepcopy(x), inputs)
 
 
 @contextlib.contextmanager

@@ -66,9 +66,7 @@ def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey
                 elif not (problem and turn):
                     case.name = f"{mode}{len(found.origins)}"
                     case.cuts = _cuts(case.graph, tensors, with_model, fits)
-                    if case.guard["path"] and not any(
-                        each.fragments for each in case.cuts.values()
-                    ):
+                    if case.guard["path"] and not case.cuts["fused"].fragments:
                         continue
                     found.origins[case.name] = at, mode
                     found.blueprint.cases.append(case)
@@ -103,8 +101,9 @@ def _cases(
                 case = _traced(path, module, given)
                 yield case, arguments(case.graph, module, given)
                 return
-            except Untraceable as error:
-                notes.append(f"{path or 'The model'} stays with PyTorch, as {error}")
+            except Exception as error:  # Any of PyTorch's operators may be in it.
+                cause = error if isinstance(error, Untraceable) else f"it raises {explain(error)}"
+                notes.append(f"{path or 'The model'} stays with PyTorch, as {cause}")
         for name, child in module.named_children():
             yield from walk(below := f"{path}.{name}".lstrip("."), child, inside().get(below))
 
@@ -235,7 +234,7 @@ def _add_costs(found: Survey, case: Traced, fits: Fits, device: str, gradients: 
                     graph = measured(gradient.graph, drawn(gradient.graph, device))
                     known[name] = replace(gradient, graph=graph), cut(graph, fits)
                     add(known[name][1])
-            except (Untraceable, RuntimeError) as error:
+            except Exception as error:
                 found.notes.append(
                     f"With gradients, {name} stays with PyTorch: {explain(error)[:200]}"
                 )

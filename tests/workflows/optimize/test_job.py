@@ -35,7 +35,7 @@ for training in (True, False):
     for each in (plain, model):
         each.train(training).zero_grad()
         with torch.profiler.profile() as profile:
-            loss = sum(x.square().sum() for x in each(*each.inputs))
+            loss = sum(x.square().sum() for x in each(*each.inputs)[:2])
             loss.backward()
         seen.append((loss, each.state_dict(), [x.grad for x in each.parameters()]))
     torch.testing.assert_close(*seen, rtol=1e-3, atol=1e-3)
