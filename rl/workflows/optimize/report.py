@@ -16,6 +16,8 @@ NOISE = 1.03
 def seconds_in(verdict: Verdict | None) -> dict[str, float]:
     """At the example's sizes, of the "candidate" and of each baseline that was timed."""
     timing = (verdict and verdict.details.get("timings")) or [{}]
+    if timing[0].get("spoiled"):
+        return {}
     return {name: each["seconds"] for name, each in timing[0].items() if isinstance(each, dict)}
 
 
