@@ -99,6 +99,7 @@ def _serve(parent: int, confined: int) -> None:
             sys.exit("a library has started a thread, which the sandbox would not hold.")
         confine(Path.cwd(), with_gpu=os.environ["TRITON_INTERPRET"] == "0")
     function, arguments = pickle.load(sys.stdin.buffer)
+    result: tuple[Any, KernelsmithError | None]
     try:
         result = function(*arguments), None
     except KernelsmithError as error:

@@ -20,6 +20,8 @@ from rl.run_folder.strict_json import strict_json
 from rl.scoring.sandbox.confine import require_sandbox
 from rl.teacher import solve
 from rl.workflows.optimize.apart import apart
+from rl.workflows.optimize.journal import Journal
+from rl.workflows.optimize.page import write_page
 from rl.workflows.optimize.pieces import Found, Piece
 from rl.workflows.optimize.proof import put_together
 from rl.workflows.optimize.report import in_words, keeps_up, report_of
@@ -76,7 +78,7 @@ def optimize(
     except (KeyboardInterrupt, KernelsmithError) as error:
         if not any(each.verdict for each in found.values()):
             raise
-        stopped = error
+        stopped, figures = error, Journal(folder / "search").figures
     verdicts = {name: each.verdict for name, each in found.items() if each.verdict}
     kernels = {name: each.code for name, each in verdicts.items() if each.code and keeps_up(each)}
     for subject, surveyed in surveys.items():
@@ -90,6 +92,7 @@ def optimize(
             trials, held = put_together(subject, surveyed, *given, trusted)
             report = report_of(surveyed, pieces[subject], found, trials, held) | {"search": figures}
             write_whole(home / "report.json", strict_json(report))
+            write_page(report, home)
             progress.say("\n".join([*in_words(report), f"The package is in {home}."]))
     if stopped:
         raise stopped

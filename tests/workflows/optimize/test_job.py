@@ -51,6 +51,7 @@ def test_blocks_inside_an_untraceable_model_get_kernels_that_need_no_kernelsmith
     assert rl.optimize(model, model.inputs, output=tmp_path / "fast") is model
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     report = json.loads((tmp_path / "fast/report.json").read_text())
+    assert "silu_mul" in (tmp_path / "fast/report.html").read_text()
     assert "torch.export cannot trace TwoBlocks" in report["notes"][0]
     assert {each["path"] for each in report["trials"]} == {"llama", "resnet"}
     assert not any(each["complaint"] or each["seconds"] for each in report["trials"])
