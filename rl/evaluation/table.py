@@ -9,7 +9,7 @@ from rl.evaluation.speed import speed_lines
 def headline(summary: dict[str, Any]) -> str:
     overall = summary["levels"]["all"]
     rates = (f"{key} {_rate(overall[key])}" for key in ("pass@1", "fast_1") if key in overall)
-    words = f"{'  '.join(rates)} on {overall['problems']} problems{_turns(summary)}"
+    words = f"{'  '.join(rates)} on {overall['problems']} problems{_manner(summary)}"
     return "; ".join([words, *_gaps(summary)])
 
 
@@ -21,13 +21,21 @@ def table(summary: dict[str, Any]) -> str:
     for level in dict.fromkeys(level for side in sides for level in side["levels"]):
         name = "All levels" if level == "all" else f"Level {level}"
         count = "" if other else f", {summary['levels'][level]['problems']} problems"
-        lines.append(f"{name}{count}{_turns(summary)} (95% intervals)")
+        lines.append(f"{name}{count}{_manner(summary)} (95% intervals)")
         columns = [_column(side, level, headed=bool(other)) for side in sides]
         for key in dict.fromkeys(key for column in columns for key in column):
             cells = "".join(f"{column.get(key, '-'):<26}" for column in columns)
             lines.append(f"  {key:<26}{cells}".rstrip())
     if seen := summary.get("trained_on"):
         lines.append(f"This is not held out: the model was trained on {seen} of these problems.")
+    if cut := summary.get("by_fragments"):
+        lines += _fragments(cut)
+    if spent := summary.get("spent"):
+        lines.append(
+            f"The model at {summary['server']} read {spent['tokens_read']:,} tokens and wrote "
+            f"{spent['tokens_written']:,}{', in part estimated' * bool(spent['estimated'])}. "
+            "What it was trained on is not known."
+        )
     if repairs := summary.get("repair_rates"):
         lines.append(f"After a failed first turn. {_repairs(repairs)}")
     if not any("fast_1" in side["levels"]["all"] for side in sides):
@@ -89,8 +97,22 @@ def _gaps(summary: dict[str, Any]) -> Iterator[str]:
         yield f"{untimed} correct replies got no time that could be trusted, and count as not fast"
 
 
-def _turns(summary: dict[str, Any]) -> str:
-    return f", best of {summary['turns']} turns" if summary.get("turns", 1) > 1 else ""
+def _manner(summary: dict[str, Any]) -> str:
+    turns = f", best of {summary['turns']} turns" if summary.get("turns", 1) > 1 else ""
+    return turns + ", by fragments" * ("by_fragments" in summary)
+
+
+def _fragments(cut: dict[str, Any]) -> Iterator[str]:
+    yield (
+        f"Solved by fragments of up to {cut['size']} operators, so these rates do not compare with "
+        "those of whole problems. Convolutions, attention and most products stay with PyTorch."
+    )
+    yield f"Correct on the {cut['fragments']} fragments alone: {_rate(cut['correct_rate'])}."
+    if cut["uncut"] or cut["unfit"]:
+        yield (
+            f"{cut['uncut']} problems could not be cut, and {cut['unfit']} fragments are unfit. "
+            "Their problems count as failed."
+        )
 
 
 def _repairs(rates: dict[str, list[float]]) -> str:

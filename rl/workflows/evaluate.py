@@ -1,5 +1,6 @@
 """`rl eval` as a job: a Scorer, with a Generator or a folder of kernels."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from rl.actors.group import start_actor_group
 from rl.config.root import Config
 from rl.controller.episodes import EpisodePlayer
 from rl.controller.evaluator import Evaluator
-from rl.controller.preflight import check_machine, check_tasks, choose_placement, prepare
+from rl.controller.preflight import check_machine, check_tasks, choose_placement
 from rl.controller.sampling import Sampling
 from rl.controller.screening import fit_tasks
 from rl.errors import ScorerFault, UsageError
@@ -18,24 +19,32 @@ from rl.evaluation.rates import summarise, unscored
 from rl.paths import user_path
 from rl.run_folder.progress import Progress
 from rl.runtime.mesh import together
+from rl.scoring.remote.access import without_login
 from rl.tasks.kernels import subject_of
 from rl.tasks.protocol import Task, level_of
 from rl.types import Completion, Episode, Group, Reply, Turn
+from rl.workflows.by_fragments import by_fragments
 from rl.workflows.kernel_files import read_kernels
+from rl.workflows.optimize.journal import Spent
+from rl.workflows.optimize.meter import Meter
+from rl.workflows.optimize.writers import ServerWriter, writer_and_scorer
 
 # Each problem's replies. None stands for one that was lost with a fault of the Scorer.
 Replies = Mapping[str, Sequence[Reply | None]]
+_AT_ONCE, _REPLY_SECONDS = 16, 1200
 
 
 async def evaluate(config: Config, logs: Path, progress: Progress) -> dict[str, Any]:
     """Of the kernels in `eval.kernels`, or else of the model."""
     first, *others = configs = _under_each_checks(config)
     tasks, summaries = check_tasks(config, "eval"), dict[str, dict[str, Any]]()
+    if config.eval.fragment_size:
+        return await _in_fragments(config, tasks, logs, progress)
     replies: Replies
     if config.eval.kernels is None:
         summary, groups = await _play(first, tasks, logs, progress)
         summaries[first.scorer.checks], unjudged = summary, others
-        of_model = {"trained_on": summary.pop("trained_on")}
+        of_model = {x: summary.pop(x) for x in ("trained_on", "server", "spent") if x in summary}
         replies = {group.task: list(map(_first_reply, group.episodes)) for group in groups}
     else:
         check_machine(choose_placement(config, ["scorer"]))
@@ -53,19 +62,44 @@ async def evaluate(config: Config, logs: Path, progress: Progress) -> dict[str, 
 async def _play(
     config: Config, tasks: Mapping[str, Task], logs: Path, progress: Progress
 ) -> tuple[dict[str, Any], list[Group]]:
-    sampling = Sampling.of_evaluation(config)
-    plan = prepare(config, ("generator", "scorer"), tasks=tasks, sampling=sampling)
-    async with start_actor_group(config, plan.setup, plan.placement, logs, section="eval") as roles:
-        fit, _ = await fit_tasks(tasks, roles.scorer, progress)
-        await roles.generator.serve_as_loaded()
+    sampling, url, spent = Sampling.of_evaluation(config), config.eval.server, Spent()
+    async with contextlib.AsyncExitStack() as stack:
+        server = None
+        if url:
+            server = ServerWriter(config, "eval", _REPLY_SECONDS, retries=8, at_once=_AT_ONCE)
+            stack.push_async_callback(server.aclose)
+        starting = writer_and_scorer(config, server, tasks, sampling, logs, "eval")
+        writer, scorer = await stack.enter_async_context(starting)
+        fit, _ = await fit_tasks(tasks, scorer, progress)
         progress.doing(f"sampling and scoring {len(fit)} problems")
-        player, seen = (
-            EpisodePlayer.of(plan, roles, sampling),
-            trained_on(tasks, config.model.name, {}),
-        )
+        player = EpisodePlayer(Meter(writer, spent) if url else writer, scorer, sampling)
+        seen = () if url else trained_on(tasks, config.model.name, {})
         evaluator = Evaluator(player, tasks, fit, config.scorer, seen)
         groups = await evaluator.play()
-    return evaluator.summary(groups), groups
+    if not url:
+        return evaluator.summary(groups), groups
+    # What a server's model was trained on is not known.
+    served = {
+        "server": without_login(url),
+        "trained_on": None,
+        "spent": spent.model_dump(exclude={"seconds"}),
+    }
+    return evaluator.summary(groups) | served, groups
+
+
+async def _in_fragments(
+    config: Config, tasks: Mapping[str, Task], logs: Path, progress: Progress
+) -> dict[str, Any]:
+    if config.tasks.factory or config.eval.both_checks or config.scorer.checks != "strict":
+        raise UsageError(
+            "eval.fragment_size is for kernels under the strict checks. Unset it, or "
+            "tasks.factory, eval.both_checks and scorer.checks."
+        )
+    summary = await by_fragments(
+        config, tasks, lambda x: _play(config, x, logs, progress), progress
+    )
+    seen = None if config.eval.server else len(trained_on(tasks, config.model.name, {}))
+    return summary | {"checks": "strict", "trained_on": seen}
 
 
 def _under_each_checks(config: Config) -> list[Config]:

@@ -5,6 +5,7 @@ import pytest
 
 from rl.__main__ import main
 from rl.evaluation.table import table
+from tests.chat_server import BUSY, chat_server, says
 from tests.run_folder.loggers.test_loggers import tensorboard_events
 from tests.runs import Job
 from tests.scoring.catalogue.kernels import elementwise
@@ -109,8 +110,15 @@ def test_with_two_turns_eval_says_how_many_failures_were_put_right(tiny_model, t
     assert f"After a failed first turn. Second turns: {repaired:.1%} [" in table(summary)
 
 
-def test_replies_that_the_scorer_fails_on_count_as_failed(tiny_model, tmp_path):
+def test_a_servers_model_is_measured_and_replies_that_the_scorer_fails_on_count_as_failed(tmp_path):
+    def answer(request):
+        return BUSY if request.number < 3 else says("123" if request.chat == ["three"] else "abc")
+
     reward = {"function": "tests.toy_task:faulty_for_two"}
-    settings = toy_settings(tiny_model(), tmp_path / "run", reward=reward, eval={"samples": 4})
-    summary = json.loads(Job(settings, "--json", module="rl eval").wait().output.splitlines()[-1])
-    assert (summary["problems"]["two"]["pass@4"], summary["not_judged"]) == (0, 4)
+    with chat_server(answer) as (url, _):
+        settings = toy_settings("theirs", tmp_path / "run", reward=reward, eval={"samples": 4})
+        job = Job(settings, "--json", "--eval.server", url, module="rl eval").wait()
+    summary = json.loads(job.output.splitlines()[-1])
+    rates = {id: each["pass@4"] for id, each in summary["problems"].items()}
+    assert (rates, summary["not_judged"]) == ({"one": 1, "two": 0, "three": 0}, 4)
+    assert f"The model at {url} read 1,200 tokens and wrote 120." in table(summary)

@@ -21,7 +21,11 @@ class Meter:
     at their longest, so that the cap is never passed."""
 
     def __init__(
-        self, writer: Writer, spent: Spent, cap: int | None, on_reply: Callable[[], None]
+        self,
+        writer: Writer,
+        spent: Spent,
+        cap: int | None = None,
+        on_reply: Callable[[], None] = lambda: None,
     ) -> None:
         self._writer, self._spent, self._cap, self._on_reply = writer, spent, cap, on_reply
         self._reserved, self._freed = 0, asyncio.Event()

@@ -40,7 +40,7 @@ class Search:
         self._warn, self._warnings = warn, 0
         meter = Meter(writer, journal.spent, config.optimize.tokens, self._save)
         sampling = replace(Sampling.of_training(config), samples=1, turns=1)
-        self._player = EpisodePlayer(meter, scorer, sampling)  # type: ignore[arg-type]
+        self._player = EpisodePlayer(meter, scorer, sampling)
         self._clock = asyncio.get_running_loop().time
         self._began = self._clock() - journal.spent.seconds
         self._asked, self._failures, self._faults = journal.spent.requests, 0, 0
