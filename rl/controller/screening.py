@@ -7,7 +7,6 @@ from rl.config.root import Config
 from rl.errors import ProblemError, RunError, UsageError
 from rl.run_folder.inputs import (
     FACTORY,
-    LOSS,
     REWARD,
     Inputs,
     code_digests,
@@ -76,7 +75,8 @@ class InputWatch:
 
     def check_trainer(self) -> None:
         now = model_digests(self._config.model.name)
-        _stop_for(model_changes(self._then.model, now) + self._code_changes(LOSS), "trainer")
+        code = self._code_changes(*self._config.loss.plugins)
+        _stop_for(model_changes(self._then.model, now) + code, "trainer")
 
     def _code_changes(self, *keys: str) -> list[str]:
         now = code_digests(self._config)

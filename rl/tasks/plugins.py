@@ -1,5 +1,6 @@
 """Imports a user's function from the path that a config gives."""
 
+import contextlib
 import importlib
 import importlib.util
 import inspect
@@ -8,9 +9,17 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
+import psutil
+
+from rl.digests import file_digest
 from rl.errors import UsageError, did_you_mean
 from rl.paths import user_path
+from rl.tasks.plugin_files import plugin_files
+
+# For each module of a plug-in, the digests of all that plug-in's files when it was imported.
+_imported_with: WeakKeyDictionary[ModuleType, dict[Path, str]] = WeakKeyDictionary()
 
 
 def import_function(key: str, path: str, parameters: tuple[str, ...]) -> Callable[..., Any]:
@@ -19,7 +28,12 @@ def import_function(key: str, path: str, parameters: tuple[str, ...]) -> Callabl
     if not place or not name:
         raise UsageError(f'{key} = "{path}" must be "module:function" or "file.py:function".')
     try:
+        _forget_edited(_modules(path))
         module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
+        files = _modules(path)
+        digests = {file: file_digest(file) for file in files.values()}
+        for each in files.keys() & sys.modules.keys():
+            _imported_with.setdefault(sys.modules[each], digests)
     except (Exception, SystemExit) as error:  # The user's module may raise anything.
         raise UsageError(f'{key}: "{place}" does not import: {explain(error)}') from None
     function = getattr(module, name, None)
@@ -43,6 +57,36 @@ def explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
+def _modules(path: str) -> dict[str, Path]:
+    """A plug-in's files, by their names in `sys.modules`."""
+    return {
+        _module_name(file) if name == file.name else name: file
+        for name, file in plugin_files(path).items()
+        if name != "__main__"
+    }
+
+
+def _forget_edited(files: dict[str, Path]) -> None:
+    """Or a notebook would run the old code under the digest of the new."""
+    for name in files.keys() & sys.modules.keys():
+        module = sys.modules[name]
+        if then := _imported_with.get(module):
+            same = all(file.is_file() and file_digest(file) == then[file] for file in then)
+            if same and files[name] in then:
+                continue
+        elif max(file.stat().st_mtime for file in files.values()) < psutil.Process().create_time():
+            continue  # The user imported it, and it has not been edited since.
+        del sys.modules[name]
+        package, _, child = name.rpartition(".")
+        getattr(sys.modules.get(package), "__dict__", {}).pop(child, None)
+        with contextlib.suppress(OSError):  # Bytecode tells an edit only by its size and second.
+            Path(importlib.util.cache_from_source(str(files[name]))).unlink()
+
+
+def _module_name(file: Path) -> str:
+    return f"kernelsmith_plugin:{file.with_suffix('')}".replace(".", "_")
+
+
 def _import_module(name: str) -> ModuleType:
     # The installed command, unlike `python -m`, does not look in the current folder.
     if str(Path.cwd()) not in sys.path:
@@ -52,7 +96,7 @@ def _import_module(name: str) -> ModuleType:
 
 def _import_file(file: Path) -> ModuleType:
     file = user_path(file).resolve(strict=True)
-    name = f"kernelsmith_plugin:{file.with_suffix('')}".replace(".", "_")
+    name = _module_name(file)
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec and spec.loader

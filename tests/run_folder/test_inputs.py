@@ -273,6 +273,19 @@ def test_a_scorer_that_starts_again_does_not_pay_by_an_edited_reward(
     assert len((tmp_path / "run/metrics.jsonl").read_text().splitlines()) == 1
 
 
+def test_nor_does_a_new_trainer_bring_edited_advantages(tiny_model, tmp_path, single_rank):
+    (file := tmp_path / "own.py").write_text("def f(episodes):\n    return [[0.5]] * len(episodes)")
+
+    async def edit_and_kill(call):
+        edit(file, "0.5", "1.0")
+        await call.mesh.stop()
+
+    loss = {"advantages": f"{file}:f", "kl_weight": 0}
+    settings = toy_settings(tiny_model(), tmp_path / "run", loss=loss)
+    with pytest.raises(RunError, match=r"trainer was started again after a change .*own.py"):
+        fake_run(settings, at("trainer", "step", 2, edit_and_kill))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [("{", "is damaged"), ('{"tasks": 1}', "is wrong"), ('{"format_version": 2}', "a newer")],
