@@ -24,7 +24,7 @@ from rl.run_folder.best_kernels import BestKernels
 from rl.run_folder.checkpoints import Checkpoints
 from rl.run_folder.durable import append_lines, unused_path, write_whole
 from rl.run_folder.inputs import INPUTS, Inputs, listed
-from rl.run_folder.opened_files import OPENED, OpenedFiles, changed_files
+from rl.run_folder.opened_files import OPENED, OpenedFiles, changed_files, drop_unfinished_line
 from rl.tasks.loading import load_tasks
 from rl.text_files import read_json
 
@@ -120,6 +120,7 @@ class RunFolder:
                     self.inputs.settings = to_tables(self.config)
                     self.inputs.write(self.path)
                     (self.path / OPENED).unlink(missing_ok=True)
+            drop_unfinished_line(self.path)
             self.opened.keep_in(self.path, start_of(self.path))
             self.logs.mkdir(exist_ok=True)
             yield

@@ -7,9 +7,10 @@ to one list in the run's folder.
 import contextlib
 import functools
 import json
+import linecache
 import os
 import sys
-import threading
+import sysconfig
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,14 +19,17 @@ from typing import Any
 
 from rl.config.root import Config
 from rl.digests import file_digest
-from rl.errors import RunError
+from rl.errors import RunError, UsageError
+from rl.run_folder.opened_databases import WRITE_EVENT, audit_writes, database_file
 from rl.tasks.plugin_files import plugin_files
 
 FORMAT_VERSION = 1
 OPENED = "opened.jsonl"
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/lib/", "/usr/share/")
+_SYSTEM = ("/proc/", "/sys/", "/dev/fd/", "/dev/std", "/etc/", "/usr/lib/", "/usr/share/")
+_KEYS = ("/run/secrets/", "/run/credentials/", "/var/run/secrets/")
+_LIBRARIES = (f"{sysconfig.get_path('stdlib')}/", f"{Path(__file__).parents[1]}/")
 _INSTALLED = {"site-packages", "dist-packages"}
-_CODE = (".py", ".pyc", ".so")
+_IMPORTER = "<frozen importlib"
 _watches: list["OpenedFiles"] = []
 
 Line = dict[str, Any]
@@ -39,7 +43,8 @@ def plugin_code(config: Config) -> frozenset[Path]:
 
 
 class OpenedFiles:
-    """The watch of one process."""
+    """The watch of one process. It has no lock, which a fork could inherit while it is held:
+    threads, like processes, agree through the order of the list."""
 
     def __init__(self) -> None:
         self._code: frozenset[Path] = frozenset()
@@ -49,7 +54,6 @@ class OpenedFiles:
         self._lines: dict[str, Line] = {}
         self._size = 0
         self._checked: dict[Path, tuple[int, int]] = {}
-        self._lock = threading.Lock()
 
     def begin(self, code: frozenset[Path]) -> None:
         self._code = code
@@ -70,6 +74,7 @@ class OpenedFiles:
         if self._code:
             self._since = min(self._since, since)
             self._list, waiting, self._lines = folder / OPENED, self._lines, {}
+            self._size = 0
             self._list.touch()
             for line in waiting.values():
                 self._add(line)
@@ -78,33 +83,38 @@ class OpenedFiles:
         if not self._called_by_plugin(frame):
             return
         path = Path(os.fsdecode(name)).absolute()
-        if not _may_be_data(path):
+        if not _may_be_data(path) or Path(os.path.realpath(path)) in self._code:
             return
-        with self._lock:
-            self._catch_up()
-            first = self._lines.get(str(path))
-            if writes and first:
-                self._add(first | {"digest": None})
-            if writes or not (state := _state(path)) or self._checked.get(path) == state:
-                return
-            if first["digest"] if first else state[1] < self._since:
-                self._add(_line(path))
-                self._checked[path] = state
+        if any(map(self._is_own_link, (path, *path.parents))):
+            path = Path(os.path.realpath(path))
+        self._catch_up()
+        first = self._lines.get(str(path))
+        # To other processes, what was written before the folder's start looks like the user's.
+        if writes and (first or not self._list):
+            self._add(_line(path, None))
+        if writes or not (state := _state(path)) or self._checked.get(path) == state:
+            return
+        if first["digest"] if first else state[1] < self._since and _may_be_data(path):
+            self._add(_line(path, file_digest(path)))
+            self._checked[path] = state
+
+    def _is_own_link(self, path: Path) -> bool:
+        return os.path.islink(path) and path.lstat().st_ctime_ns >= self._since  # noqa: PTH114
 
     def _called_by_plugin(self, frame: FrameType | None) -> bool:
-        """Not where it only imports a library, which reads what it likes."""
+        """Not where it only imports a library, which reads what it likes, or shows a traceback."""
         while frame and frame.f_code.co_filename != __file__:
             if _resolved(frame.f_code.co_filename) in self._code:
                 return True
-            if frame.f_code.co_filename.startswith("<frozen importlib"):
+            if frame.f_code.co_filename.startswith(_IMPORTER) or frame.f_globals is vars(linecache):
                 return False
             frame = frame.f_back
         return False
 
     def _catch_up(self) -> None:
-        """With the lines of other processes."""
-        if self._list and (size := self._list.stat().st_size) != self._size:
-            self._lines, self._size = _read(self._list), size
+        """With the lines of all processes."""
+        if self._list and self._list.stat().st_size != self._size:
+            self._size = _read(self._list, self._lines, self._size)
 
     def _add(self, line: Line) -> None:
         self._catch_up()
@@ -116,18 +126,26 @@ class OpenedFiles:
                 f"{line['name']}, which a plug-in reads, has changed during the run. Undo that, "
                 "and the same command resumes."
             )
-        self._lines[line["path"]] = line
         if self._list:
             with self._list.open("a", encoding="ascii") as file:
-                self._size += file.write(
-                    json.dumps({"format_version": FORMAT_VERSION} | line) + "\n"
-                )
+                file.write(json.dumps({"format_version": FORMAT_VERSION} | line) + "\n")
+        else:
+            self._lines[line["path"]] = line
+
+
+def drop_unfinished_line(folder: Path) -> None:
+    """Of a killed process, or the next line would be joined to it. For the folder's owner."""
+    if (file := folder / OPENED).is_file():
+        os.truncate(file, _read(file, {}))
 
 
 def changed_files(folder: Path) -> list[str]:
     """A project may have been moved, so a file is first sought from the current folder."""
+    lines: dict[str, Line] = {}
+    if (folder / OPENED).is_file():
+        _read(folder / OPENED, lines)
     changed = []
-    for line in _read(folder / OPENED).values():
+    for line in lines.values():
         if line["digest"]:
             found = [path for key in ("name", "path") if (path := Path(line[key])).is_file()]
             if not found or file_digest(found[0]) != line["digest"]:
@@ -135,21 +153,40 @@ def changed_files(folder: Path) -> list[str]:
     return changed
 
 
-def _line(path: Path) -> Line:
+def _line(path: Path, digest: str | None) -> Line:
     name = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    return {"path": str(path), "name": str(name), "digest": file_digest(path)}
+    return {"path": str(path), "name": str(name), "digest": digest}
 
 
-def _read(file: Path) -> dict[str, Line]:
-    """By path. The first digest stands, unless the run has turned out to write the file."""
-    lines: dict[str, Line] = {}
-    for text in file.read_bytes().splitlines() if file.is_file() else ():
-        with contextlib.suppress(ValueError, KeyError, TypeError):  # A killed process's last line.
-            stored = json.loads(text)
-            line = {key: stored[key] for key in ("path", "name", "digest")}
+def _read(file: Path, lines: dict[str, Line], start: int = 0) -> int:
+    """Into `lines`, by path. The first digest stands, unless the run has turned out to write the
+    file. Returns where the last whole line ends."""
+    with file.open("rb") as stream:
+        stream.seek(start)
+        for text in stream:
+            if not text.endswith(b"\n"):
+                break
+            line = _parsed(text, file, start)
             if line["path"] not in lines or line["digest"] is None:
                 lines[line["path"]] = line
-    return lines
+            start += len(text)
+    return start
+
+
+def _parsed(text: bytes, file: Path, start: int) -> Line:
+    with contextlib.suppress(ValueError, RecursionError):
+        match json.loads(text):
+            case {"format_version": version} if version != FORMAT_VERSION:
+                raise UsageError(f"{file} has format {version}, which needs a newer kernelsmith.")
+            case {
+                "format_version": _,
+                "path": str(),
+                "name": str(),
+                "digest": str() | None,
+            } as line:
+                return line
+    number = file.read_bytes().count(b"\n", 0, start) + 1
+    raise UsageError(f"{file}, line {number}, is damaged. Put it back, or delete that line.")
 
 
 def _may_be_data(path: Path) -> bool:
@@ -157,8 +194,8 @@ def _may_be_data(path: Path) -> bool:
     home = Path.home()
     top = path.relative_to(home).parts[:1] if path.is_relative_to(home) else ()
     hidden = any(part.startswith(".") for part in (path.name, *top))
-    installed = _INSTALLED & {*path.parts} or str(path).startswith(_SYSTEM)
-    return not (hidden or installed or path.suffix in _CODE)
+    installed = _INSTALLED & {*path.parts} or str(path).startswith(_SYSTEM + _KEYS + _LIBRARIES)
+    return not (hidden or installed or "/torchinductor_" in str(path))
 
 
 def _state(path: Path) -> tuple[int, int] | None:
@@ -166,7 +203,7 @@ def _state(path: Path) -> tuple[int, int] | None:
     if not (path.is_file() and os.access(path, os.R_OK)):
         return None
     status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_ctime_ns  # A copy may keep its source's mtime, but not this.
 
 
 @functools.cache
@@ -178,6 +215,7 @@ def _resolved(name: str) -> Path:
 def _listen() -> None:
     """Python never lets go of a hook, so there is one, however many watches come and go."""
     sys.addaudithook(_on_event)
+    audit_writes()
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -185,8 +223,15 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         name, writes = arguments[0], arguments[2] & os.O_ACCMODE != os.O_RDONLY
     elif event == "os.rename":
         name, writes = arguments[1], True
+    elif event in ("sqlite3.connect", WRITE_EVENT):
+        name, writes = database_file(arguments[0]), event == WRITE_EVENT
+    elif event == "exec":
+        name, writes = getattr(arguments[0], "co_filename", ""), False
     else:
         return
     if _watches and not isinstance(name, int) and (caller := sys._getframe().f_back):
+        # A module that the plug-in loads by its path, or by a name that it computes, is its data.
+        while event == "exec" and caller.f_back and caller.f_code.co_filename.startswith(_IMPORTER):
+            caller = caller.f_back
         for watch in _watches:
             watch.hear(name, writes, caller)
