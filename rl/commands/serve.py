@@ -56,6 +56,7 @@ def main(arguments: Sequence[str]) -> int:
         config.tasks,
         terms(settings, config.reward, timed=bool(gpus)),
         {digest(problem): problem for problem in known},
+        options.prefill,
     )
     with closing(Judge(settings, replace(config.reward, function=None), gpus)) as judge:
         asyncio.run(_serve(environment, judge, token, options))
@@ -71,6 +72,11 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add_problem_flags(parser, default="those of --config, else core")
     add_judge_flags(parser)
     parser.add_argument("--config", help="a run's TOML file, for [tasks], [scorer] and [reward]")
+    parser.add_argument(
+        "--prefill",
+        metavar="TEXT",
+        help="what the clients' chat template opens a reply with, such as `<think>`",
+    )
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     for flag, default, meaning in [
         ("--port", 8000, "0 takes any free port"),

@@ -11,7 +11,7 @@ _OPENERS = {closer: opener for opener, closer in CLOSERS.items()}
 
 
 class OpenedReasoning:
-    """One for all sessions, as a client may open a session for each reply."""
+    """Of one session, as other clients may have other templates."""
 
     def __init__(self) -> None:
         self._unsent: str | None = None

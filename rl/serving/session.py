@@ -30,7 +30,8 @@ class Environment:
     terms: Mapping[str, Any] = field(default_factory=dict)
     by_digest: Mapping[str, Problem] = field(default_factory=dict)
     """The problems that a training run may name, those that it is evaluated on too."""
-    reasoning: OpenedReasoning = field(default_factory=OpenedReasoning)
+    prefill: str | None = None
+    """For an episode that names none."""
 
 
 @dataclass
@@ -53,6 +54,7 @@ class Session:
         self._queue = queue
         self._episode = EpisodeState(environment.max_turns)
         self._prefill: str | None = None
+        self._reasoning = OpenedReasoning()
 
     def state(self) -> dict[str, Any]:
         return asdict(self._episode) | {"step_count": self._episode.turn}
@@ -62,7 +64,7 @@ class Session:
             problem = await self._named(request.problem_id)
         else:
             problem = await self._drawn(request.seed)
-        self._prefill = request.prefill
+        self._prefill = self._environment.prefill if request.prefill is None else request.prefill
         episode_id = request.episode_id or str(uuid.uuid4())
         self._episode = EpisodeState(self._environment.max_turns, episode_id, problem.id)
         observation = self._describe(problem) | {"feedback": "", "compilation_success": True}
@@ -75,7 +77,7 @@ class Session:
         if episode.done:
             raise Refusal("SESSION_ERROR", "the episode is done; call reset")
         problem = self._environment.problems[episode.problem_id]
-        text = self._environment.reasoning.whole(request.code, self._prefill)
+        text = self._reasoning.whole(request.code, self._prefill)
         verdict = await self._queue.judge(problem, Reply(text))
         episode.turn += 1
         if verdict.status == "correct":

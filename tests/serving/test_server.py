@@ -69,11 +69,12 @@ class Running:
 
 
 @asynccontextmanager
-async def running(token=None, max_queue=8, max_sessions=8, ids=IDS, port=0):
+async def running(token=None, max_queue=8, max_sessions=8, ids=IDS, port=0, **shared):
     judge = ScriptedJudge()
     problems = {name: Problem(name, f"# the source of {name}") for name in ids}
     with closing(JudgingQueue(judge, max_queue)) as queue:
-        server = Server(Environment(problems, "no GPU", max_turns=3), queue, token, max_sessions)
+        environment = Environment(problems, "no GPU", max_turns=3, **shared)
+        server = Server(environment, queue, token, max_sessions)
         async with asyncio.timeout(PATIENCE), server.listening("127.0.0.1", port) as bound:
             try:
                 yield Running(bound, judge, queue)
@@ -303,6 +304,30 @@ def test_the_prefill_of_an_episode_goes_in_front_of_its_replies():
             return server.judge.replies[-1].text
 
     assert asyncio.run(scenario()) == "incorrect 2"
+
+
+@pytest.mark.parametrize(
+    ("own", "judged"), [({}, "correct incorrect"), ({"prefill": ""}, "incorrect")]
+)
+def test_the_servers_prefill_stands_where_an_episode_names_none(monkeypatch, own, judged):
+    monkeypatch.setattr(ScriptedJudge, "judge", lambda _, __, it: Verdict("incorrect", 0, it.text))
+    answers = converse(("reset", own), step("incorrect"), prefill="correct ")
+    assert answers[1]["observation"]["feedback"] == judged
+
+
+def test_one_sessions_stray_tag_gets_no_other_sessions_reply_refused(monkeypatch):
+    monkeypatch.setattr(ScriptedJudge, "judge", lambda *_: Verdict("incorrect", 0.25, ""))
+    reply = "Here:\n```python\nx = 1\n```\nIt is fast."
+
+    async def scenario():
+        async with running() as server, server.connect() as one, server.connect() as other:
+            for client in (one, other):
+                await ask(client, "reset")
+            await ask(one, "step", code=f"So.</think>{reply}")
+            return [await ask(client, "step", code=reply) for client in (one, other)]
+
+    refused, judged = asyncio.run(scenario())
+    assert refused["code"] == "VALIDATION_ERROR" and judged["reward"] == 0.25
 
 
 @pytest.mark.parametrize(("token", "status"), [(None, 403), (TOKEN, 200)])
