@@ -12,6 +12,7 @@ import ipaddress
 import os
 import socket
 import struct
+import sys
 from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_uint, c_void_p
 from pathlib import Path
@@ -21,6 +22,9 @@ from rl.runtime.interposing import interpose
 
 # The kernel's table of connections may skip a row while others come and go.
 _READINGS = 5
+# How an IPv4 address begins in IPv6.
+_MAPPED = "::ffff:"
+_MAPPED_IN_TABLE = "0" * 16 + ("FFFF0000" if sys.byteorder == "little" else "0000FFFF")
 
 
 @functools.cache
@@ -66,14 +70,16 @@ def _own_unix_peer(connection: socket.socket) -> bool:
 def own_loopback_peer(connection: socket.socket) -> bool:
     """True on any other address too, which is in use only with a token or a trusted network."""
     here, there = connection.getsockname(), connection.getpeername()
-    if not ipaddress.ip_address(here[0]).is_loopback:
+    if not ipaddress.ip_address(here[0].removeprefix(_MAPPED)).is_loopback:
         return True
-    table = Path("/proc/net", "tcp6" if connection.family == socket.AF_INET6 else "tcp")
-    if not table.exists():
-        return True
-    near, far = (_as_in_table(connection.family, *end[:2]) for end in (here, there))
+    # A dual-stack socket is in the second table, even where its peer is in the first.
+    tables = [table for name in ("tcp", "tcp6") if (table := Path("/proc/net", name)).exists()]
+    near, far = (_as_in_table(*end[:2]) for end in (here, there))
     for _ in range(_READINGS):
-        rows = {(row[1], row[2]): row for row in map(str.split, table.read_text().splitlines())}
+        listed = (line.split() for table in tables for line in table.read_text().splitlines())
+        rows = {
+            tuple(end.removeprefix(_MAPPED_IN_TABLE) for end in row[1:3]): row for row in listed
+        }
         if row := rows.get((far, near)):
             user, inode = int(row[7]), int(row[9])
             return user == os.geteuid() and inode != 0  # A closed socket is listed as root's.
@@ -81,6 +87,6 @@ def own_loopback_peer(connection: socket.socket) -> bool:
     return not any(local == near for local, _ in rows)
 
 
-def _as_in_table(family: int, address: str, port: int) -> str:
-    words = struct.iter_unpack("I", socket.inet_pton(family, address))
+def _as_in_table(address: str, port: int) -> str:
+    words = struct.iter_unpack("I", ipaddress.ip_address(address.removeprefix(_MAPPED)).packed)
     return "".join(f"{word:08X}" for (word,) in words) + f":{port:04X}"

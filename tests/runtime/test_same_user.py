@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import stat
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 from rl.errors import RunError
 from rl.runtime.interposing import interpose
+from rl.runtime.same_user import own_loopback_peer
 
 # Connects as a user and sends nothing. Whoever is admitted is waited for, and the rest hung up on.
 _VISIT = """
@@ -55,3 +57,19 @@ def test_another_user_gets_into_no_socket_of_a_run_on_one_machine(tmp_path):
 def test_a_library_that_cannot_be_closed_is_not_left_open_in_silence():
     with pytest.raises(RunError, match="libabsent cannot be closed"):
         interpose("libabsent", "accept", [], lambda real: real())
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="needs IPv6")
+@pytest.mark.parametrize("client", ["127.0.0.1", "::ffff:127.0.0.1"])
+@pytest.mark.parametrize("server", ["127.0.0.1", "::ffff:127.0.0.1"])
+def test_the_owner_alone_is_admitted_whichever_end_is_dual_stack(monkeypatch, client, server):
+    dual = {"family": socket.AF_INET6, "dualstack_ipv6": True} if ":" in server else {}
+    with (
+        socket.create_server((server, 0), **dual) as listener,
+        socket.create_connection((client, listener.getsockname()[1])),
+        listener.accept()[0] as connection,
+    ):
+        assert own_loopback_peer(connection)
+        another = os.geteuid() + 1
+        monkeypatch.setattr("rl.runtime.same_user.os.geteuid", lambda: another)
+        assert not own_loopback_peer(connection)
