@@ -46,6 +46,10 @@ class Intake:
         self.stored: list[dict[str, Any]] = []
         """All that have entered. Never changed in place."""
 
+    @property
+    def has_maker(self) -> bool:
+        return self._maker is not None
+
     async def admit(self, step: int, groups: Sequence[Group]) -> None:
         """Call before the step is recorded, so that its checkpoint has what it led to."""
         if self._maker is None:

@@ -130,6 +130,7 @@ class Run:
             "step": self.finished_steps,
             "setting": {"device": self._plan.setup.device},
             "tasks": list(self._first_tasks),
+            "new_problems": self._intake.has_maker,
             **self._settled,
             "evaluation_pending": self._step == self.finished_steps and self._evaluation_is_due(),
             "log_sizes": self._folder.log_sizes(),
@@ -142,6 +143,11 @@ class Run:
         self._rollouts.load_state_dict(state["rollouts"])
 
     def check_setting(self, state: dict[str, Any], checkpoint: Path) -> None:
+        if state.get("new_problems") and not self._intake.has_maker:
+            raise UsageError(
+                "the run was begun with new_problems, which a checkpoint does not hold. Resume it "
+                "with `rl.train(config, new_problems=...)`, or choose another run.output_dir."
+            )
         now: dict[str, str] = {"device": self._plan.setup.device}
         if OLD_PROMPTS in state["setting"]:
             now[OLD_PROMPTS] = old_prompts_digest(self._plan.chat, self._first_tasks)

@@ -99,3 +99,10 @@ def test_a_new_problem_is_skipped_if_unfit_too_long_named_twice_or_evaluated_on(
 def test_a_faulty_maker_ends_the_run_with_the_cause(run, maker, message):
     with pytest.raises(UsageError, match=message):
         run(maker)
+
+
+def test_a_run_with_a_maker_does_not_resume_without_one(run):
+    first = run(lambda *_: [], steps=1)
+    with pytest.raises(UsageError, match="was begun with new_problems"):
+        run(None, steps=2)
+    assert first.folder.model.is_dir()
