@@ -253,8 +253,7 @@ def _faults_of_reference(
         if not all(map(same_bits, again, maker.run(usual))):
             yield "the reference is random"
         else:
-            cure = "allow_tf32 = false" if maker.terms.tf32 else "a wider dtype"
-            yield f"the reference is far from its own result in float64 (try {cure})"
+            yield "the reference is far from its own result in float64"
     if profile.computing and profile.computing <= set(problem.library_ops):
         yield "the library operators that it allows do all of its work"
 
