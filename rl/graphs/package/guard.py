@@ -39,7 +39,7 @@ class Case:
     forms: Callable[..., list[Any]]
     result: Callable[..., Any]
     ways: dict[bool, list[Way]]
-    """With and without gradients, the fastest first."""
+    """With and without gradients: the fastest, and then the fastest with kernels."""
 
     def match(self, module: nn.Module, args: Any, kwargs: Any, devices: Any) -> list[Any] | str:
         """The tensors and the sizes of this call, or why it is another."""
@@ -142,7 +142,7 @@ def _forward(
             continue
         tensors = given[: len(given) - len(case.sizes)]
         ways = case.ways[torch.is_grad_enabled() and any(x.requires_grad for x in tensors)]
-        ways = [way for way in ways if way.function and prefer_kernels] or ways
+        ways = ways[-1:] if prefer_kernels else ways
         if not ways:
             reasons = ["with gradients"]
             break

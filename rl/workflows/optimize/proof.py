@@ -85,9 +85,7 @@ def put_together(
         for case in blueprint.cases:
             for gradients in (False, True):
                 own = [x for x in trials if (x.case, x.gradients) == (case.name, gradients)]
-                case.ways[gradients] = _best(
-                    [x for x in own if x.cut in (None, *case.cuts) and x.mode in BASELINES]
-                )
+                case.ways[gradients] = _best(own, case, kernels)
     except TypeError:
         raise RunError("the model's process gave an answer that makes no sense.") from None
     return trials, write_package(folder, blueprint, kernels)
@@ -118,7 +116,7 @@ def prove(
                 ways = dict(zip(case.ways[False], offered[at], strict=True))  # type: ignore[assignment]
                 for gradients in (False,) if blueprint.problem else (False, True):
                     tried = list(_try(package, at, case, ways, model, given, gradients))
-                    case.ways[gradients] = _best(tried)
+                    case.ways[gradients] = _best(tried, case, kernels)
                     trials += tried
         write_package(Path(scratch, "best"), blueprint, kernels)
         _confirm(subject, found, import_package(Path(scratch, "best")))
@@ -199,11 +197,12 @@ def _step(
     return step
 
 
-def _best(trials: list[Trial]) -> list[Way]:
+def _best(trials: list[Trial], case: Traced, kernels: Mapping[str, str]) -> list[Way]:
     """The fastest way, and after it the fastest with kernels if that is another."""
-    right = sorted((x for x in trials if not x.complaint), key=lambda x: x.seconds or 0)
-    best = [*right[:1], *[x for x in right if x.cut][:1]]
-    return list(dict.fromkeys((x.cut, x.mode) for x in best))
+    right = [x for x in trials if not x.complaint and x.cut in (None, *case.cuts)]
+    right = sorted((x for x in right if x.mode in BASELINES), key=lambda x: x.seconds or 0)
+    with_kernels = [x for x in right if x.cut and case.cuts[x.cut].fragments.keys() & kernels]
+    return list(dict.fromkeys((x.cut, x.mode) for x in (*right[:1], *with_kernels[:1])))
 
 
 def _confirm(subject: Subject, found: Survey, package: ModuleType) -> None:

@@ -11,6 +11,7 @@ import pytest
 import torch
 from torch import nn
 
+from rl.graphs.cutting import Cut
 from rl.graphs.package.writing import import_package, write_package
 from rl.graphs.spelling import IMPORTS, function_source, indented
 from rl.workflows.optimize import proof
@@ -191,3 +192,12 @@ def test_the_fastest_way_is_used_even_if_it_is_pytorchs(
     trials = prove(subject, found, {name: in_pytorch(fragment)}, max_autotune=False)
     assert found.blueprint.cases[0].ways == {False: chosen, True: chosen}
     assert words in "".join(in_words(report_of(found, [], {}, trials, [])))
+
+
+def test_a_faster_cut_without_kernels_does_not_displace_the_kernels(surveyed):
+    case = copy.deepcopy(surveyed[1].blueprint.cases[0])
+    case.cuts["bare"] = Cut(case.graph, {})
+    times = {"fused": 2, "bare": 1, None: 3}
+    trials = [proof.Trial(case.name, "", False, cut, None, each) for cut, each in times.items()]
+    kernels = dict.fromkeys(case.cuts["fused"].fragments, "")
+    assert proof._best(trials, case, kernels) == [("bare", None), ("fused", None)]

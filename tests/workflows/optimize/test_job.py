@@ -92,7 +92,11 @@ def test_a_mistaken_call_is_told_before_any_work(arguments, words):
 @pytest.mark.parametrize(
     ("block", "sizes"), [(llama_block, (1024, 1024)), (resnet_block, (64, 56, 32))]
 )
-def test_a_block_matches_in_both_modes_and_under_fullgraph(block, sizes, dtype, tmp_path):
+def test_a_block_matches_in_both_modes_and_under_fullgraph(
+    block, sizes, dtype, tmp_path, monkeypatch
+):
+    # Each kernel is to be checked here, also one that is too slow to be kept.
+    monkeypatch.setattr("rl.workflows.optimize.job.keeps_up", lambda _: True)
     plain, inputs = block(*sizes, device="cuda", dtype=dtype)
     settings = {"optimize": {"max_autotune": False}, "scorer": {"spares": 2}}
     rl.optimize(copy.deepcopy(plain), inputs, output=tmp_path / "fast", **settings)
