@@ -122,6 +122,7 @@ def _reduce(draw: _Draw, dim: int | None = None) -> None:
     if op in ("sum", "mean", "amax") and rank > 3 and draw.random.random() < 0.4:
         dims = tuple(range(2, rank))
     span = Span(0, draw.span.size) if op in ("var", "norm") else draw.span
+    span = Span(span.low, 0) if op == "min" else span
     draw.add(families[op], f"torch.{op}(x, {dims}, {keep})", span)
 
 
@@ -156,7 +157,9 @@ def _normalise(draw: _Draw, kinds: Sequence[str] = ()) -> None:
 
 def _pool(draw: _Draw) -> None:
     count, width = len(draw.x.shape) - 2, draw.pick((2, 2, 3, 4))
-    kind = draw.pick(("max", "max", "avg", "avg", "adaptive_avg"))
+    # The mean of what has been normalised is a constant.
+    levelled = any(node.op.endswith(("_norm", "softmax")) for node in draw.sketch.nodes)
+    kind = draw.pick(("max", "max", "avg", "avg", *["adaptive_avg"] * (not levelled)))
     if kind == "avg" and count == 3 and draw.dtype != "float32":
         kind = "max"  # PyTorch has no such average on the CPU.
     numbers = [width, draw.pick((width, width, 1, 2)), draw.pick((0, 0, width // 2))]
@@ -182,6 +185,8 @@ def _tail(draw: _Draw, most: int, keep_open: bool = False) -> None:
     pool: Sequence[Operator] = _POINTWISE
     if families & {"softmax", "log_softmax", "logsumexp"}:
         pool = (ops.SCALE, ops.PRODUCTS[0], *[ops.ADD] * ("softmax" not in families))
+    elif families & {each.family for each in ops.REDUCTIONS}:  # One side would always win.
+        pool = [each for each in pool if each.family != "choice"]
     draw.pointwise(0, most, pool, keep_open)
 
 
@@ -304,6 +309,9 @@ def draw_graph(split: str, level: int, seed: int, index: int) -> Drawn:
     random = Random(f"{SALT} {split} {level} {seed} {index}")
     while True:
         FAMILIES[level](draw := _Draw(random))
+        sums = any(node.op in ("sum", "linalg_vector_norm") for node in draw.sketch.nodes)
+        if sums and draw.dtype == "float16":  # It could overflow.
+            continue
         found = structure(draw.steps)
         alone = " " not in found and found not in _SHARED and level != 7
         if found and ("train" if alone else split_of(draw.steps)) == split:

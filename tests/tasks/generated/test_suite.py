@@ -39,7 +39,7 @@ def test_a_wide_id_names_the_same_graph_throughout_a_version():
         content += [(node.op, sorted(node.args.items())) for node in drawn.graph.nodes]
         content += [drawn.graph.sizes, drawn.cpu_sizes]
     assert (
-        hashlib.sha256(repr(content).encode()).hexdigest()[:16] == {2: "3b5ae66e4a65862b"}[VERSION]
+        hashlib.sha256(repr(content).encode()).hexdigest()[:16] == {2: "f5cd1d86250ed7cc"}[VERSION]
     )
 
 
