@@ -28,13 +28,27 @@ class Meter:
         on_reply: Callable[[], None] = lambda: None,
     ) -> None:
         self._writer, self._spent, self._cap, self._on_reply = writer, spent, cap, on_reply
-        self._reserved, self._freed = 0, asyncio.Event()
+        self._reserved, self._freed, self._stopped = 0, asyncio.Event(), False
+        self.unanswered: dict[asyncio.Task[Completion], float] = {}
+        """With the time of each request."""
         self.opening, self.revision, self.read = writer.opening, writer.revision, writer.read
 
     def submit(
         self, requests: Sequence[Request], prompts: Sequence[Prompt]
     ) -> list[asyncio.Task[Completion]]:
-        return [asyncio.create_task(each) for each in map(self._write, requests, prompts)]
+        tasks = [asyncio.create_task(each) for each in map(self._write, requests, prompts)]
+        for task in tasks:
+            self.unanswered[task] = task.get_loop().time()
+            task.add_done_callback(self.unanswered.pop)
+            if self._stopped:
+                task.cancel()
+        return tasks
+
+    def stop(self) -> None:
+        """Cancels the requests that have no reply yet, and all later ones."""
+        self._stopped = True
+        for task in self.unanswered:
+            task.cancel()
 
     async def _write(self, request: Request, prompt: Prompt) -> Completion:
         # A server's tokens are not known beforehand, but none is shorter than a byte.

@@ -38,9 +38,9 @@ class Search:
     ) -> None:
         self._pieces, self._scorer, self._config, self._journal = pieces, scorer, config, journal
         self._warn, self._warnings = warn, 0
-        meter = Meter(writer, journal.spent, config.optimize.tokens, self._save)
+        self._meter = Meter(writer, journal.spent, config.optimize.tokens, self._save)
         sampling = replace(Sampling.of_training(config), samples=1, turns=1)
-        self._player = EpisodePlayer(meter, scorer, sampling)
+        self._player = EpisodePlayer(self._meter, scorer, sampling)
         self._clock = asyncio.get_running_loop().time
         self._began = self._clock() - journal.spent.seconds
         self._asked, self._failures, self._faults = journal.spent.requests, 0, 0
@@ -50,11 +50,15 @@ class Search:
 
     async def run(self) -> None:
         """Until the time or the tokens are spent, or nothing is at stake."""
-        running: dict[asyncio.Task[None], float] = {}
+        running: set[asyncio.Task[None]] = set()
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(self._began + self._config.optimize.seconds):
                     await self._keep_busy(running)
+            # Replies that have come are paid for. The Scorer has a time limit of its own.
+            self._meter.stop()
+            while running:
+                await self._reap(running, None)
         finally:
             for each in running:
                 each.cancel()
@@ -63,25 +67,26 @@ class Search:
         if self._failure and self._faults == self.statuses.total():
             raise self._failure
 
-    async def _keep_busy(self, running: dict[asyncio.Task[None], float]) -> None:
+    async def _keep_busy(self, running: set[asyncio.Task[None]]) -> None:
         settings = self._config.optimize
         # A slow reply is still awaited after this, but no longer keeps another from being asked.
         patience = settings.seconds / 4
-        while any(each.stake for each in self._pieces) or self._awaited(running):
-            recent = sum(self._clock() - since < patience for since in running.values())
-            worth = [each for each in self._pieces if each.stake]
-            for _ in range(settings.samples - recent if worth else 0):
+        while (worth := [each for each in self._pieces if each.stake]) or self._awaited(running):
+            slow = sum(self._clock() - x > patience for x in self._meter.unanswered.values())
+            for _ in range(settings.samples + slow - len(running) if worth else 0):
                 piece = max(worth, key=lambda each: each.stake / (each.asked + 1))
-                running[asyncio.create_task(self._try(piece, piece.next_parent()))] = self._clock()
-            done, _ = await asyncio.wait(
-                running, timeout=patience / 8, return_when=asyncio.FIRST_COMPLETED
-            )
-            for each in done:
-                del running[each]
+                running.add(asyncio.create_task(self._try(piece, piece.next_parent())))
+            await self._reap(running, patience / 8)
+
+    async def _reap(self, running: set[asyncio.Task[None]], seconds: float | None) -> None:
+        done, _ = await asyncio.wait(running, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        for each in done:
+            running.remove(each)
+            if not each.cancelled():
                 each.result()
 
-    def _awaited(self, running: dict[asyncio.Task[None], float]) -> bool:
-        """Replies that are paid for are judged, although no more can be asked."""
+    def _awaited(self, running: set[asyncio.Task[None]]) -> bool:
+        """Requests under way may still win something for a piece that can be asked no more."""
         return bool(running) and any(each.closed for each in self._pieces)
 
     async def _try(self, parents: Parents, earlier: Sequence[Turn]) -> None:

@@ -39,7 +39,15 @@ def pool(name="one", share=1.0, *, teacher=None, replies=()):
 
 
 @pytest.fixture
-def search(tmp_path, monkeypatch):
+def clock(monkeypatch):
+    """The event loop's, which a test can put forward."""
+    ahead = SimpleNamespace(now=0)
+    monkeypatch.setattr(asyncio.BaseEventLoop, "time", lambda _: time.monotonic() + ahead.now)
+    return ahead
+
+
+@pytest.fixture
+def search(tmp_path, monkeypatch, clock):
     monkeypatch.setattr(rounds, "PAUSE_SECONDS", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     judged = Counter()
@@ -48,6 +56,9 @@ def search(tmp_path, monkeypatch):
         judged[reply.text] += 1
         if reply.text == "fault":
             raise ScorerFault("it fell over")
+        for _ in range(20 * ("slow" in reply.text)):
+            clock.now += 50
+            await asyncio.sleep(0.005)
         again = judged[reply.text] > 1
         return verdict_of(reply.text.replace("spoiled", "correct") if again else reply.text)
 
@@ -84,10 +95,7 @@ def test_a_search_goes_on_through_wrong_answers_silence_and_429s(search, tmp_pat
     assert (saved.spent.tokens_read, saved.spent.tokens_written) == (300, 30)
 
 
-def test_a_reply_that_never_comes_gives_up_its_place(search, monkeypatch):
-    clock = SimpleNamespace(now=0)
-    monkeypatch.setattr(asyncio.BaseEventLoop, "time", lambda _: time.monotonic() + clock.now)
-
+def test_a_reply_that_never_comes_gives_up_its_place(search, clock):
     def answer(request):
         if request.number:
             return says("correct a")
@@ -96,6 +104,17 @@ def test_a_reply_that_never_comes_gives_up_its_place(search, monkeypatch):
 
     search([one := pool()], answer, seconds=64)
     assert one.found.verdict.code == "a"
+
+
+def test_a_slow_scorer_buys_no_more_replies_and_those_that_came_are_judged(search, tmp_path):
+    seen = search([one := pool()], in_turn(says("correct slow 2")), seconds=500)
+    assert (len(seen), one.found.verdict.code) == (1, "slow")
+    assert Journal(tmp_path).spent.requests == len(Journal(tmp_path).earlier["one"]) == 1
+
+
+def test_the_deadline_ends_the_wait_for_a_silent_server(search, clock):
+    search([one := pool()], lambda _: setattr(clock, "now", 100), seconds=16)
+    assert "The budget ended" in one.found.reason
 
 
 def test_requests_go_where_the_time_still_is(search):
