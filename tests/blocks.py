@@ -1,5 +1,7 @@
 """Small real modules to optimise, each with its inputs."""
 
+import types
+
 import torch
 from torch import nn
 
@@ -59,9 +61,17 @@ class TwoBlocks(nn.Module):
 
 
 class Scaled(nn.Module):
+    shift = 0.0
+
     def __init__(self):
         super().__init__()
-        self.norm, self.factor = nn.LayerNorm(4), 3
+        self.norm, self.factor = nn.LayerNorm(4, bias=False), 3
+        self._config, self.act = types.SimpleNamespace(by={"a": 1.0}), torch.tanh
+        self.twin = self.norm.weight
+
+    def normed(self, x):
+        return self.norm(x) * self.twin
 
     def forward(self, x, flip=False):
-        return {"y": self.norm(-x if flip else x).tanh() * self.factor, "none": None}
+        y = self.normed(-x if flip else x)
+        return {"y": self.act(y) * self.factor * self._config.by["a"] + self.shift, "none": None}

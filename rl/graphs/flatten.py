@@ -1,7 +1,9 @@
 """Turns a module into a flat graph, by `torch.export`."""
 
 import inspect
+import itertools
 import keyword
+import math
 import operator
 import re
 from collections.abc import Mapping, Sequence
@@ -21,6 +23,7 @@ from rl.graphs.graph import DEVICE, VIEWS, Code, Graph, Node, Size, Value, prune
 Inputs = Tensor | Sequence[Any] | Mapping[str, Any]
 _MAY_ALIAS = VIEWS | {"contiguous", "view"}
 _LARGEST_LITERAL = 4096
+_MOST_COMBINATIONS = 1 << 22
 
 
 class Untraceable(ProblemError):
@@ -117,19 +120,48 @@ class _Reader:
                 weights.append(self.value(example, spec.target))
                 paths[weights[-1].name] = spec.target
                 bound.append(weights[-1])
-            else:
+            elif all("lift_fresh" in str(user.target) for user in node.users):
                 bound.append(self._literal(program.constants[spec.target], example))
-        for symbol, limits in program.range_constraints.items():
-            # A branch on a size holds for a part of its range only.
-            hint = next(x.fake_mode.shape_env for x in seen).size_hint(symbol, allow_none=True)
-            for name, (size, least, most) in self._sizes.items():
-                if symbol.is_Symbol and size == hint:
-                    self._sizes[name] = (
-                        size,
-                        int(max(least, limits.lower)),
-                        int(min(most, limits.upper)),
-                    )
+            else:
+                raise Untraceable("it reads a tensor from a list or a global. Make it a buffer.")
+        if self._sizes:
+            self._narrow_sizes(seen[0].fake_mode.shape_env)
         return self.finish(given + weights, self.read(program.graph_module, bound), paths)
+
+    def _narrow_sizes(self, shapes: Any) -> None:
+        """To those around the example's on which every branch goes the same way."""
+        asserts = [each for group in shapes.deferred_runtime_asserts.values() for each in group]
+        conditions = [each.expr for each in (*shapes.guards, *asserts)]
+        for symbol, limits in shapes.var_to_range.items():
+            conditions += [
+                symbol >= limits.lower,
+                symbol <= min(limits.upper, sympy.Integer(2**62)),
+            ]
+        for condition in conditions:
+            formula = self._named(condition, shapes)
+            names = sorted(map(str, formula.free_symbols))
+            code = compile(PythonPrinter().doprint(formula), "<condition>", "eval")
+
+            def holds(*sizes: int, code: Any = code, names: Any = names) -> bool:
+                return eval(
+                    code, {"math": math, "torch": torch}, dict(zip(names, sizes, strict=True))
+                )
+
+            if len(names) == 1:
+                size, least, most = self._sizes[names[0]]
+                least = next((n + 1 for n in range(size, least - 1, -1) if not holds(n)), least)
+                most = next((n - 1 for n in range(size, most + 1) if not holds(n)), most)
+                self._sizes[names[0]] = size, least, most
+            elif names:
+                ranges = [range(self._sizes[x][1], self._sizes[x][2] + 1) for x in names]
+                many = math.prod(map(len, ranges)) > _MOST_COMBINATIONS
+                if many or not all(itertools.starmap(holds, itertools.product(*ranges))):
+                    raise Untraceable(f"it may branch on two dynamic sizes: {formula}. Mark one.")
+
+    def _named(self, formula: Any, shapes: Any) -> Any:
+        names = {each[0]: sympy.Symbol(name, integer=True) for name, each in self._sizes.items()}
+        hints = {each: shapes.size_hint(each) for each in formula.free_symbols}
+        return sympy.sympify(formula.xreplace({s: names.get(n, n) for s, n in hints.items()}))
 
     def finish(self, inputs: list[Value], results: Any, paths: dict[str, str]) -> Graph:
         outputs = tuple(each for each in results if isinstance(each, Value))
@@ -159,7 +191,7 @@ class _Reader:
             elif isinstance(example, torch.SymInt | torch.SymFloat | int | float):
                 known[node] = self._size(example)
             elif isinstance(example, torch.SymBool) or re.search(
-                "assert|constrain", str(node.target)
+                "assert_(scalar|tensor_metadata)|constrain", str(node.target)
             ):
                 known[node] = None
             elif isinstance(node.target, torch._ops.OpOverload) and tensors_of(example):
@@ -187,11 +219,7 @@ class _Reader:
             return size
         if (hint := size.node.hint) is None:
             raise Untraceable("a size or a number in it depends on the values of a tensor.")
-        names = {each[0]: sympy.Symbol(name, integer=True) for name, each in self._sizes.items()}
-        hints = {each: size.node.shape_env.size_hint(each) for each in size.node.expr.free_symbols}
-        formula = sympy.sympify(
-            size.node.expr.xreplace({s: names.get(n, n) for s, n in hints.items()})
-        )
+        formula = self._named(size.node.expr, size.node.shape_env)
         if formula.is_number:
             return hint
         text = PythonPrinter().doprint(formula)
@@ -225,6 +253,9 @@ class _Reader:
             pairs = zip(named["tensors"], outputs, strict=True)
             return [self._add("expand", {"self": each}, (wide,))[0] for each, wide in pairs]
         if name == "detach_":  # As `torch.tensor` ends.
+            makers = [each.op for each in self._nodes if named["self"] in each.outputs]
+            if makers not in (["full"], ["tensor"]):
+                raise Untraceable("it detaches a tensor in place. Use `detach`.")
             return named["self"]
         result = self._add(name, named, outputs)
         return result if several else result[0]
@@ -248,7 +279,7 @@ class _Reader:
 
     def _literal(self, tensor: Tensor, example: Tensor) -> Value:
         if tensor.numel() > _LARGEST_LITERAL or tensor.is_meta:
-            raise Untraceable("it reads a tensor that is neither an input nor held by the module.")
+            raise Untraceable("it makes a large tensor from Python's numbers. Make it a buffer.")
         values = self._plain(tensor.tolist())
         args = {"data": values} if tensor.dim() else {"size": (), "fill_value": values}
         args |= {"dtype": Code(tensor.dtype), "device": DEVICE}

@@ -81,6 +81,25 @@ def test_a_marked_dimension_is_a_size_within_the_branch_that_was_taken():
     assert as_function(graph)(torch.randn(9, 4), 9)[0].shape == (36,)
 
 
+def test_a_size_ends_where_a_branch_on_its_remainder_would_turn():
+    x = torch.randn(8, 4)
+    torch._dynamo.mark_dynamic(x, 0, min=2, max=64)
+    graph = flatten(Calling(lambda x: x + 1 if x.shape[0] % 8 == 4 else -x), [x])
+    assert graph.sizes == {"n0": (8, 5, 11)}
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda x: (x * 2).detach_() + x, "detaches"),
+        (lambda x: torch._assert_async(x.isfinite().all()) or -x, "assert_async"),
+    ],
+)
+def test_what_a_graph_would_lose_is_refused(function, words):
+    with pytest.raises(Untraceable, match=words):
+        flatten(Calling(function), torch.randn(3))
+
+
 def test_a_branch_on_values_is_refused_with_its_cause():
     with pytest.raises(Untraceable, match=r"cannot trace Calling: .*data-dependent"):
         flatten(Calling(lambda x: x if x.sum() > 0 else -x), torch.randn(3))

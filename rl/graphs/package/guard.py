@@ -1,7 +1,11 @@
 """Runs the faster code on the calls that it was verified for, and the module's own on others."""
 
+import enum
 import functools
+import math
+import numbers
 import os
+import types
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,8 +13,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules import module as hooks
 
 STANDS_IN = "PyTorch stands in"
+_ON_A_CPU = "on the CPU, where only kernels that were found there run, with TRITON_INTERPRET=1"
 
 
 @dataclass
@@ -32,8 +38,10 @@ class Case:
     call: dict[str, Any]
     """The arguments, as `described`."""
     settings: list[dict[str, Any]]
-    """The class and the plain attributes of each module in it."""
+    """The class of each module in it, and the attributes that a call reads, made `plain`."""
     weights: list[list[str]]
+    ties: list[tuple[int, int]]
+    """Pairs of weights that are one tensor."""
     sizes: list[tuple[int, int, int, int]]
     """Of each that may change: its tensor, its dimension, its least and its greatest value."""
     forms: Callable[..., list[Any]]
@@ -55,24 +63,22 @@ class Case:
         if len(modules) != len(self.settings):
             return "with these submodules"
         for each, settings in zip(modules, self.settings, strict=True):
-            kind: Any = type(each)
+            kind = own_class(each)
             # This package's own `ModelNew` adds nothing to its `Model`.
             kind = kind.__mro__[1] if kind.__module__ == __package__ else kind
             for name, value in settings.items():
-                now = kind.__name__ if name == "class" else getattr(each, name, None)
-                if isinstance(now, Tensor) or now != value:
+                now = kind.__name__ if name == "class" else plain(_at(each, name.split(".")))
+                if now != value:
                     return f"with this value of {name}"
             if each is not module and has_hooks(each):
                 return "with hooks on a submodule"
-        for path in self.weights:
-            held: Any = module
-            for name in path:
-                held = getattr(held, name, None)
-            tensors.append(held)
+        tensors += [_at(module, path) for path in self.weights]
         if not all(isinstance(x, Tensor) and x.layout == torch.strided for x in tensors):
             return "with these weights"
+        if any(tensors[one] is not tensors[other] for one, other in self.ties):
+            return "with these weights untied"
         if tensors[0].device not in devices or any(x.device != tensors[0].device for x in tensors):
-            return "on this device"
+            return "on this device" if devices or tensors[0].is_cuda else _ON_A_CPU
         sizes = [
             tensors[at].shape[dim] if dim < tensors[at].dim() else 0 for at, dim, _, _ in self.sizes
         ]
@@ -96,9 +102,52 @@ def described(value: Any, tensors: list[Any]) -> Any:
     return value
 
 
+def plain(value: Any, depth: int = 3) -> Any:
+    """As literals, so that an attribute can be written down and compared."""
+    if isinstance(value, enum.Enum):
+        return value.name
+    if value is None or type(value) in (bool, int, str):
+        return value
+    if isinstance(value, float):
+        return "nan" if math.isnan(value) else float(value)
+    if isinstance(value, Tensor):
+        return "<tensor>"
+    if isinstance(value, torch.dtype | torch.device | numbers.Number):
+        return str(value)
+    if not depth or isinstance(value, nn.Module):
+        return f"<{type(value).__name__}>"
+    if isinstance(value, dict):
+        return [[plain(key, 1), plain(each, depth - 1)] for key, each in value.items()]
+    if isinstance(value, tuple | list):
+        return [plain(each, depth - 1) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted([str(plain(each, 0)) for each in value])
+    if isinstance(value, functools.partial):
+        return plain([value.func, value.args, value.keywords], depth)
+    if isinstance(value, types.MethodType):
+        return "<method>"
+    if isinstance(value, (types.FunctionType, types.BuiltinFunctionType, type)):
+        code = getattr(value, "__code__", None) if value.__name__ == "<lambda>" else None
+        return plain([code.co_names, code.co_consts], 2) if code else value.__name__
+    held = vars(value).items() if hasattr(value, "__dict__") else ()
+    return [type(value).__name__, *[[name, plain(each, depth - 1)] for name, each in held]]
+
+
+def _at(held: Any, path: list[str]) -> Any:
+    for name in path:
+        held = getattr(held, name, None)
+    return held
+
+
 def has_hooks(module: nn.Module) -> bool:
     forward = len(module._forward_hooks) + len(module._forward_pre_hooks)
-    return forward + len(module._backward_hooks) + len(module._backward_pre_hooks) > 0
+    backward = len(module._backward_hooks) + len(module._backward_pre_hooks)
+    return forward + backward > 0 or "forward" in module.__dict__
+
+
+def own_class(module: nn.Module) -> Any:
+    """As it was before `install`."""
+    return getattr(type(module), "_without_kernels", type(module))
 
 
 def devices_named(name: str) -> list[torch.device]:
@@ -113,26 +162,47 @@ def install(
 ) -> nn.Module:
     for path in dict.fromkeys(case.path for case in cases()):
         module = model.get_submodule(path)
-        own = vars(module).get("forward")
-        if getattr(getattr(own, "func", None), "__name__", "") == _forward.__name__:
-            own = own.args[1]  # type: ignore[union-attr]
-        given = module, own, cases, path, devices_named(device), prefer_kernels
-        module.forward = functools.partial(_forward, *given)
-        # For `inspect.signature`. A pickle would look the method up by name, and find this one.
-        module.forward.__wrapped__ = own or functools.partial(type(module).forward, module)  # type: ignore[attr-defined]
+        module.__class__ = _with_kernels(own_class(module), cases, path, device, prefer_kernels)
     return model
+
+
+def remove(model: nn.Module) -> nn.Module:
+    """Take the kernels out of `model` again, and return it."""
+    for module in model.modules():
+        module.__class__ = own_class(module)
+    return model
+
+
+def _with_kernels(kind: Any, cases: Any, path: str, device: str, prefer_kernels: bool) -> Any:
+    """A subclass, as a `forward` on the instance would tie each copy of it to the original."""
+    devices = devices_named(device)
+
+    @functools.wraps(kind.forward)
+    def forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return _forward(module, kind.forward, cases, path, devices, prefer_kernels, args, kwargs)
+
+    def reduce(module: nn.Module, protocol: int) -> Any:
+        state = kind.__reduce_ex__(module, max(protocol, 2))[2:]
+        return _empty, (kind, cases, path, device, prefer_kernels), *state
+
+    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    own = {"forward": forward, "__reduce_ex__": reduce, "_without_kernels": kind}
+    return type(kind)(kind.__name__, (kind,), names | own)
+
+
+def _empty(*how: Any) -> Any:
+    return object.__new__(_with_kernels(*how))
 
 
 def _forward(
     module: nn.Module,
-    own: Any,
+    own: Callable[..., Any],
     cases: Callable[[], list[Case]],
     path: str,
     devices: list[torch.device],
     prefer_kernels: bool,
-    /,
-    *args: Any,
-    **kwargs: Any,
+    args: Any,
+    kwargs: Any,
 ) -> Any:
     reasons = _transforms()
     for case in [] if reasons else [each for each in cases() if each.path == path]:
@@ -146,7 +216,7 @@ def _forward(
         if not ways:
             reasons = ["with gradients"]
             break
-        function = ways[0].function or own or type(module).forward
+        function = ways[0].function or own
         if ways[0].mode and not torch.compiler.is_compiling():
             if function not in ways[0].compiled:
                 dynamic = None if case.sizes else False
@@ -157,15 +227,18 @@ def _forward(
         if ways[0].function:
             results = function(*given)
             return case.result(*((results,) if isinstance(results, Tensor) else results))
-        return function(*args, **kwargs) if own else function(module, *args, **kwargs)
+        return function(module, *args, **kwargs)
     if not torch.compiler.is_compiling():
         # Where there is a case for each mode, the mode is not what is amiss.
         reason = min(reasons, key=lambda each: each.endswith("training"))
         warnings.warn(f"{STANDS_IN}, as the kernels were not verified {reason}.", stacklevel=1)
-    return own(*args, **kwargs) if own else type(module).forward(module, *args, **kwargs)
+    return own(module, *args, **kwargs)
 
 
 def _transforms() -> list[str]:
+    forward = len(hooks._global_forward_hooks) + len(hooks._global_forward_pre_hooks)
+    if forward + len(hooks._global_backward_hooks) + len(hooks._global_backward_pre_hooks):
+        return ["with hooks on all modules"]
     if torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"):
         return ["under autocast"]
     if torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():

@@ -25,6 +25,7 @@ The code is in `forward.py`, `operators.py` and `kernels/`.
 """
 
 from . import forward, guard, operators{more}
+from .guard import remove
 
 FORMAT_VERSION = 1
 

@@ -19,7 +19,7 @@ from rl.graphs.cutting import sizes_to_try
 from rl.graphs.flatten import as_call, tensors_of
 from rl.graphs.graph import Graph
 from rl.graphs.package.checking import copied, expect, observe, state_kept
-from rl.graphs.package.guard import STANDS_IN
+from rl.graphs.package.guard import STANDS_IN, own_class
 from rl.graphs.package.library import laid_out
 from rl.graphs.package.writing import Traced, Way, import_package, write_package
 from rl.scoring.candidate import interpreter_maths
@@ -185,7 +185,7 @@ def _step(
     run: Callable[..., Any] = module
     if baseline:  # Without the guard, which is our cost.
         run = functools.partial(
-            torch.compile(type(module).forward, mode=baseline, dynamic=False), module
+            torch.compile(own_class(module).forward, mode=baseline, dynamic=False), module
         )
 
     @torch.set_grad_enabled(gradients)
@@ -220,15 +220,11 @@ def _confirm(subject: Subject, found: Survey, package: ModuleType) -> None:
 
 @contextlib.contextmanager
 def _applied(package: ModuleType, model: nn.Module) -> Iterator[None]:
-    before = {each: vars(each).get("forward") for each in model.modules()}
     package.apply(model)
     try:
         yield
     finally:
-        for module, forward in before.items():
-            vars(module).pop("forward", None)
-            if forward:
-                module.forward = forward
+        package.remove(model)
 
 
 def _resized(graph: Graph, inputs: dict[str, Any], sizes: dict[str, int]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_map_only
 
 from rl.errors import UsageError
 from rl.graphs.flatten import Inputs, as_call, by_name, tensors_of
+from rl.graphs.package.guard import remove
 from rl.paths import user_path
 from rl.problem import Problem
 from rl.tasks.catalog import ProblemLike, find_problem, load_problems
@@ -56,6 +57,10 @@ class Subject:
         inputs = _checked(*made)
         if (device := tensors_of(inputs)[0].device).type == "cuda":
             torch.cuda.set_device(device)
+        for weight in made[0].parameters():  # One that is frozen now may be trained later.
+            weight.requires_grad_(weight.is_floating_point())
+            if weight.requires_grad and not weight.any():  # Zeros would hide all that precedes it.
+                nn.init.normal_(weight, std=0.1)
         yield made[0], inputs
 
 
@@ -118,13 +123,17 @@ def inputs_inside(model: nn.Module, inputs: dict[str, Any]) -> dict[str, dict[st
 
 
 def _pickled(model: nn.Module, inputs: Any, remedy: str) -> bytes:
+    kinds = {each: type(each) for each in model.modules()}  # It may have been optimised before.
     try:
-        return cloudpickle.dumps((model, inputs))
+        return cloudpickle.dumps((remove(model), inputs))
     except Exception as error:
         cause = explain(error)
         raise UsageError(
             f"the model cannot be copied to another process ({cause}). {remedy}."
         ) from None
+    finally:
+        for module, kind in kinds.items():
+            module.__class__ = kind
 
 
 def _checked(model: nn.Module, inputs: Any) -> dict[str, Any]:

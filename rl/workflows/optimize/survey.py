@@ -17,13 +17,14 @@ from rl.graphs.gradient import gradient_of
 from rl.graphs.graph import CALL, PRODUCTS, Graph
 from rl.graphs.layouts import biases_apart, channels_last, measured
 from rl.graphs.package.checking import expect, observe
-from rl.graphs.package.guard import described, has_hooks
+from rl.graphs.package.guard import described
 from rl.graphs.package.writing import Blueprint, Traced
 from rl.graphs.spelling import as_function, drawn
 from rl.problem import Problem
 from rl.scoring.conditions import WithoutDropout
 from rl.tasks.plugins import explain
 from rl.teacher import covers
+from rl.workflows.optimize.reliance import settings_read
 from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of
 
 MOST_OPERATORS = 64  # The gradient of a norm and its tail takes some 50.
@@ -55,12 +56,13 @@ def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey
             found.blueprint.device = torch.cuda.get_device_name()
         earlier: dict[str, Traced] = {}
         for turn, mode in enumerate(modes_of(model)):
-            for case, tensors in _cases(model, inputs, found.notes):
+            for case, tensors in _cases(model, inputs, found.notes, gradients=not problem):
                 twin = earlier.setdefault(case.guard["path"], case)
                 if twin is not case and (twin.graph, twin.result) == (case.graph, case.result):
                     for one, other in zip(
                         twin.guard["settings"], case.guard["settings"], strict=True
                     ):
+                        one |= other | one
                         if one["training"] != other["training"]:
                             del one["training"]
                 elif not (problem and turn):
@@ -90,7 +92,7 @@ def seconds_of(call: Callable[[], Any]) -> float:
 
 
 def _cases(
-    model: nn.Module, inputs: dict[str, Any], notes: list[str]
+    model: nn.Module, inputs: dict[str, Any], notes: list[str], gradients: bool
 ) -> Iterator[tuple[Traced, list[Tensor]]]:
     """The whole model, or else the largest of its submodules that have a graph."""
     inside = functools.cache(lambda: inputs_inside(model, inputs))
@@ -98,7 +100,7 @@ def _cases(
     def walk(path: str, module: nn.Module, given: Any) -> Iterator[tuple[Traced, list[Tensor]]]:
         if given is not None and tensors_of(given):
             try:
-                case = _traced(path, module, given)
+                case = _traced(path, module, given, gradients)
                 yield case, arguments(case.graph, module, given)
                 return
             except Exception as error:  # Any of PyTorch's operators may be in it.
@@ -110,12 +112,11 @@ def _cases(
     return walk("", model, inputs)
 
 
-def _traced(path: str, module: nn.Module, inputs: dict[str, Any]) -> Traced:
-    if any(map(has_hooks, module.modules())):
-        raise Untraceable("it has hooks.")
+def _traced(path: str, module: nn.Module, inputs: dict[str, Any], gradients: bool) -> Traced:
     if not _is_literal(described(inputs, [])):
         raise Untraceable("an argument is neither a tensor nor a plain value.")
-    graph, settings = flatten(module, inputs), _settings(module)
+    settings = settings_read(module, inputs, gradients)
+    graph = flatten(module, inputs)
     args, kwargs = as_call(inputs)
     flat = as_function(graph)
     results: list[Any] = []
@@ -139,9 +140,10 @@ def _traced(path: str, module: nn.Module, inputs: dict[str, Any]) -> Traced:
         complaint = explain(error)
     if complaint:
         raise Untraceable(f"its flat graph does not match it: {complaint}")
-    if _settings(module) != settings:
-        raise Untraceable("a call changes its attributes.")
-    graph = measured(graph, arguments(graph, module, inputs))
+    tensors = arguments(graph, module, inputs)
+    graph = measured(graph, tensors)
+    weights = range(len(tensors) - len(graph.weights), len(tensors))
+    first = {id(tensors[at]): at for at in reversed(weights)}
     parameters = inspect.signature(module.forward).parameters.values()
     defaults = {
         x.name: x.default for x in parameters if _is_literal(x.default) and "0" not in inputs
@@ -153,6 +155,7 @@ def _traced(path: str, module: nn.Module, inputs: dict[str, Any]) -> Traced:
         "call": {name: described(x, []) for name, x in (inputs | defaults | inputs).items()},
         "settings": settings,
         "weights": [each.split(".") for each in graph.weights.values()],
+        "ties": [(first[id(tensors[at])], at) for at in weights if first[id(tensors[at])] != at],
         "sizes": [_where(graph, name) + size[1:] for name, size in graph.sizes.items()],
     }
     return Traced("", graph, guard, _written(results[0], iter(range(len(graph.outputs)))))
@@ -163,19 +166,6 @@ def _where(graph: Graph, size: str) -> tuple[int, int]:
         if size in (names := list(map(repr, value.shape))):
             return at, names.index(size)
     raise Untraceable("a dimension that is marked as dynamic follows from another. Unmark it.")
-
-
-def _settings(module: nn.Module) -> list[dict[str, Any]]:
-    """What a graph may have taken for constant."""
-    return [
-        {"class": type(each).__name__}
-        | {
-            name: value
-            for name, value in vars(each).items()
-            if not name.startswith("_") and _is_literal(value)
-        }
-        for each in module.modules()
-    ]
 
 
 def _is_literal(value: Any) -> bool:

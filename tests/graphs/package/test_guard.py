@@ -63,6 +63,17 @@ def on_the_cpu(folder):
     return package
 
 
+def changed(model, part, **attributes):
+    for name, value in attributes.items():
+        setattr(part, name, value)
+    return model(torch.randn(6, 4))
+
+
+def with_a_global_hook(model):
+    with nn.modules.module.register_module_forward_hook(lambda *_: None):
+        return model(torch.randn(6, 4))
+
+
 def ran(result):
     return bool(result["y"].min() > 3.5) and result["none"] is None
 
@@ -75,6 +86,21 @@ def test_the_kernel_runs_on_every_call_like_the_example(package):
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         nn.init.zeros_(twin.norm.weight)
         assert twin(torch.randn(6, 4))["y"].eq(7).all()
+
+
+def test_a_model_with_kernels_is_optimised_again_as_it_was_built(package):
+    model = package.apply(Scaled())
+    [subject] = subjects_of(model, torch.randn(2, 4), None)
+    assert type(pickle.loads(subject.source)[0]) is Scaled
+    assert ran(model(torch.randn(6, 4))) and not ran(package.remove(model)(torch.randn(6, 4)))
+
+
+def test_a_shallow_copy_runs_on_its_own_attributes(package):
+    model = package.apply(Scaled())
+    for twin in (copy.copy(model), model._replicate_for_data_parallel()):
+        twin.factor, twin.twin = 0, model.twin
+        with pytest.warns(UserWarning, match="value of factor"):
+            assert not twin(torch.randn(6, 4))["y"].any()
 
 
 def test_a_second_import_leaves_the_first_working(package, tmp_path, monkeypatch):
@@ -118,6 +144,13 @@ def test_a_gradient_of_the_gradient_is_right(package):
         (lambda m: setattr(m, "factor", 2) or m(torch.randn(6, 4)), "value of factor"),
         (lambda m: setattr(m, "norm", nn.Tanh()) or m(torch.randn(6, 4)), "value of class"),
         (lambda m: m.norm.register_forward_hook(lambda *_: None) and m(torch.ones(6, 4)), "hooks"),
+        (lambda m: m._config.by.update(a=0.5) or m(torch.randn(6, 4)), "value of _config"),
+        (lambda m: changed(m, m, act=torch.sin), "value of act"),
+        (lambda m: changed(m, m, shift=-1.0), "value of shift"),
+        (lambda m: changed(m, m.norm, bias=nn.Parameter(torch.ones(4))), "value of bias"),
+        (lambda m: changed(m, m, twin=nn.Parameter(torch.ones(4))), "untied"),
+        (lambda m: changed(m, m.norm, forward=torch.neg), "hooks"),
+        (with_a_global_hook, "hooks on all"),
         (lambda m: torch.autocast("cpu")(m)(torch.randn(6, 4)), "autocast"),
         (lambda m: torch.func.vmap(lambda x: {"y": m(x)["y"]})(torch.ones(2, 6, 4)), "torch.func"),
     ],
@@ -129,7 +162,7 @@ def test_pytorch_stands_in_on_what_was_not_verified(package, call, words):
 
 def test_without_the_interpreter_the_cpu_is_no_verified_device(package, monkeypatch):
     monkeypatch.undo()
-    with pytest.warns(UserWarning, match="on this device"):
+    with pytest.warns(UserWarning, match="TRITON_INTERPRET=1"):
         assert not ran(package.apply(Scaled())(torch.randn(6, 4)))
 
 
