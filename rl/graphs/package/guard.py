@@ -1,7 +1,10 @@
 """Runs the faster code on the calls that it was verified for, and the module's own on others."""
 
+import contextlib
 import enum
 import functools
+import hashlib
+import inspect
 import math
 import numbers
 import os
@@ -39,6 +42,8 @@ class Case:
     """The arguments, as `described`."""
     settings: list[dict[str, Any]]
     """The class of each module in it, and the attributes that a call reads, made `plain`."""
+    code: list[str]
+    """As `fingerprints` gives."""
     weights: list[list[str]]
     ties: list[tuple[int, int]]
     """Pairs of weights that are one tensor."""
@@ -150,6 +155,29 @@ def own_class(module: nn.Module) -> Any:
     return getattr(type(module), "_without_kernels", type(module))
 
 
+def fingerprints(module: nn.Module) -> list[str]:
+    """Of the methods of its classes but PyTorch's: by bytecode, and by source where that is there,
+    which also holds in another version of Python."""
+
+    def compiled(code: Any) -> Any:
+        if not isinstance(code, types.CodeType):
+            return plain(code)
+        return [code.co_code, code.co_names, [compiled(each) for each in code.co_consts]]
+
+    kinds = dict.fromkeys(kind for each in module.modules() for kind in own_class(each).__mro__)
+    methods = [
+        inspect.unwrap(method)
+        for kind in kinds
+        if not kind.__module__.startswith("torch.")
+        for name, method in sorted(vars(kind).items())
+        if isinstance(method, types.FunctionType) and not name.startswith("__")
+    ]
+    texts = [[compiled(getattr(each, "__code__", None)) for each in methods]]
+    with contextlib.suppress(OSError, TypeError):
+        texts.append([inspect.getsource(each) for each in methods])
+    return [hashlib.sha256(ascii(each).encode()).hexdigest()[:16] for each in texts]
+
+
 def devices_named(name: str) -> list[torch.device]:
     if name == "cpu":
         return [torch.device("cpu")] if os.environ.get("TRITON_INTERPRET") == "1" else []
@@ -160,8 +188,12 @@ def devices_named(name: str) -> list[torch.device]:
 def install(
     model: nn.Module, cases: Callable[[], list[Case]], device: str, prefer_kernels: bool
 ) -> nn.Module:
-    for path in dict.fromkeys(case.path for case in cases()):
+    for path, code in {case.path: case.code for case in cases()}.items():
         module = model.get_submodule(path)
+        if set(code).isdisjoint(fingerprints(module)):
+            edited = f"the code of {type(module).__name__} is not what was optimised"
+            warnings.warn(f"{STANDS_IN}, as {edited}.", stacklevel=3)
+            continue
         module.__class__ = _with_kernels(own_class(module), cases, path, device, prefer_kernels)
     return model
 

@@ -110,8 +110,6 @@ def write_package(folder: Path, blueprint: Blueprint, kernels: Mapping[str, str]
         "__init__.py": front + (_FOR_A_PROBLEM if blueprint.problem else ""),
     }
     (folder / "kernels").mkdir(parents=True, exist_ok=True)
-    for stale in (folder / "kernels").glob("*.py"):  # Of a job that was cut short.
-        stale.unlink()
     for name, text in files.items():
         (folder / name).write_text(text, "utf-8", "backslashreplace")
     return list(kernels)

@@ -6,6 +6,7 @@ again for the search. Triton's interpreter, too, can only be chosen before Trito
 
 import contextlib
 import importlib
+import itertools
 import json
 import os
 import pickle
@@ -14,6 +15,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +26,7 @@ from rl.scoring.sandbox.confine import confine
 from rl.scoring.sandbox.linux import die_with_parent
 
 Result = TypeVar("Result")
+_TICK = 0.05
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "CC", "CXX", "CUDA_HOME", "CUDA_PATH")
 _OF_GPUS = ("CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES")
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS")
@@ -33,10 +36,10 @@ def apart(
     function: Callable[..., Result],
     *arguments: Any,
     interpret: bool = False,
-    confined: bool = False,
+    confined: float | None = None,
 ) -> Result:
-    """`confined` is for a language model's code: the process is shut in as a submission's is, and
-    answers in JSON, as a pickle of its making could do anything here."""
+    """`confined` is for a language model's code: the seconds that it gets. It is shut in as a
+    submission is, and answers in JSON, as a pickle of its making could do anything here."""
     with (
         tempfile.TemporaryDirectory(prefix="kernelsmith-", ignore_cleanup_errors=True) as scratch,
         tempfile.TemporaryFile() as call,
@@ -47,7 +50,7 @@ def apart(
         call.seek(0)
         variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(os.getpid()), str(int(confined))],
+            [sys.executable, "-P", "-m", __name__, str(os.getpid()), str(int(bool(confined)))],
             cwd=scratch if confined else None,
             env=(_shut_in(scratch) if confined else variables)
             | {"TRITON_INTERPRET": str(int(interpret))},
@@ -57,7 +60,13 @@ def apart(
             start_new_session=True,
         )
         try:
-            os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+            # Counted in sleeps, so that Ctrl-Z costs it nothing.
+            for tick in itertools.count():
+                if os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
+                    break
+                if confined and tick * _TICK > confined:
+                    raise RunError(f"the model's process had not ended after {confined:g} s.")
+                time.sleep(_TICK)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)

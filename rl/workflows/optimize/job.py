@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rl.config.root import Config
-from rl.errors import KernelsmithError, UsageError
+from rl.errors import KernelsmithError, RunError, UsageError
 from rl.forms.cards import ANY_CARD, CARDS
 from rl.graphs.cutting import as_problem
 from rl.interrupts import run_interruptibly
@@ -23,7 +23,7 @@ from rl.workflows.optimize.apart import apart
 from rl.workflows.optimize.journal import Journal
 from rl.workflows.optimize.page import write_page
 from rl.workflows.optimize.pieces import Found, Piece
-from rl.workflows.optimize.proof import put_together
+from rl.workflows.optimize.proof import Trial, put_together
 from rl.workflows.optimize.report import in_words, keeps_up, report_of
 from rl.workflows.optimize.searching import search
 from rl.workflows.optimize.subjects import Subject
@@ -40,6 +40,10 @@ def output_folder(wanted: str | None, name: str) -> Path:
     if (taken and not (folder / _UNFINISHED).exists()) or not folder.parent.is_dir():
         raise UsageError(
             f"{folder} exists, or its folder does not. Choose another optimize.output."
+        )
+    if Path(f"{folder}.py").exists():
+        raise UsageError(
+            f"a package {folder} would hide {folder}.py. Choose another optimize.output."
         )
     with writing_to(folder):
         tempfile.TemporaryFile(dir=folder if folder.exists() else folder.parent).close()
@@ -85,11 +89,7 @@ def optimize(
         progress.doing(f"putting {subject.name} together")
         home = folder / module_name(subject.name) if len(subjects) > 1 else folder
         with _reported(subject, len(subjects) > 1, progress), writing_to(home):
-            own = {x.problem.id: x.first for x in pieces[subject] if x.problem.id in kernels}
-            if not (trusted := all(kernels[x].strip() == (own[x] or "").strip() for x in own)):
-                require_sandbox(config.scorer.allow_unconfined)
-            given = {name: kernels[name] for name in own}, home, config.optimize.max_autotune
-            trials, held = put_together(subject, surveyed, *given, trusted)
+            trials, held = _proved(subject, surveyed, pieces[subject], kernels, home, config)
             report = report_of(surveyed, pieces[subject], found, trials, held) | {"search": figures}
             write_whole(home / "report.json", strict_json(report))
             write_page(report, home)
@@ -100,6 +100,28 @@ def optimize(
     if not verdicts:
         progress.say("No correct kernel was found.")
     return bool(verdicts)
+
+
+def _proved(
+    subject: Subject,
+    found: Survey,
+    pieces: Sequence[Piece],
+    kernels: dict[str, str],
+    home: Path,
+    config: Config,
+) -> tuple[list[Trial], list[str]]:
+    """If a language model's kernels bring the whole down, the teacher's are still put together."""
+    firsts = {each.problem.id: (each.first or "").strip() for each in pieces}
+    own = {name: code for name, code in kernels.items() if name in firsts}
+    taught = {name: code for name, code in own.items() if code.strip() == firsts[name]}
+    autotune = config.optimize.max_autotune
+    if own != taught:
+        require_sandbox(config.scorer.allow_unconfined)
+        try:
+            return put_together(subject, found, own, home, autotune, trusted=False)
+        except RunError as error:
+            found.notes.append(f"The language model's kernels were left out, as {error}")
+    return put_together(subject, found, taught, home, autotune, trusted=True)
 
 
 def pieces_of(found: Survey, among: int = 1) -> list[Piece]:

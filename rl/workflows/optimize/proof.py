@@ -34,6 +34,7 @@ BASELINES = {
     "default": "torch.compile",
     "max-autotune-no-cudagraphs": "max-autotune",
 }
+SECONDS_PER_CASE = 900.0  # Max-autotune takes minutes.
 _INTERPRETING = """
 
 import triton.runtime.interpreter as interpreter
@@ -79,9 +80,10 @@ def put_together(
     blueprint = found.blueprint
     if on_cpu := blueprint.device == "cpu":
         blueprint.interpreter = inspect.getsource(interpreter_maths) + _INTERPRETING
+    limit = None if trusted else SECONDS_PER_CASE * len(blueprint.cases)
     given = subject if trusted else apart(self_contained, subject), found, kernels, max_autotune
     try:
-        trials = [Trial(*x) for x in apart(prove, *given, interpret=on_cpu, confined=not trusted)]
+        trials = [Trial(*x) for x in apart(prove, *given, interpret=on_cpu, confined=limit)]
         for case in blueprint.cases:
             for gradients in (False, True):
                 own = [x for x in trials if (x.case, x.gradients) == (case.name, gradients)]
@@ -220,8 +222,10 @@ def _confirm(subject: Subject, found: Survey, package: ModuleType) -> None:
 
 @contextlib.contextmanager
 def _applied(package: ModuleType, model: nn.Module) -> Iterator[None]:
-    package.apply(model)
     try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", STANDS_IN)
+            package.apply(model)
         yield
     finally:
         package.remove(model)

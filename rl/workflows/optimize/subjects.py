@@ -137,6 +137,8 @@ def _pickled(model: nn.Module, inputs: Any, remedy: str) -> bytes:
 
 
 def _checked(model: nn.Module, inputs: Any) -> dict[str, Any]:
+    if isinstance(model, torch.jit.ScriptModule) or hasattr(model, "_orig_mod"):
+        raise UsageError("the model is compiled or scripted. Give the plain module that it wraps.")
     if not isinstance(inputs, Tensor | tuple | list | dict) or not tensors_of(inputs):
         raise UsageError(
             "a model needs example inputs: a tensor, or a tuple or a dictionary with one in it."

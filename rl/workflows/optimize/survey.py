@@ -17,7 +17,7 @@ from rl.graphs.gradient import gradient_of
 from rl.graphs.graph import CALL, PRODUCTS, Graph
 from rl.graphs.layouts import biases_apart, channels_last, measured
 from rl.graphs.package.checking import expect, observe
-from rl.graphs.package.guard import described
+from rl.graphs.package.guard import described, fingerprints
 from rl.graphs.package.writing import Blueprint, Traced
 from rl.graphs.spelling import as_function, drawn
 from rl.problem import Problem
@@ -62,8 +62,9 @@ def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey
                     for one, other in zip(
                         twin.guard["settings"], case.guard["settings"], strict=True
                     ):
-                        one |= other | one
-                        if one["training"] != other["training"]:
+                        differs = one["training"] != other["training"]
+                        one |= other
+                        if differs:
                             del one["training"]
                 elif not (problem and turn):
                     case.name = f"{mode}{len(found.origins)}"
@@ -104,6 +105,7 @@ def _cases(
                 yield case, arguments(case.graph, module, given)
                 return
             except Exception as error:  # Any of PyTorch's operators may be in it.
+                inside()  # This blames the model, if it fails on its own inputs.
                 cause = error if isinstance(error, Untraceable) else f"it raises {explain(error)}"
                 notes.append(f"{path or 'The model'} stays with PyTorch, as {cause}")
         for name, child in module.named_children():
@@ -154,6 +156,7 @@ def _traced(path: str, module: nn.Module, inputs: dict[str, Any], gradients: boo
         "defaults": defaults,
         "call": {name: described(x, []) for name, x in (inputs | defaults | inputs).items()},
         "settings": settings,
+        "code": fingerprints(module),
         "weights": [each.split(".") for each in graph.weights.values()],
         "ties": [(first[id(tensors[at])], at) for at in weights if first[id(tensors[at])] != at],
         "sizes": [_where(graph, name) + size[1:] for name, size in graph.sizes.items()],

@@ -95,6 +95,12 @@ def test_a_model_with_kernels_is_optimised_again_as_it_was_built(package):
     assert ran(model(torch.randn(6, 4))) and not ran(package.remove(model)(torch.randn(6, 4)))
 
 
+def test_a_module_whose_code_was_edited_since_is_left_alone(package, monkeypatch):
+    monkeypatch.setattr(Scaled, "normed", lambda self, x: self.norm(x) + self.twin)
+    with pytest.warns(UserWarning, match="code of Scaled is not what was optimised"):
+        assert not ran(package.apply(Scaled())(torch.randn(6, 4)))
+
+
 def test_a_shallow_copy_runs_on_its_own_attributes(package):
     model = package.apply(Scaled())
     for twin in (copy.copy(model), model._replicate_for_data_parallel()):

@@ -3,19 +3,24 @@
 import copy
 import json
 import os
+import signal
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import rl
-from rl.errors import UsageError
+from rl.errors import RunError, UsageError
 from rl.graphs.flatten import as_call, by_name
 from rl.graphs.package.checking import expect, observe
 from rl.graphs.package.writing import import_package
+from rl.workflows.optimize import job
+from rl.workflows.optimize.apart import apart
 from rl.workflows.optimize.job import output_folder
+from rl.workflows.optimize.pieces import Piece
 from tests.blocks import TwoBlocks, llama_block, resnet_block
 from tests.runs import ROOT
 
@@ -72,6 +77,27 @@ def test_a_finished_folder_is_never_overwritten_and_an_unfinished_one_is_taken_u
         output_folder(str(tmp_path), "relu")
     (tmp_path / "search/unfinished").touch()
     assert output_folder(str(tmp_path), "relu") == tmp_path
+    (tmp_path / "mine.py").touch()
+    with pytest.raises(UsageError, match="would hide"):
+        output_folder(str(tmp_path / "mine.py"), "relu")
+
+
+def test_a_confined_process_that_does_not_end_is_ended():
+    with pytest.raises(RunError, match=r"had not ended after 0\.1 s"):
+        apart(signal.pause, confined=0.1)
+
+
+def test_the_teachers_kernels_outlive_a_crash_of_a_language_models(monkeypatch, tmp_path):
+    def put_together(subject, found, kernels, *_, trusted):
+        if not trusted:
+            raise RunError("it crashed.")
+        return [], list(kernels)
+
+    monkeypatch.setattr(job, "put_together", put_together)
+    pieces = [Piece(rl.Problem(name, ""), 0.5, "taught") for name in "ab"]
+    found, kernels = SimpleNamespace(notes=[]), {"a": "taught\n", "b": "a model's"}
+    assert job._proved(None, found, pieces, kernels, tmp_path, rl.load_config()) == ([], ["a"])
+    assert "left out, as it crashed" in found.notes[0]
 
 
 @pytest.mark.parametrize(
