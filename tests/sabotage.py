@@ -49,8 +49,8 @@ def arm(path):
     blows, plain_call, plain_init = read_blows(path), MonarchMesh.call, Run.__init__
     waiting, runs, meshes = list(blows), [], {}
 
-    def note_run(run, *arguments):
-        plain_init(run, *arguments)
+    def note_run(run, *arguments, **named):
+        plain_init(run, *arguments, **named)
         runs[:] = [run]
 
     def land(blow, mesh, step, answer):

@@ -142,7 +142,7 @@ class ShardedModel:
         if self.layout.ep > 1 and parameter.ndim == 3:
             mesh, axis, dimension = self._expert_mesh, "ep", 0
         _, shards, parts = mesh.shape
-        if dimension is not None:
+        if parts > 1 and dimension is not None:
             part[dimension] //= parts
             offset[dimension] = mesh.get_local_rank(axis) * part[dimension]
         rows = -(-part[0] // shards)
