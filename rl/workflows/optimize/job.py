@@ -13,10 +13,12 @@ from rl.forms.cards import ANY_CARD, CARDS
 from rl.graphs.cutting import as_problem
 from rl.interrupts import run_interruptibly
 from rl.paths import user_path, writing_to
+from rl.problem import Problem
 from rl.run_folder.best_kernels import module_name
 from rl.run_folder.durable import write_whole
 from rl.run_folder.progress import Progress
 from rl.run_folder.strict_json import strict_json
+from rl.scoring.guard.writing import with_guard
 from rl.scoring.sandbox.confine import require_sandbox
 from rl.teacher import solve
 from rl.workflows.optimize.apart import apart
@@ -27,7 +29,7 @@ from rl.workflows.optimize.proof import Trial, put_together
 from rl.workflows.optimize.report import in_words, keeps_up, report_of
 from rl.workflows.optimize.searching import search
 from rl.workflows.optimize.subjects import Subject
-from rl.workflows.optimize.survey import Survey, survey
+from rl.workflows.optimize.survey import NoGraph, Survey, survey
 
 _UNFINISHED = "search/unfinished"
 
@@ -55,20 +57,29 @@ def optimize(
 ) -> bool:
     """Whether any kernel was correct. The best so far are put together after Ctrl-C too."""
     surveys: dict[Subject, Survey] = {}
+    uncut: dict[Subject, Piece] = {}
     for subject in subjects:
         progress.doing(f"cutting {subject.name}")
         with _reported(subject, len(subjects) > 1, progress):
-            surveys[subject] = apart(survey, subject, config.optimize.samples > 0)
-    if not surveys:
+            try:
+                surveys[subject] = apart(survey, subject, config.optimize.samples > 0)
+            except NoGraph:
+                if not (config.optimize.samples and isinstance(subject.source, Problem)):
+                    raise
+                progress.say(f"{subject.name} cannot be cut, so the model is asked for all of it.")
+                uncut[subject] = Piece(subject.source, 1 / len(subjects), None)
+    if not surveys and not uncut:
         raise UsageError("none of the problems can be optimised.")
     pieces = {subject: pieces_of(each, len(surveys)) for subject, each in surveys.items()}
     distinct = {piece.problem.id: piece for each in pieces.values() for piece in each}
+    distinct |= {piece.problem.id: piece for piece in uncut.values()}
     with writing_to(folder):
         (folder / "search").mkdir(parents=True, exist_ok=True)
         (folder / _UNFINISHED).touch()
     # The Scorer is to judge kernels, whatever the config trains on, and where the model is.
     config = replace(config, tasks=replace(config.tasks, factory=None))
-    if all(each.blueprint.device == "cpu" for each in surveys.values()):
+    on_cpu = [each.blueprint.device == "cpu" for each in surveys.values()]
+    if all(on_cpu + [subject.gpu is None for subject in uncut]):
         config = replace(config, scorer=replace(config.scorer, device="cpu", gpus=()))
     found: dict[str, Found] = {}
     figures: dict[str, Any] = {}
@@ -85,9 +96,16 @@ def optimize(
         stopped, figures = error, Journal(folder / "search").figures
     verdicts = {name: each.verdict for name, each in found.items() if each.verdict}
     kernels = {name: each.code for name, each in verdicts.items() if each.code and keeps_up(each)}
+    homes = {x: folder / module_name(x.name) if len(subjects) > 1 else folder for x in subjects}
+    for subject, piece in uncut.items():
+        if verdict := verdicts.get(piece.problem.id):
+            with writing_to(home := homes[subject]):
+                home.mkdir(exist_ok=True)
+                write_whole(home / "__init__.py", with_guard(piece.problem, verdict))
+            progress.say(f"{verdict.feedback}\nThe kernel is in {home / '__init__.py'}.")
     for subject, surveyed in surveys.items():
         progress.doing(f"putting {subject.name} together")
-        home = folder / module_name(subject.name) if len(subjects) > 1 else folder
+        home = homes[subject]
         with _reported(subject, len(subjects) > 1, progress), writing_to(home):
             trials, held = _proved(subject, surveyed, pieces[subject], kernels, home, config)
             report = report_of(surveyed, pieces[subject], found, trials, held) | {"search": figures}

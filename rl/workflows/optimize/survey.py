@@ -32,6 +32,10 @@ _MOST_AS_A_WHOLE = 32
 Fits = Callable[[Graph], bool]
 
 
+class NoGraph(UsageError):
+    """Neither the subject nor any of its submodules can be traced."""
+
+
 @dataclass
 class Survey:
     blueprint: Blueprint
@@ -76,7 +80,7 @@ def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey
                     _add_costs(found, case, fits, tensors[0].device.type, gradients=not problem)
     found.notes = list(dict.fromkeys(found.notes))
     if not found.blueprint.cases:
-        raise UsageError(f"nothing of {subject.name} can be optimised. {' '.join(found.notes)}")
+        raise NoGraph(f"nothing of {subject.name} can be optimised. {' '.join(found.notes)}")
     return found
 
 

@@ -6,6 +6,10 @@ import subprocess
 import sys
 import time
 
+import rl
+from rl.types import Verdict
+from rl.workflows.optimize import job
+from rl.workflows.optimize.pieces import Found
 from tests.chat_server import BUSY, chat_server, says
 from tests.runs import ROOT, Job
 
@@ -81,3 +85,19 @@ def test_a_killed_search_loses_no_verified_kernel_and_resumes_to_a_package(tmp_p
     assert {(x.path, x.headers["Authorization"], x.body["model"]) for x in seen} == {
         ("/v1/chat/completions", "Bearer made-up", "theirs")
     }
+
+
+def test_a_problem_that_cannot_be_traced_is_asked_for_whole(tmp_path, monkeypatch):
+    source = PROBLEM.replace("torch.deg2rad(x)", "torch.deg2rad(x) if x.isfinite().all() else x")
+    (problem := tmp_path / "radians.py").write_text(source)
+
+    async def search(pieces, found, *_):
+        [piece] = pieces
+        assert piece.problem.source == source
+        found[piece.problem.id] = Found(Verdict("correct", 0.4, code=RIGHT), "theirs")
+        return {}
+
+    monkeypatch.setattr(job, "search", search)
+    folder = rl.optimize(problem, output=tmp_path / "best", model="theirs", run={"device": "cpu"})
+    written = (folder / "__init__.py").read_text()
+    assert written.startswith(RIGHT) and "ModelNew = KernelGuard(" in written
