@@ -1,6 +1,7 @@
 """A matrix product with an elementwise tail, written from a schedule.
 
 Each choice stands once in the text, so a model that changes one number still has a right kernel.
+They open the file, the weightiest first, so a model makes them before it writes what they decide.
 """
 
 import itertools
@@ -32,11 +33,11 @@ class Product:
 
 
 def product_source(product: Product, schedule: Schedule) -> str:
-    """Imports, kernels and `matmul(a, b, *operands)`, which takes contiguous tensors."""
+    """Choices, imports, kernels and `matmul(a, b, *operands)`, which takes contiguous tensors."""
     s, tma = schedule, schedule.form != "plain"
-    choices = f"BM, BN, BK, GROUP = {s.m}, {s.n}, {s.k}, {s.group}\n"
-    choices += f"WARPS, STAGES, SPLIT = {s.warps}, {s.stages}, {s.split}\n"
-    parts = [f"{IMPORTS}{TMA_IMPORT * tma}\n{choices}", _kernel(product, s)]
+    choices = f"# Form: {s.form}\nBM, BN, SPLIT = {s.m}, {s.n}, {s.split}\n"
+    choices += f"BK, STAGES, WARPS, GROUP = {s.k}, {s.stages}, {s.warps}, {s.group}\n"
+    parts = [f"{choices}\n{IMPORTS}{TMA_IMPORT * tma}", _kernel(product, s)]
     if s.split > 1:
         parts.append(finishing_kernel(product.tail, product.operands))
     return "\n\n".join([*parts, _launch(product, s)])

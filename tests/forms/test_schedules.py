@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import get_args, get_type_hints
 
 import pytest
@@ -13,7 +14,7 @@ from rl.forms.product import Product, product_schedules, shared_bytes
 from rl.forms.schedule import Schedule, Shape
 from rl.scoring.protocol import Device
 from rl.tasks.catalog import find_problem
-from rl.tasks.suites.scheduled import PRODUCTS, kind_of, valid_schedules
+from rl.tasks.suites.scheduled import PRODUCTS, kind_of, solution, valid_schedules
 
 H100 = CARDS["H100"]
 sizes = st.one_of(st.integers(1, 5000), st.sampled_from([64, 512, 4096]))
@@ -35,6 +36,20 @@ def test_any_shape_has_schedules_and_tma_only_where_its_rows_are_aligned(shape, 
 def test_a_product_beyond_32_bit_offsets_has_no_schedule():
     assert not valid_schedules(find_problem("gemm_nn_65536x32768x64"), H100)
     assert not valid_schedules(find_problem("gptq_matmul_65536x32768x128"), H100)
+
+
+def test_a_solution_opens_with_its_sizes_and_all_its_choices():
+    schedule = Schedule(64, 32, 128, warps=4, stages=3, split=8, form="tma")
+    opening, _, rest = solution(find_problem("gemm_tn_256x512x8192"), schedule).partition("\n\n")
+    assert opening.splitlines() == [
+        "# M, N, K = 256, 512, 8192",
+        "# Form: tma",
+        "BM, BN, SPLIT = 64, 32, 8",
+        "BK, STAGES, WARPS, GROUP = 128, 3, 4, 1",
+    ]
+    other = replace(schedule, m=128, n=64, k=64, warps=8, stages=4, split=2)
+    assert solution(find_problem("gemm_tn"), other).partition("\n\n")[2] == rest
+    assert solution(find_problem("gemm_tn"), other).startswith("# Form")
 
 
 def test_the_config_offers_each_card():

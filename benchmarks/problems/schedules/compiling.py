@@ -21,7 +21,7 @@ from rl.problem import Problem
 from rl.run_folder.durable import write_whole
 from rl.scoring.candidate.triton_driver import AbsentGpu
 from rl.scoring.protocol import Device
-from rl.tasks.suites.scheduled import solution
+from rl.tasks.suites.scheduled import sizeless_solution
 
 
 class Resources(NamedTuple):
@@ -41,7 +41,7 @@ def compilers(device: Device, cores: int) -> ProcessPoolExecutor:
 
 def write_solution(folder: Path, problem: Problem, schedule: Schedule) -> Path:
     """Triton reads a kernel from its file. Problems of one kind share the files."""
-    source = solution(problem, schedule)
+    source = sizeless_solution(problem, schedule)
     if not (file := folder / f"kernel_{text_digest(source)}.py").exists():
         write_whole(file, source)
     return file

@@ -41,7 +41,13 @@ def valid_schedules(problem: Problem, card: Card) -> list[Schedule]:
 
 
 def solution(problem: Problem, schedule: Schedule) -> str:
-    """A whole file with `ModelNew`."""
+    """A whole file with `ModelNew`. The sizes stand right above the choices that they bear on."""
+    (m, n, k), *others = shapes_of(problem)
+    return f"# M, N, K = {m}, {n}, {k}\n" * (not others) + sizeless_solution(problem, schedule)
+
+
+def sizeless_solution(problem: Problem, schedule: Schedule) -> str:
+    """The same text for all problems of a kind."""
     if (product := PRODUCTS.get(kind := kind_of(problem) or "")) is None:
         return gptq_source(kind == "mlp", schedule)
     inputs = ", ".join(("a", "b", *product.operands))
