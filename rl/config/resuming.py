@@ -44,6 +44,7 @@ _INCIDENTAL = (
     "logging.*",
     "sft.*",
     "learn.*",
+    "table.*",
     "optimize.*",
     "eval.every",
     "eval.kernels",

@@ -12,6 +12,7 @@ from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.config.search import OptimizeConfig
 from rl.config.supervised import SftConfig
 from rl.config.sync import SyncConfig
+from rl.config.table import TableConfig
 from rl.config.tasks import TasksConfig
 from rl.config.training import LossConfig, ReferenceConfig, TrainerConfig
 from rl.errors import UsageError
@@ -41,6 +42,7 @@ class Config:
     eval: EvalConfig = field(default_factory=EvalConfig)
     sft: SftConfig = field(default_factory=SftConfig)
     learn: LearnConfig = field(default_factory=LearnConfig)
+    table: TableConfig = field(default_factory=TableConfig)
     optimize: OptimizeConfig = field(default_factory=OptimizeConfig)
 
     def __post_init__(self) -> None:
