@@ -13,6 +13,7 @@ from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.problem import Problem
 from rl.scoring.fitness import check_each
 from rl.tasks.catalog import BUILT_IN_SUITES, load_problems
+from rl.tasks.families import families_of
 from rl.terminal import printable
 
 JSON_VERSION = 1
@@ -86,4 +87,5 @@ def _record(problem: Problem) -> dict[str, Any]:
         "origin": problem.origin,
         "mode": problem.mode,
         "dtype": problem.dtype,
+        "families": sorted(families_of(problem)),
     }

@@ -21,6 +21,10 @@ class TasksConfig:
     """Keep only these problems. Empty keeps all."""
     problem: str | None = None
     """One problem, by id or file, instead of the three keys above."""
+    untaught: tuple[str, ...] = ()
+    """Families of operators and layouts that no worked solution shows, but that RL trains on."""
+    unseen: tuple[str, ...] = ()
+    """Families that neither worked solutions nor RL show. Only an evaluation has them."""
     system_prompt: str | None = None
     """Replaces the built-in system prompt. An empty one leaves it to the chat template."""
     template: str | None = None

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -14,6 +14,7 @@ from rl.errors import MissingLevel, UsageError, did_you_mean
 from rl.problem import Problem
 from rl.seeds import derive_seed
 from rl.tasks.catalog import find_problem, load_problems
+from rl.tasks.families import GROUPS, group_of
 from rl.tasks.kernels import KernelTask
 from rl.tasks.likeness import by_mark, marks, twins
 from rl.tasks.plugins import check_signature, explain, import_function
@@ -48,7 +49,21 @@ def training_tasks(config: Config, section: Section = "tasks") -> dict[str, Task
             raise UsageError(
                 f"{key} leaves nothing to train on: each task is held out, or is like one that is."
             )
-    return tasks
+    return _in_groups(tasks, config.tasks, GROUPS[: 1 if section == "sft" else 2])
+
+
+def _in_groups(
+    tasks: dict[str, Task], settings: TasksConfig, groups: Sequence[str]
+) -> dict[str, Task]:
+    kept = {
+        id: task
+        for id, task in tasks.items()
+        if not isinstance(task, KernelTask) or group_of([task.problem], settings) in groups
+    }
+    if not kept:
+        keys = " and ".join(f"tasks.{key}" for key in GROUPS if key not in groups)
+        raise UsageError(f"every task uses a family of {keys}, which leaves nothing to train on.")
+    return kept
 
 
 def describe_tasks(settings: TasksConfig, ids: Iterable[str]) -> str:
