@@ -17,6 +17,7 @@ import numpy as np
 import torch
 import triton.language as tl
 from torch import Tensor
+from triton.language.extra import cuda
 from triton.runtime import interpreter as builtin
 from triton.runtime.jit import JITFunction
 
@@ -60,6 +61,8 @@ class Interpreter:
             (tl.tensor, "__index__", lambda tensor: int(tensor.handle.data.item())),
             (JITFunction, "__call__", lambda jit, *a, **k: self._rewritten(jit.fn)(*a, **k)),
             (JITFunction, "__get__", _as_method),
+            # Launches are interpreted one after the other, so none has to wait for another.
+            *((cuda, name, lambda: None) for name in ("gdc_wait", "gdc_launch_dependents")),
         ]
         self._replacements = {
             id(vars(owner)[name]): value
