@@ -9,7 +9,12 @@ from rl.errors import UsageError, did_you_mean
 
 REWARD_PRESETS = ("default", "smooth", "no_compile_credit", "log_speedup")
 BASELINES = {"eager": "eager PyTorch", "compiled": "torch.compile", "max_autotune": "max-autotune"}
+# CUDA graphs would pay for copying inputs, and return the same memory from every call.
+COMPILE_MODES = {"eager": None, "compiled": "default", "max_autotune": "max-autotune-no-cudagraphs"}
 REWARD_BASELINES = BASELINES | {"best": "the fastest baseline"}
+SPARES, PROCESS_BYTES = 8, 1.2e9
+SHARED_PART = 1 / 16
+"""Of a GPU that other roles use too: for the clean processes, and again for what groups keep."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,8 @@ class ScorerConfig:
     workers: int = 0
     """Submissions judged at once. 0: one for each CPU core, and more for each GPU."""
     spares: int = 0
-    """Clean processes kept on each GPU, 1.2 GB each. 0: eight, or two on a shared GPU."""
+    """Clean processes kept on each GPU, 1.2 GB each. 0: eight, or on a shared GPU as many as fit
+    into a sixteenth of it, from two to eight."""
     memory_gib: float = 8.0
     """Host memory that one submission may use."""
     time_compiled: bool = True
@@ -60,6 +66,10 @@ class ScorerConfig:
         if self.device == "cpu" and self.gpus:
             raise UsageError('scorer.device = "cpu" leaves no use for scorer.gpus. Drop one.')
         _require_one_of("scorer.checks", self.checks, ("strict", "kernelbench"))
+
+    def spares_on(self, gpu_bytes: float, shared: bool) -> int:
+        fitting = int(SHARED_PART * gpu_bytes / PROCESS_BYTES) if shared else SPARES
+        return self.spares or max(2, min(fitting, SPARES))
 
 
 @dataclass(frozen=True)

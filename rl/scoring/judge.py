@@ -9,14 +9,16 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from rl.config.files import section
-from rl.config.scoring import BASELINES, RewardConfig, ScorerConfig, baselines_to_time
+from rl.config.scoring import BASELINES, SPARES, RewardConfig, ScorerConfig, baselines_to_time
 from rl.config.tasks import TasksConfig
 from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import Problem
+from rl.scoring.compiled import Compiled
 from rl.scoring.devices import default_gpus
 from rl.scoring.extract import extract_code, syntax_error
 from rl.scoring.feedback import WHY_UNTIMED, write_feedback
@@ -45,6 +47,36 @@ _CUDA_DRIVER = "libcuda.so.1"
 _Result = TypeVar("_Result")
 
 
+class _Keys:
+    """Digests of a problem's content, as where its file lies must not change a verdict."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._hash = hashlib.sha256(f"[{dataclasses.replace(problem, origin='')!a}".encode())
+        self.problem = self._hash.hexdigest()
+
+    def with_text(self, text: str) -> str:
+        both = self._hash.copy()
+        both.update(f", {text!a}]".encode())
+        return both.hexdigest()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Case:
+    problem: Problem
+    brief: Brief
+    code: str
+    keys: _Keys
+    program: str
+    """What its twins have in common."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Precompiled:
+    seconds_left: float
+    complete: bool = False
+    cache: Path | None = None
+
+
 class Judge:
     """Judges many kernels, from `workers` threads at once. Close it, or use it in a `with`.
 
@@ -68,14 +100,14 @@ class Judge:
         self._function = reward_function(reward)
         self._gpus = [_visible(index) for index in dict.fromkeys(gpus)]
         self._gpu_turn = gpu_turn if gpus else None
-        self._spares = scorer.spares or (2 if gpu_turn else 8)
         cores = len(os.sched_getaffinity(0))
-        self.workers = scorer.workers or cores + self._spares * len(self._gpus)
+        self.workers = scorer.workers or cores + (scorer.spares or SPARES) * len(self._gpus)
         """How many calls of `judge` are worth having in flight."""
         self._seats = threading.Semaphore(self.workers)
         self._cores = threading.Semaphore(cores)
         self._briefs: Once[Brief] = Once(kept=8192)
         self._outcomes = Outcomes(kept=8192)
+        self._compiled = Compiled()
         self._built_in: dict[object, Problem] = {}
         self._lock, self._finding = threading.Lock(), threading.Lock()
         self._closed = False
@@ -90,7 +122,7 @@ class Judge:
         """
         problem, reply = self._problem(problem), as_reply(reply)
         preset = preset_for(problem, self._reward)
-        brief = self._brief(problem)
+        brief = self._brief(problem, keys := _Keys(problem))
         if brief.unfit:
             raise ProblemError(f"{problem.id} cannot be judged: {'; '.join(brief.unfit)}.")
         code = None
@@ -103,7 +135,9 @@ class Judge:
         except Refusal as refusal:
             outcome = Outcome(refusal.status, refusal.message)
         else:
-            outcome = self._outcome(problem, brief, code)
+            # On the CPU the text seeds the inputs, and a verdict must not depend on which twin led.
+            program = essence(code) if self._gpus else code
+            outcome = self._outcome(_Case(problem, brief, code, keys, program))
         verdict = self._verdict(problem, outcome, code, preset, brief.device.name)
         return repaid(self._function, KernelTask(problem, TasksConfig()), reply, verdict)
 
@@ -112,7 +146,7 @@ class Judge:
         problem = self._problem(problem)
         try:
             preset_for(problem, self._reward)
-            brief = self._brief(problem)
+            brief = self._brief(problem, _Keys(problem))
         except ProblemError as error:
             return [f"the reference fails: {error}"]
         return [*brief.unfit, *([brief.too_large] if brief.too_large else [])]
@@ -145,97 +179,101 @@ class Judge:
                 self._built_in[wanted] = problem
             return problem
 
-    def _brief(self, problem: Problem) -> Brief:
-        def study() -> Brief:
+    def _brief(self, problem: Problem, keys: _Keys) -> Brief:
+        def study(_first: bool) -> Brief:
             with self._lane() as lane, lane.line.join() as ticket:
                 lane.stock_up(1)
                 with lane.line.served(ticket), lane.turn():
                     return lane.ask(Study(problem), seconds=self._config.reference_timeout)
 
-        brief = self._briefs.get(key := _digest(problem), lambda: self._retried(study))
+        brief = self._briefs.get(keys.problem, lambda: self._retried(study))
         if brief.short_of_memory:
-            self._briefs.forget(key)
+            self._briefs.forget(keys.problem)
         return brief
 
-    def _outcome(self, problem: Problem, brief: Brief, code: str) -> Outcome:
-        key = _digest(problem, code)
+    def _outcome(self, case: _Case) -> Outcome:
+        def attempt(first: bool) -> Outcome:
+            grouped = first and bool(self._gpus)
+            outcome = self._run(case, grouped)
+            # The groups' trials may have taken the memory that it lacked.
+            return self._run(case, grouped=False) if grouped and outcome.crowded_out else outcome
 
-        # What is kept for a group would leave the other roles of a shared GPU short of memory.
-        grouped = bool(self._gpus) and not self._gpu_turn
-
-        def attempt() -> Outcome:
-            nonlocal grouped
-            first, grouped = grouped, False
-            with self._seats, contextlib.ExitStack() as processes:
-                outcome = self._run(problem, brief, code, first, processes)
-            # The group's trials may have taken the memory that it lacked.
-            crowded_out = outcome.status == "not_judged" and "out of memory" in outcome.message
-            return attempt() if first and crowded_out else outcome
-
-        # On the CPU the text seeds the inputs, and a verdict must not depend on which twin led.
-        program = _digest(problem, essence(code)) if self._gpus else key
-        outcome = self._outcomes.get(key, program, lambda: self._retried(attempt))
-        if not brief.scaled_sizes:
+        text, program = map(case.keys.with_text, (case.code, case.program))
+        outcome = self._outcomes.get(text, program, lambda: self._retried(attempt))
+        if not case.brief.scaled_sizes:
             return outcome
-        scaled = {"scaled_sizes": list(brief.scaled_sizes)}
+        scaled = {"scaled_sizes": list(case.brief.scaled_sizes)}
         return dataclasses.replace(outcome, details=outcome.details | scaled)
 
-    def _run(
-        self,
-        problem: Problem,
-        brief: Brief,
-        code: str,
-        grouped: bool,
-        processes: contextlib.ExitStack,
-    ) -> Outcome:
-        seconds, compiled_ahead, precompiler = self._config.timeout, False, None
-        lane = processes.enter_context(self._lane())
-        ticket = processes.enter_context(lane.line.join(_digest(problem) if grouped else None))
-        # On the CPU a submission always meets the same inputs, so that its verdict repeats.
-        # Where time is paid for, it must not be able to know them beforehand.
-        seed = ticket.seed if self._gpus else int(_digest(problem, code)[:15], 16)
-        if self._gpus:
-            lane.stock_up(1)
-            with self._cores:
-                precompiler = self._server.start(
-                    "precompile", watched=True, CUDA_VISIBLE_DEVICES=""
+    def _run(self, case: _Case, grouped: bool) -> Outcome:
+        with (
+            self._seats,
+            self._lane() as lane,
+            lane.line.join(case.keys.problem if grouped else None) as ticket,
+            contextlib.ExitStack() as processes,
+        ):
+            if not self._gpus:
+                # Here a submission always meets the same inputs, so that its verdict repeats.
+                # Where time is paid for, it must not be able to know them beforehand.
+                seed = int(case.keys.with_text(case.code)[:15], 16)
+                ahead = _Precompiled(self._config.timeout)
+            else:
+                seed, shared = ticket.seed, self._gpu_turn is not None
+                lane.stock_up(self._config.spares_on(case.brief.device.memory, shared))
+                if isinstance(found := self._precompile(case, processes), Outcome):
+                    return found
+                ahead = found
+            with lane.line.served(ticket):
+                candidate = processes.enter_context(lane.candidate())
+                if ahead.cache:
+                    # A precompile pass that has compiled nothing has no such folder.
+                    with contextlib.suppress(FileNotFoundError):
+                        ahead.cache.rename(candidate.scratch / CACHE_FOLDER)
+                request = Examine(
+                    case.problem, case.code, candidate.pid, seed, ahead.seconds_left, ahead.complete
                 )
-                processes.callback(precompiler.discard)
-                wait_until_ready(precompiler)
-                session = CandidateSession(precompiler.channel, seconds, self._config.build_timeout)
-                try:
-                    result = session.ask(
-                        Precompile(code, brief.rules, brief.device, brief.sketches)
-                    )
-                except Refusal as refusal:
-                    return Outcome(refusal.status, refusal.message)
-                except CandidateGone as gone:
-                    return _post_mortem(precompiler, gone)
-                precompiler.end()
-            seconds = min(seconds, session.seconds_left)
-            compiled_ahead = result.get("complete") is True
-        with lane.line.served(ticket):
-            candidate = processes.enter_context(lane.candidate())
-            if precompiler:
-                # A precompile pass that has compiled nothing has no such folder.
-                with contextlib.suppress(FileNotFoundError):
-                    (precompiler.scratch / CACHE_FOLDER).rename(candidate.scratch / CACHE_FOLDER)
-            awaited = lane.line.awaited() if grouped else frozenset()
-            request = Examine(problem, code, candidate.pid, seed, seconds, compiled_ahead, awaited)
-            answer = self._examine(lane, candidate, request)
-        return _post_mortem(candidate, answer) if isinstance(answer, CandidateGone) else answer
+                answer = self._examine(lane, candidate, request, grouped)
+            return _post_mortem(candidate, answer) if isinstance(answer, CandidateGone) else answer
 
-    def _examine(self, lane: Lane, candidate: Child, request: Examine) -> Outcome | CandidateGone:
+    def _precompile(self, case: _Case, processes: contextlib.ExitStack) -> _Precompiled | Outcome:
+        config, brief = self._config, case.brief
+        with self._cores:
+            child = self._server.start("precompile", watched=True, CUDA_VISIBLE_DEVICES="")
+            processes.callback(child.discard)
+            wait_until_ready(child)
+            try:
+                self._compiled.restore(case.program, child.scratch)
+            except OSError as error:
+                raise Fault(f"a scratch folder cannot be written: {error}") from error
+            session = CandidateSession(child.channel, config.timeout, config.build_timeout)
+            try:
+                result = session.ask(
+                    Precompile(case.code, brief.rules, brief.device, brief.sketches)
+                )
+            except Refusal as refusal:
+                return Outcome(refusal.status, refusal.message)
+            except CandidateGone as gone:
+                return _post_mortem(child, gone)
+        child.end()
+        self._compiled.keep(case.program, child.scratch)
+        seconds = min(config.timeout, session.seconds_left)
+        return _Precompiled(seconds, result.get("complete") is True, child.scratch / CACHE_FOLDER)
+
+    def _examine(
+        self, lane: Lane, candidate: Child, request: Examine, grouped: bool
+    ) -> Outcome | CandidateGone:
         with lane.turn():
+            # Only now, as others may have joined during the wait for a shared GPU.
+            if grouped:
+                request = dataclasses.replace(request, awaited=lane.line.awaited())
             answer = None
             try:
                 longest = request.seconds + self._config.build_timeout
                 answer = lane.ask(request, [candidate.channel.fileno()], longest)
                 return answer
             finally:
-                # A kernel that may still be running must be gone before the next turn begins.
-                finished = isinstance(answer, Outcome) and answer.status in ("correct", "incorrect")
-                candidate.kill() if finished and not self._gpu_turn else candidate.end()
+                settled = isinstance(answer, Outcome) and answer.settled
+                candidate.kill() if settled else candidate.end()
 
     def _verdict(
         self, problem: Problem, outcome: Outcome, code: str | None, preset: str, gpu: str
@@ -268,8 +306,9 @@ class Judge:
             details=details,
         )
 
-    def _retried(self, attempt: Callable[[], _Result]) -> _Result:
-        for _ in range(ATTEMPTS):
+    def _retried(self, attempt: Callable[[bool], _Result]) -> _Result:
+        """`attempt` is told whether it is the first."""
+        for number in range(ATTEMPTS):
             with self._lock:
                 if self._closed:
                     raise ScorerFault("The Scorer has been closed.")
@@ -277,7 +316,7 @@ class Judge:
                     self._stop_server()
                     self._server, self._lanes = self._start_server()
             try:
-                return attempt()
+                return attempt(number == 0)
             except Fault as fault:
                 last = fault
         raise ScorerFault(f"The Scorer failed {ATTEMPTS} times: {last}") from last
@@ -305,7 +344,7 @@ class Judge:
         baselines = baselines_to_time(self._config, self._reward)
         start = Start(self._config, baselines, self._gpu_turn is not None, dict(os.environ))
         places: Sequence[str | None] = self._gpus or [None] * self.workers
-        return server, [Lane(server, start, gpu, self._spares, self._gpu_turn) for gpu in places]
+        return server, [Lane(server, start, gpu, self._gpu_turn) for gpu in places]
 
 
 def _visible(index: int) -> str:
@@ -321,15 +360,6 @@ def _visible(index: int) -> str:
             f"({_CUDA_DRIVER}). With gpus=[] it verifies kernels on the CPU."
         ) from error
     return name
-
-
-def _digest(*parts: object) -> str:
-    """Of a problem's content: where its file lies must not change a verdict."""
-    placeless = [
-        dataclasses.replace(part, origin="") if isinstance(part, Problem) else part
-        for part in parts
-    ]
-    return hashlib.sha256(ascii(placeless).encode()).hexdigest()
 
 
 def _post_mortem(child: Child, gone: CandidateGone) -> Outcome:

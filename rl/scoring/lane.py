@@ -1,6 +1,7 @@
 """One verifier and what it examines on: a GPU with its clean processes, or a share of the CPU."""
 
 import contextlib
+import logging
 import os
 import queue
 import threading
@@ -24,7 +25,7 @@ GpuTurn = Callable[[], AbstractContextManager[Any]]
 
 class Lane:
     def __init__(
-        self, server: ForkServer, start: Start, gpu: str | None, spares: int, turn: GpuTurn | None
+        self, server: ForkServer, start: Start, gpu: str | None, turn: GpuTurn | None
     ) -> None:
         self.waiting = 0
         """Submissions that have chosen this lane and are not done with it."""
@@ -38,36 +39,35 @@ class Lane:
         self._verifier: Child | None = None
         # None stands for a process that is yet to be started.
         self._spares: queue.Queue[Child | None] = queue.Queue()
-        self._spare_count = spares if gpu else 0
+        self._stocked = 0
         self._stocking = threading.Lock()
 
     @property
     def resting(self) -> bool:
         return time.monotonic() < self._rests_until
 
-    def stock_up(self, count: int) -> None:
-        """Start clean processes, up to the lane's number. They get ready in the background."""
+    def stock_up(self, most: int) -> None:
+        """Keep one more clean process from now on, up to `most`. It gets ready by itself."""
         with self._stocking:
-            count = min(count, self._spare_count)
-            self._spare_count -= count
-        for _ in range(count):
+            wanted = self._gpu is not None and self._stocked < most
+            self._stocked += wanted
+        if wanted:
             self._restock()
 
     @contextlib.contextmanager
     def candidate(self) -> Iterator[Child]:
-        """A ready process that has seen no submission, and is gone afterwards."""
+        """A ready process that has seen no submission, and is done away with afterwards."""
         child = None
         try:
             child = (self._spares.get() if self._gpu else None) or self._start_candidate()
             wait_until_ready(child)
             yield child
         finally:
-            try:
-                if child:
-                    child.discard()
-            finally:
-                if self._gpu:
-                    self._restock()
+            if self._gpu:
+                # The driver takes a while to free a context, and the verdict need not wait.
+                threading.Thread(target=self._replace, args=[child], daemon=True).start()
+            elif child:
+                child.discard()
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
@@ -131,11 +131,22 @@ class Lane:
         if verifier:
             verifier.discard()
 
+    def _replace(self, used: Child | None) -> None:
+        try:
+            if used:
+                used.discard()
+        except Fault as fault:
+            logging.getLogger(__name__).warning("A submission's %s.", fault)
+        finally:
+            self._restock()
+
     def _restock(self) -> None:
         spare = None
-        with contextlib.suppress(Fault):
-            spare = self._start_candidate()
-        self._spares.put(spare)
+        try:
+            with contextlib.suppress(Fault):
+                spare = self._start_candidate()
+        finally:
+            self._spares.put(spare)
 
     def _start_candidate(self) -> Child:
         return self._server.start("candidate", watched=True, **self._environment())

@@ -99,6 +99,11 @@ class Outcome:
     """A kernel of the submission's own was compiled and launched."""
     timings: tuple[ShapeTiming, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
+    crowded_out: bool = False
+    """Others held the GPU memory that it asked for."""
+    settled: bool = False
+    """Its process runs no kernel and holds no memory that others may need, so the GPU can go on to
+    other work before it is gone."""
 
     @property
     def spoiled(self) -> Spoiled | None:
@@ -136,3 +141,7 @@ class Refusal(BaseException):
         self.status = status
         self.message = message
         self.details = details
+
+
+class CrowdedOut(Refusal):
+    """Others hold the GPU memory that the submission asked for."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from rl.scoring.outcome import Refusal
+from rl.scoring.outcome import CrowdedOut, Refusal
 from rl.scoring.sandbox.channel import Channel, FrameTooLarge
 
 MAX_REPLY_BYTES = 1 << 16
@@ -62,6 +62,8 @@ class CandidateSession:
                     case {"event": "building"}:
                         self.seconds_left += self._build_seconds
                         self._build_seconds = 0.0
+                    case {"status": "not_judged", "message": str(text), "out_of_memory": True}:
+                        raise CrowdedOut("not_judged", text)
                     case {"status": str(status), "message": str(text)} if status in _REFUSALS:
                         raise Refusal(status, text)  # type: ignore[arg-type]
                     case {"result": dict(result)}:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl.scoring import session
-from rl.scoring.outcome import Refusal
+from rl.scoring.outcome import CrowdedOut, Refusal
 from rl.scoring.sandbox.channel import Channel
 from rl.scoring.session import MAX_REPLY_BYTES, CandidateGone, CandidateSession
 
@@ -33,6 +33,16 @@ def status_after(*frames, **options):
 
 def test_a_result_follows_its_events():
     assert ask_after({"event": "launched"}, {"event": "called"}, {"result": {}}, calls=1) == {}
+
+
+@pytest.mark.parametrize(
+    ("status", "out_of_memory", "crowded_out"),
+    [("not_judged", True, True), ("not_judged", False, False), ("runtime_error", True, False)],
+)
+def test_only_memory_that_others_hold_crowds_a_kernel_out(status, out_of_memory, crowded_out):
+    with pytest.raises(Refusal) as caught:
+        ask_after({"status": status, "message": "out of memory", "out_of_memory": out_of_memory})
+    assert (caught.value.status, isinstance(caught.value, CrowdedOut)) == (status, crowded_out)
 
 
 @given(st.binary(max_size=64))

@@ -109,7 +109,8 @@ class Budget:
                 self._generator, model, size, shares_gpu=shared, stages=self._stages
             )
         if role == "scorer":
-            return memory.scorer_need(self._scorer, shares_gpu=shared) if self._scorer else Need()
+            scorer = self._scorer
+            return memory.scorer_need(scorer, size, shares_gpu=shared) if scorer else Need()
         if role == "trainer":
             return memory.trainer_need(self._trainer, model, context)
         return memory.reference_need(self._reference, model, context)

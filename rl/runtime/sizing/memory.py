@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rl.config.generation import GeneratorConfig
-from rl.config.scoring import ScorerConfig
+from rl.config.scoring import PROCESS_BYTES, SHARED_PART, ScorerConfig
 from rl.config.training import Layout, TrainerConfig
 from rl.models.architecture import EMBEDDING, OUTPUT, Architecture
 
@@ -19,7 +19,6 @@ LOGITS_PER_CHUNK = 1 << 28
 _BF16, _FP32 = 2, 4
 _PROCESS = {"CUDA": 1.0 * GIB}
 """A context, its libraries' kernels and NCCL's buffers."""
-_SCORER_PROCESS = 1.2e9
 _PROBLEM_TENSORS = 2 * GIB
 
 
@@ -114,10 +113,11 @@ def generator_need(
     return Need(certain, likely)
 
 
-def scorer_need(settings: ScorerConfig, *, shares_gpu: bool) -> Need:
+def scorer_need(settings: ScorerConfig, card: float, *, shares_gpu: bool) -> Need:
     """Nothing is certain: it depends on the problems, and on the kernels that the model writes."""
-    processes = 1 + (settings.spares or (2 if shares_gpu else 8))
-    return Need(likely={"processes": processes * _SCORER_PROCESS, "tensors": _PROBLEM_TENSORS})
+    processes = 1 + settings.spares_on(card, shares_gpu)
+    tensors = max(_PROBLEM_TENSORS, SHARED_PART * card * shares_gpu)
+    return Need(likely={"processes": processes * PROCESS_BYTES, "tensors": tensors})
 
 
 def block_activations(model: Architecture, tp: int) -> float:

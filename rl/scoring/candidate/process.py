@@ -84,6 +84,8 @@ class CandidateProcess:
         # Loads the judge's own kernels, which would otherwise happen while others wait.
         stopwatch.begin_lap(0.0)
         spoil(torch.empty(_POOL_BYTES // 4, device="cuda"))
+        for dtype in (torch.float16, torch.bfloat16):
+            spoil(torch.empty(1024, dtype=dtype, device="cuda"))
         stopwatch.laps()
         self._serve(channel, stopwatch.device, "gpu")
 
@@ -135,7 +137,8 @@ class CandidateProcess:
         except BaseException as error:
             self._conduct.in_call = False
             status, message = explain(error, code, self._conduct)
-            self._conduct.tell(status=status, message=message[:4000])
+            out_of_memory = isinstance(error, torch.OutOfMemoryError)
+            self._conduct.tell(status=status, message=message[:4000], out_of_memory=out_of_memory)
         else:
             self._conduct.tell(result=result)
 

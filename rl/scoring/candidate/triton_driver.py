@@ -4,6 +4,7 @@ The same compiler runs in all three settings. Only what a launch does differs: n
 precompile pass, the interpreter on the CPU, the real thing on a GPU.
 """
 
+import functools
 import operator
 import re
 import statistics
@@ -16,6 +17,7 @@ import torch
 import triton
 from torch import Tensor
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import driver as nvidia
 from triton.backends.nvidia.driver import CudaDriver, CudaLauncher
 from triton.compiler import CompiledKernel
 from triton.runtime.autotuner import Autotuner
@@ -80,6 +82,9 @@ class TritonWatch:
                 CudaLauncher(source, metadata)
             return lambda *arguments: None
 
+        # A launcher only passes its arguments on, and optimising that is a third of its build.
+        build = functools.partial(nvidia.compile_module_from_src, ccflags=["-O0"])
+        nvidia.compile_module_from_src = build
         self._install(AbsentGpu(device), prepare, _try_config)
 
     def interpret(self, interpreter: Interpreter) -> None:

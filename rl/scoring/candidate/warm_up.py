@@ -22,6 +22,8 @@ def warm_up() -> None:
     # Relative, so that a cache still works after it has moved to another scratch folder.
     os.environ["TRITON_CACHE_DIR"] = CACHE_FOLDER
     os.environ["TRITON_STORE_BINARY_ONLY"] = "1"
+    # The same machine code, sooner and in a quarter of the bytes.
+    os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     os.environ["CUDA_CACHE_DISABLE"] = "1"
     # One hardware queue instead of eight makes a context much quicker to create.

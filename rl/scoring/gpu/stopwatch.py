@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -99,8 +99,13 @@ class Stopwatch:
 def watch_memory() -> Callable[[], int]:
     """Gives the most bytes that PyTorch has held since now, beyond what it holds now."""
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    return lambda: torch.cuda.max_memory_allocated() - before
+    before = torch_bytes("allocated")
+    return lambda: torch_bytes("allocated", "peak") - before
+
+
+def torch_bytes(kind: Literal["allocated", "reserved"], when: str = "current") -> int:
+    """`torch.cuda.memory_allocated` and its kin flatten and sort every statistic each time."""
+    return torch.cuda.memory_stats_as_nested_dict()[f"{kind}_bytes"]["all"][when]
 
 
 def median_duration(calls: Sequence[float]) -> Duration:

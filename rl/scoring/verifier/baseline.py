@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from rl.config.scoring import COMPILE_MODES
 from rl.scoring.conditions import WithoutDropout
 from rl.scoring.gpu.stopwatch import Stopwatch, median_duration, watch_memory
 from rl.scoring.outcome import Duration
@@ -15,8 +16,6 @@ from rl.scoring.verifier.reference import Reference
 
 _MOST_CALLS, _FEWEST_CALLS = 63, 9
 _SECONDS = 0.5
-# With CUDA graphs it would pay for copying its inputs. The clock leaves out launching in any case.
-_COMPILE_MODES = {"compiled": "default", "max_autotune": "max-autotune-no-cudagraphs"}
 Timer = Callable[[Callable[[], Any]], Duration]
 
 
@@ -29,7 +28,7 @@ def time_baseline(reference: Reference, name: str, timer: Timer) -> Duration | N
             with reference.blamed():
                 return timer(lambda: model(*inputs))
         try:
-            compiled = torch.compile(model, dynamic=False, mode=_COMPILE_MODES[name])
+            compiled = torch.compile(model, dynamic=False, mode=COMPILE_MODES[name])
             return timer(lambda: compiled(*inputs))
         except torch.OutOfMemoryError:
             raise

@@ -15,11 +15,9 @@ import torch
 
 from rl.errors import ProblemError
 from rl.problem import Problem, Sizes
-from rl.scoring.arena import POISON_BYTE, Arena, HostArena
 from rl.scoring.conditions import set_matmul_precision
-from rl.scoring.gpu.shared_memory import GpuArena
 from rl.scoring.gpu.stopwatch import Stopwatch
-from rl.scoring.outcome import Duration, Outcome, Refusal, ShapeTiming
+from rl.scoring.outcome import CrowdedOut, Duration, Outcome, Refusal, ShapeTiming
 from rl.scoring.protocol import Device, Load, Rules
 from rl.scoring.requests import NO_MEMORY, Brief, Examine, Start, Study
 from rl.scoring.sandbox.channel import Channel
@@ -29,8 +27,9 @@ from rl.scoring.verifier import scaling
 from rl.scoring.verifier.baseline import time_baseline, time_fixed_work, time_on_gpu
 from rl.scoring.verifier.baseline_cache import BaselineCache
 from rl.scoring.verifier.draws import Draws
-from rl.scoring.verifier.exam import ROUND_BYTES, Candidate, Exam, TooLong
+from rl.scoring.verifier.exam import Candidate, Exam, TooLong
 from rl.scoring.verifier.extents import Extent, study_extents
+from rl.scoring.verifier.holdings import Holdings
 from rl.scoring.verifier.pace import Pace
 from rl.scoring.verifier.reference import Reference
 from rl.scoring.verifier.survey import Survey, survey
@@ -38,10 +37,6 @@ from rl.scoring.verifier.timing import Leader, examine_and_time, kernels_in
 from rl.scoring.verifier.variations import USUAL
 
 _PROBLEMS_KEPT = 2048
-# Between submissions a verifier with a GPU of its own keeps at most this much of it.
-_IDLE_GPU_BYTES = 8 << 30
-# Trials are kept for a group only while this share of the GPU stays free.
-_FREE_SHARE = 0.3
 _PATIENCE_SECONDS = 10
 
 
@@ -70,20 +65,21 @@ def serve_as_verifier(channel: Channel, device_type: str) -> None:
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
     os.environ.update({name: start.environment[name] for name in _inherited(start.environment)})
-    verifier = Verifier(start, device_type)
+    held = Holdings(device_type == "cuda", start.shares_gpu)
+    verifier = Verifier(start, device_type, held)
     while True:
         # The rest of a group may never come, having failed to compile.
-        if verifier.keeps_draws and not select.select([channel], [], [], _PATIENCE_SECONDS)[0]:
-            verifier.keep_draws_of(frozenset())
-            verifier.tidy_up()
+        if held.groups and not select.select([channel], [], [], _PATIENCE_SECONDS)[0]:
+            held.tidy_up(frozenset())
         request = channel.receive()
         answer: object
         try:
+            held.begin_turn()
             if isinstance(request, Study):
                 answer = verifier.study(request.problem).brief
+                held.tidy_up(held.groups)
             else:
                 answer = verifier.examine(request, Channel(channel.descriptors.pop()))
-            verifier.tidy_up()
         except (ProblemError, Fault) as error:
             answer = error
         except Exception:
@@ -129,14 +125,10 @@ def _examine_untimed(exam: Exam) -> None:
     exam.call_untimed([*again, *(exam.survey.variations or [USUAL, USUAL])])
 
 
-def _gpu_has_room() -> bool:
-    free, total = torch.cuda.mem_get_info()
-    return free > _FREE_SHARE * total
-
-
 class Verifier:
-    def __init__(self, start: Start, device_type: str) -> None:
+    def __init__(self, start: Start, device_type: str, held: Holdings) -> None:
         self._start = start
+        self._held = held
         self._device_type = device_type
         self._as_kernelbench = start.config.checks == "kernelbench"
         self._stopwatch = Stopwatch() if device_type == "cuda" else None
@@ -146,20 +138,13 @@ class Verifier:
             lambda: bool(self._stopwatch and self._stopwatch.crowded()),
         )
         self._kept = BaselineCache(self._device, start.config.checks)
-        self._arena: Arena | None = None
         self._studied: dict[str, _Studied] = {}
-        self._draws: dict[int, dict[int, Draws]] = {}
-        """By the group's seed, and then by the exam's."""
-
-    @property
-    def keeps_draws(self) -> bool:
-        return bool(self._draws)
 
     def study(self, problem: Problem) -> _Studied:
         set_matmul_precision(self._rules(problem))
         key = repr(problem)
         if key not in self._studied:
-            self._draws.clear()  # What fits must not depend on them.
+            self._held.forget_trials()  # What fits must not depend on them.
             with _time_limit(problem, self._start.config.reference_timeout):
                 found = self._study_at_best_size(problem)
             if found.brief.short_of_memory:
@@ -172,6 +157,17 @@ class Verifier:
         return self._studied[key]
 
     def examine(self, request: Examine, channel: Channel) -> Outcome | CandidateGone:
+        held = self._held
+        held.tidy_up(request.awaited | {request.seed})
+        answer = self._answer(request, channel)
+        if isinstance(answer, Outcome) and answer.crowded_out:
+            held.keep_within(0)
+        elif isinstance(answer, Outcome) and answer.status in ("correct", "incorrect"):
+            answer = replace(answer, settled=not held.others_may_run_short())
+        held.tidy_up(request.awaited)
+        return answer
+
+    def _answer(self, request: Examine, channel: Channel) -> Outcome | CandidateGone:
         session = CandidateSession(channel, request.seconds, self._start.config.build_timeout)
         try:
             studied = self.study(request.problem)
@@ -182,39 +178,24 @@ class Verifier:
             candidate = Candidate(session, request.pid, call_seconds, request.compiled_ahead)
             return self._examine(request, candidate, studied)
         except Refusal as refusal:
-            return Outcome(refusal.status, refusal.message, session.launched, (), refusal.details)
+            found = refusal.status, refusal.message, session.launched
+            return Outcome(*found, (), refusal.details, isinstance(refusal, CrowdedOut))
         except CandidateGone as gone:
             return gone
         finally:
-            self.keep_draws_of(request.awaited)
             channel.close()
-
-    def tidy_up(self) -> None:
-        if not self._stopwatch:
-            self._close_arena()
-            return
-        if self.keeps_draws:
-            return
-        shared = self._start.shares_gpu
-        if self._arena and (shared or self._arena.nbytes > 2 * ROUND_BYTES):
-            self._close_arena()
-        if shared or torch.cuda.memory_reserved() > _IDLE_GPU_BYTES:
-            torch.cuda.empty_cache()
 
     def _examine(self, request: Examine, candidate: Candidate, studied: _Studied) -> Outcome:
         rules, shapes = studied.brief.rules, studied.shapes
         seeds = random.Random(request.seed)
         timings: list[ShapeTiming] = []
         largest_error = 0.0
-        self.keep_draws_of(request.awaited | {request.seed})
-        if self._arena:
-            # It holds the outputs of the last submission, which may have met the same inputs.
-            self._arena.window(0, self._arena.nbytes).fill_(POISON_BYTE)
+        self._held.wipe_arena()
         candidate.ask(Load(request.code, rules))
         for shape in shapes:
             try:
-                draws = self._draws_for(request, shape.survey, seeds.getrandbits(62))
-                exam = Exam(draws, candidate, self._arena_of)
+                draws = self._held.draws_for(request, shape.survey, seeds.getrandbits(62))
+                exam = Exam(draws, candidate, self._held.arena_of)
                 exam.build()
                 if self._stopwatch:
                     timing = functools.partial(self._time, exam, shape, rules)
@@ -226,7 +207,9 @@ class Verifier:
                     refusal.message += f"\nThe sizes were {shape.name}."
                 raise
             except torch.OutOfMemoryError:
-                self._blame_for_memory()
+                if self._held.taken_by_the_candidate():
+                    message = "The submission took nearly all of the GPU's memory."
+                    raise Refusal("runtime_error", message) from None
                 raise
             largest_error = max(largest_error, exam.largest_error)
         details: dict[str, object] = {"max_diff": largest_error}
@@ -234,18 +217,6 @@ class Verifier:
         if untried := self._try_extents(studied.extents(), candidate, seeds):
             details["untried_sizes"] = untried
         return Outcome("correct", "", True, tuple(timings), details)
-
-    def _draws_for(self, request: Examine, found: Survey, seed: int) -> Draws:
-        if request.seed not in request.awaited:
-            return self._draws.get(request.seed, {}).get(seed) or Draws(found, seed)
-        kept = self._draws.setdefault(request.seed, {})
-        return kept.setdefault(seed, Draws(found, seed, _gpu_has_room))
-
-    def keep_draws_of(self, groups: frozenset[int]) -> None:
-        if over := self._draws.keys() - groups:
-            self._draws = {seed: each for seed, each in self._draws.items() if seed not in over}
-            if torch.cuda.memory_reserved() > _IDLE_GPU_BYTES:
-                torch.cuda.empty_cache()
 
     def _try_extents(
         self, extents: list[Extent], candidate: Candidate, seeds: random.Random
@@ -257,7 +228,7 @@ class Verifier:
                 continue
             try:
                 draws = Draws(found, seeds.getrandbits(62))
-                exam = Exam(draws, candidate, self._arena_of, extent.size)
+                exam = Exam(draws, candidate, self._held.arena_of, extent.size)
                 exam.build()
                 exam.call([USUAL], poison=True)
             except TooLong:
@@ -273,13 +244,6 @@ class Verifier:
         libraries = bool(rules.library_ops)
         timing = examine_and_time(exam, self._device, baseline, shape.name, libraries, shape.leader)
         return replace(timing, kernels=kernels_in(exam.kernels))
-
-    def _blame_for_memory(self) -> None:
-        """On a GPU of the Scorer's own, nobody but the candidate can have taken most of it."""
-        free, total = torch.cuda.mem_get_info()
-        ours = torch.cuda.memory_reserved() + (self._arena.nbytes if self._arena else 0)
-        if not self._start.shares_gpu and total - free - ours > 0.75 * total:
-            raise Refusal("runtime_error", "The submission took nearly all of the GPU's memory.")
 
     def _study_at_best_size(self, problem: Problem) -> _Studied:
         for target in scaling.TARGET_ELEMENTS:
@@ -363,18 +327,3 @@ class Verifier:
             if duration := self._kept.get(problem, reference.sizes, name, pace, time):
                 found[name] = duration
         return found
-
-    def _arena_of(self, nbytes: int) -> Arena:
-        if self._arena is None or self._arena.nbytes < nbytes:
-            self._close_arena()
-            if not self._stopwatch:
-                self._arena = HostArena.create(max(nbytes, 1 << 20))
-            else:
-                # Room for a whole round from the start saves mapping it again in mid-exam.
-                self._arena = GpuArena.create(max(nbytes, ROUND_BYTES + (1 << 20)))
-        return self._arena
-
-    def _close_arena(self) -> None:
-        if self._arena is not None:
-            self._arena.close()
-            self._arena = None

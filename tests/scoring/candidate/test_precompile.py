@@ -19,7 +19,7 @@ from tests.scoring.catalogue.problems import RELU
 def precompile():
     """Gives whether the precompile pass was complete, and how many kernels it compiled."""
     server = ForkServer("rl.scoring.processes", str(1 << 30), "cpu")
-    brief = Lane(server, Start(ScorerConfig(), False, False, {}), None, 0, None).ask(Study(RELU))
+    brief = Lane(server, Start(ScorerConfig(), False, False, {}), None, None).ask(Study(RELU))
 
     def run(code):
         child = server.start("precompile", watched=True)

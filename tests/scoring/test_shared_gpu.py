@@ -1,0 +1,97 @@
+"""The Judge's way with a shared GPU, with processes that use the CPU in the GPU's place."""
+
+import contextlib
+import dataclasses
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rl.scoring import judge as judging
+from rl.scoring.lane import Lane
+from rl.scoring.outcome import Outcome
+from rl.scoring.protocol import CACHE_FOLDER
+from rl.scoring.requests import Examine
+from rl.scoring.sandbox.children import ForkServer
+from tests.scoring.catalogue.kernels import elementwise
+from tests.scoring.catalogue.problems import RELU
+from tests.scoring.test_judge import wait_for
+
+_MARKS_WHAT_IT_COMPILES = """
+import os
+def mark(backend, stages, *_, hook=triton.knobs.runtime.add_stages_inspection_hook):
+    hook(backend, stages)
+    last = stages["cubin"]
+    stages["cubin"] = lambda source, facts: facts.update(pid=os.getpid()) or last(source, facts)
+triton.knobs.runtime.add_stages_inspection_hook = mark
+"""
+
+
+@pytest.fixture(scope="module")
+def shared():
+    """The Judge, and the lock that its turn takes."""
+    gpu = threading.Lock()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(judging, "ForkServer", lambda *given: ForkServer(*given[:-1], "cpu"))
+        patch.setattr(judging, "_visible", lambda index: "none")
+        judge = judging.Judge({"memory_gib": 1}, gpus=[0], gpu_turn=lambda: gpu)
+    with contextlib.closing(judge):
+        assert judge.check(RELU) == []
+        yield judge, gpu
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    seen, ask = [], Lane.ask
+
+    def noting(lane, request, *arguments, **options):
+        seen.extend([request] * isinstance(request, Examine))
+        return ask(lane, request, *arguments, **options)
+
+    monkeypatch.setattr(Lane, "ask", noting)
+    return seen
+
+
+def test_those_that_wait_for_the_gpu_together_meet_the_same_trials(shared, requests):
+    judge, gpu = shared
+    codes = [elementwise(value=f"tl.maximum(x, 0.0) * {factor}") for factor in (1, 2)]
+    with ThreadPoolExecutor() as threads:
+        with gpu:
+            first = threads.submit(judge.judge, RELU, codes[0])
+            wait_for(lambda: judge._lanes[0].line._busy)
+            second = threads.submit(judge.judge, RELU, codes[1])
+            wait_for(judge._lanes[0].line.awaited)
+        assert [first.result().status, second.result().status] == ["correct", "incorrect"]
+    (seed,) = {each.seed for each in requests}
+    assert [each.awaited for each in requests] == [{seed}, set()]
+    assert requests[0].pid != requests[1].pid
+
+
+def test_a_program_is_compiled_once_for_all_problems(shared, monkeypatch):
+    judge, _ = shared
+    found = []
+
+    def note_the_cache(lane, candidate, request, grouped):
+        (metadata,) = (candidate.scratch / CACHE_FOLDER).glob("*/[!_]*.json")
+        found.append(json.loads(metadata.read_text()))
+        return Outcome("incorrect")
+
+    monkeypatch.setattr(judge, "_examine", note_the_cache)
+    code = f"{elementwise()}\n{_MARKS_WHAT_IT_COMPILES}"
+    for problem in (RELU, dataclasses.replace(RELU, id="other")):
+        judge.judge(problem, code)
+    assert found[0]["pid"] == found[1]["pid"]
+
+
+def test_a_kernel_that_is_crowded_out_is_tried_once_more_with_nothing_kept(shared, monkeypatch):
+    judge, _ = shared
+    tried = []
+
+    def run(case, grouped):
+        tried.append(grouped)
+        return Outcome("not_judged", crowded_out=True)
+
+    monkeypatch.setattr(judge, "_run", run)
+    assert judge.judge(RELU, elementwise(value="x + 7")).status == "not_judged"
+    assert tried == [True, False]
