@@ -16,6 +16,7 @@ _FORWARD = re.compile(
 )
 _SIZES = re.compile(r"\n(?:n\d+ = \d+\n)+")
 _SIZE = re.compile(r"\bn\d+\b|(?<![\w\]])\((?:n\d+|\d+)(?: (?:[*+-]|//) (?:n\d+|\d+))+\)")
+_STORAGE = re.compile(r"(?<=\[)1(?: \+ \d+ \* \d+)+(?=\])")
 _CALL = re.compile(r"(\w+)\(")
 _SIGNS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "@": "matmul", "**": "pow"}
 _SIZED_CALL = re.compile(r"((?:reshape|expand|layer_norm|rms_norm)\([^\[]*)\[([^\]]*)\]")
@@ -40,7 +41,8 @@ def written_out(source: str) -> str:
         return source
     sizes = {name: int(size) for name, size in re.findall(r"(n\d+) = (\d+)", found[0])}
     rest = source[: found.start()] + source[found.end() :]
-    return _SIZE.sub(lambda size: str(sizes.get(size[0]) or eval(size[0], {}, sizes)), rest)
+    rest = _SIZE.sub(lambda size: str(sizes.get(size[0]) or eval(size[0], {}, sizes)), rest)
+    return _STORAGE.sub(lambda size: str(eval(size[0])), rest)
 
 
 def steps_in(source: str) -> list[Step]:

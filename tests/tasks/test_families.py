@@ -56,7 +56,7 @@ def test_families_are_kept_out_of_the_lessons_and_some_out_of_rl_too():
     groups = [group_of(each, settings) for each in ([plain], [plain, gelu], [gelu, softmax])]
     assert groups == ["taught", "untaught", "unseen"]
     assert not families_of(find_problem("gelu"))
-    with pytest.raises(UsageError, match='tasks.unseen: there is no family "sofmax".*softmax'):
+    with pytest.raises(UsageError, match=r'tasks.unseen: there is no family "sofmax".*softmax'):
         load_tasks(Config(tasks=replace(settings, unseen=("sofmax",))))
     with pytest.raises(UsageError, match="leaves nothing to train on"):
         load_tasks(Config(tasks=replace(settings, levels=(6,), unseen=("product",))))
