@@ -20,8 +20,12 @@ class SftConfig:
     """The levels of those problems. By default `tasks.levels`."""
     repairs: float = 0.0
     """The share of generated problems' solutions also taught as the repair of a buggy reply."""
+    gpu_sample: int = 16
+    """Worked solutions that a GPU verifies too, at full size. The CPU verifies all."""
     output_dir: str = "runs/sft"
-    """Where the model and its metrics go. It must be new or empty."""
+    """Where the model and its metrics go. It must be new, empty, or an unfinished warm start."""
+    checkpoint_minutes: float = 5.0
+    """The time between checkpoints. Ctrl-C and SIGTERM save one too."""
     epochs: int = 3
     """The most passes over the data."""
     batch_size: int = 32
@@ -38,6 +42,8 @@ class SftConfig:
     def __post_init__(self) -> None:
         at_least("sft.epochs", self.epochs, 1)
         at_least("sft.schedules", self.schedules, 1)
+        at_least("sft.gpu_sample", self.gpu_sample, 0)
+        at_least("sft.checkpoint_minutes", self.checkpoint_minutes, 0)
         at_least("sft.batch_size", self.batch_size, 1)
         at_least("sft.patience", self.patience, 1)
         above("sft.learning_rate", self.learning_rate, 0)

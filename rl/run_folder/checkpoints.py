@@ -16,7 +16,7 @@ from rl.tasks.protocol import Task, prompt_of
 
 FORMAT_VERSION = 1
 _STATE = "state.json"
-_NEEDED = {"format_version", "step", "setting", "rollouts", "log_sizes"}
+_OF_A_RUN = frozenset({"step", "setting", "rollouts", "log_sizes"})
 # In the "setting" of the first release, whose runs had no record of their inputs.
 OLD_PROMPTS = "tasks or their prompts"
 # Left free for the logs, which grow while a checkpoint is written.
@@ -24,8 +24,8 @@ SPARE_BYTES = 64 << 20
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, keep: int) -> None:
-        self.path, self._keep = folder, keep
+    def __init__(self, folder: Path, keep: int, needed: frozenset[str] = _OF_A_RUN) -> None:
+        self.path, self._keep, self._needed = folder, keep, needed
         self._partial = folder / "partial"
 
     def newest_first(self) -> list[Path]:
@@ -41,7 +41,7 @@ class Checkpoints:
         if version != FORMAT_VERSION:
             raise UsageError(f"{checkpoint} has format {version}, which needs a newer kernelsmith.")
         stated = state.pop("checksum", None)
-        if stated not in (None, _checksum(state)) or not state.keys() >= _NEEDED:
+        if stated not in (None, _checksum(state)) or not state.keys() >= self._needed:
             raise CheckpointError(f"{_STATE} is not what was written")
         return state
 

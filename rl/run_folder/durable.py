@@ -1,12 +1,15 @@
 """Writes that are on the disk when they return."""
 
+import fcntl
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from rl.errors import UsageError
+from rl.paths import writing_to
 from rl.run_folder.strict_json import strict_json
 
 
@@ -18,6 +21,20 @@ def write_whole(path: Path, text: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+@contextmanager
+def sole_use(folder: Path) -> Iterator[None]:
+    """Creates the folder, and keeps every other job out of it."""
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".lock").open("a")
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another run is using {folder}.") from None
+        yield
 
 
 def rename(source: Path, target: Path) -> None:

@@ -1,7 +1,6 @@
 """A run's folder: claiming it, and the logs that grow in it."""
 
 import datetime
-import fcntl
 import json
 import os
 import platform
@@ -22,7 +21,7 @@ from rl.models.hub import sampled_weights
 from rl.paths import require_no_file_in_the_way, user_path, writing_to
 from rl.run_folder.best_kernels import BestKernels
 from rl.run_folder.checkpoints import Checkpoints
-from rl.run_folder.durable import append_lines, unused_path, write_whole
+from rl.run_folder.durable import append_lines, sole_use, unused_path, write_whole
 from rl.run_folder.inputs import INPUTS, Inputs, listed
 from rl.run_folder.opened_files import OPENED, OpenedFiles, changed_files, drop_unfinished_line
 from rl.tasks.loading import load_tasks
@@ -103,14 +102,7 @@ class RunFolder:
     @contextmanager
     def claim(self, gpu_names: Sequence[str], inputs: Inputs | None = None) -> Iterator[None]:
         """Create the folder, and keep every other run out of it."""
-        with writing_to(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / ".lock").open("a")
-        with lock, self.opened.watching(self.config):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError(f"another run is using {self.path}.") from None
+        with sole_use(self.path), self.opened.watching(self.config):
             self.inputs = inputs or Inputs.of(self.config, load_tasks(self.config))
             self.check(self.inputs)
             if not self.has_results:

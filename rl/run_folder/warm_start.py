@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,12 @@ from rl.digests import DataDigests
 from rl.errors import UsageError
 from rl.models.hub import HubUnavailable, fetch_description
 from rl.paths import make_folder, require_no_file_in_the_way, user_path
-from rl.run_folder.durable import append_lines, write_whole
-from rl.run_folder.folder import CONFIG, recorded_config
+from rl.run_folder.checkpoints import Checkpoints
+from rl.run_folder.durable import sole_use, unused_path, write_whole
+from rl.run_folder.folder import CONFIG, METRICS, recorded_config
 from rl.run_folder.inputs import Inputs
 from rl.run_folder.lessons import read_lessons, texts_in
+from rl.run_folder.strict_json import strict_json
 from rl.tasks.chats import Lesson
 from rl.tasks.likeness import posed
 from rl.tasks.loading import load_tasks
@@ -26,6 +29,7 @@ from rl.text_files import read_json
 
 FORMAT_VERSION = 1
 WARM_START, LESSONS, VALIDATION = "sft.json", "data.jsonl", "validation.jsonl"
+_INCIDENTAL = ("sft.output_dir", "sft.gpu_sample", "sft.checkpoint_minutes")
 _ALSO_DECIDING = (
     "run.seed",
     "trainer.warmup_steps",
@@ -43,6 +47,7 @@ class WarmStartFolder:
         self._config = config
         self.path = user_path(config.sft.output_dir).absolute()
         self.model, self.lessons = self.path / "model", self.path / LESSONS
+        self.checkpoints = Checkpoints(self.path / "checkpoints", 1, frozenset({"step", "loop"}))
 
     @property
     def finished(self) -> bool:
@@ -53,14 +58,18 @@ class WarmStartFolder:
         return self._record().get("finished") is False
 
     @property
+    def resumable(self) -> bool:
+        return self.unfinished and bool(self.checkpoints.newest_first())
+
+    @property
     def up_to_date(self) -> bool:
         """Whether it is finished, from these very settings, data and model."""
         return self.finished and not self.changes()
 
     def changes(self) -> list[str]:
-        """Since a warm start that is finished. Each reads on from "a change in"."""
+        """Since a warm start that is finished or resumable. Each reads on from "a change in"."""
         record, config, name = self._record(), self._config, self._config.model.name
-        if not self.finished:
+        if not (self.finished or self.resumable):
             return []
         stored, earlier = Inputs.read(self.path), recorded_config(self.path)
         fetched = None
@@ -80,15 +89,37 @@ class WarmStartFolder:
         same = record.get("data") == hashlib.sha256(json.dumps(chats).encode()).hexdigest()
         return [] if same else ["sft.data"]
 
-    def require_empty(self) -> None:
+    def require_usable(self) -> None:
+        """It is new, or an unfinished warm start that can go on."""
         shown = self._config.sft.output_dir
         require_no_file_in_the_way("sft.output_dir", shown)
-        if self.path.exists() and any(self.path.iterdir()):
+        if changes := " and in ".join(self.changes()):
+            raise UsageError(
+                f"{shown} holds a warm start from before a change in {changes}. "
+                "Undo that, or choose another sft.output_dir."
+            )
+        if not self.unfinished and any(each.name != ".lock" for each in self.path.glob("*")):
             raise UsageError(f"{shown} is not empty. Choose another sft.output_dir.")
 
-    def begin(self, lessons: Sequence[Lesson], fetched: Path | None = None) -> None:
-        """`fetched` is where the model is, if it is from the hub."""
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        with sole_use(self.path):
+            self.require_usable()
+            self._write({"format_version": FORMAT_VERSION, "finished": False})
+            yield
+
+    def write_lessons(self, lessons: Sequence[Lesson]) -> None:
+        write_whole(self.lessons, "".join(strict_json(each.as_chat()) + "\n" for each in lessons))
+
+    def begin(self, lessons: Sequence[Lesson], fetched: Path | None = None) -> Path | None:
+        """`fetched` is where the model is, if it is from the hub. Returns the new place of what
+        a start without a checkpoint has left."""
         make_folder(self.path / "logs")
+        aside = None
+        for name in (METRICS, VALIDATION, self.model.name):
+            if (self.path / name).exists():
+                make_folder(aside := aside or unused_path(self.path / "logs", "unfinished-{}"))
+                (self.path / name).rename(aside / name)
         self._write({"format_version": FORMAT_VERSION, "finished": False})
         write_whole(self.path / CONFIG, dump_config(self._config))
         inputs = self._inputs(fetched)
@@ -96,10 +127,12 @@ class WarmStartFolder:
         inputs.trained = posed(texts_in(lessons)) | inputs.trained
         inputs.trained |= {each.family: each.origin for each in lessons if each.family}
         inputs.write(self.path)
-        append_lines(self.lessons, (lesson.as_chat() for lesson in lessons))
+        self.write_lessons(lessons)
+        return aside
 
     def finish(self) -> None:
         self._write(self._record() | {"finished": True})
+        shutil.rmtree(self.checkpoints.path, ignore_errors=True)
 
     def _inputs(self, fetched: Path | None) -> Inputs:
         config, digests = self._config, DataDigests()
@@ -130,7 +163,7 @@ def _recipe(config: Config) -> dict[str, Any]:
         key: value
         for section, table in tables.items()
         for name, value in table.items()
-        if (key := f"{section}.{name}") != "sft.output_dir"
+        if (key := f"{section}.{name}") not in _INCIDENTAL
         and (section in ("sft", "model", "tasks") or key in _ALSO_DECIDING)
     }
 

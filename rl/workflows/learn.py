@@ -16,7 +16,7 @@ from rl.errors import RunError, UsageError
 from rl.evaluation.overlap import refuse_overlap, trained_on
 from rl.models.hub import HubUnavailable
 from rl.paths import make_folder, user_path
-from rl.run_folder.durable import unused_path, write_whole
+from rl.run_folder.durable import write_whole
 from rl.run_folder.folder import RunFolder
 from rl.run_folder.lessons import read_lessons
 from rl.run_folder.progress import Progress
@@ -84,13 +84,7 @@ def _check_recipe(config: Config, *, hypothetical: bool = False) -> Config:
         RunFolder(run).check()
     if kept:
         return runs[0]
-    if changes:
-        raise UsageError(
-            f"{config.sft.output_dir} holds a warm start from before a change in {changes}. "
-            "Undo that, or choose another sft.output_dir."
-        )
-    if not folder.unfinished:
-        folder.require_empty()
+    folder.require_usable()
     # A warm start changes the weights alone.
     return replace(runs[0], model=config.model)
 
@@ -133,9 +127,6 @@ async def _warm_start_once(config: Config, progress: Progress) -> None:
     if folder.up_to_date:
         progress.say(f"The warm start in {config.sft.output_dir} is kept.")
         return
-    if folder.unfinished:
-        aside = folder.path.rename(unused_path(folder.path.parent, "unfinished-warm-start-{}"))
-        progress.say(f"Starting the warm start again. The unfinished one is in {aside}.")
     await warm_start(config, progress)
 
 

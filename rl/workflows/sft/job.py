@@ -1,5 +1,6 @@
 """`rl sft` as a job: check the data and the model, start a Trainer, run the epochs."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -11,15 +12,17 @@ from rl.controller.preflight import check_machine, choose_placement, describe_mo
 from rl.errors import UsageError
 from rl.evaluation.overlap import refuse_overlap, trained_on
 from rl.report.ending import OwnReport
+from rl.run_folder.kept import VERDICTS, Kept
 from rl.run_folder.lessons import read_lessons
 from rl.run_folder.loggers.loggers import Loggers, check_loggers
 from rl.run_folder.progress import Progress
 from rl.run_folder.warm_start import WarmStartFolder
 from rl.runtime.node.checks import check_node
-from rl.tasks.chats import Lesson
+from rl.tasks.chats import Lesson, read_chats
 from rl.tasks.loading import load_tasks
+from rl.workflows.kept_verdicts import judging_gpus
 from rl.workflows.sft.examples import hold_out, tokenise
-from rl.workflows.sft.loop import imitate
+from rl.workflows.sft.loop import Imitation
 from rl.workflows.sft.worked import solved_tasks, worked_lessons
 
 
@@ -37,11 +40,21 @@ def check_data(config: Config) -> list[Lesson]:
     return lessons
 
 
+async def prepare_lessons(config: Config, progress: Progress) -> Path:
+    """Needs neither a GPU nor the model. Returns the data set."""
+    stored = WarmStartFolder(config)
+    stored.require_usable()
+    lessons = check_data(config)
+    with stored.claim():
+        if not stored.resumable:
+            stored.write_lessons(lessons + await _worked(config, (), stored, progress))
+    return stored.lessons
+
+
 async def warm_start(config: Config, progress: Progress) -> Path:
-    settings = config.sft
     stored = WarmStartFolder(config)
     folder = stored.path
-    stored.require_empty()
+    stored.require_usable()
     lessons = check_data(config)
     placement = choose_placement(config, ["trainer"])
     check_machine(placement)
@@ -49,18 +62,31 @@ async def warm_start(config: Config, progress: Progress) -> Path:
     setup, chat = describe_model(config, placement)
     pairs = tokenise(lessons, chat, setup.context_length)
     ready_weights(config, setup)
-    if settings.worked_solutions:
-        verified = await worked_lessons(config, progress)
-        lessons, pairs = lessons + verified, pairs + tokenise(verified, chat, setup.context_length)
-    setup = replace(setup, context_length=max(len(prompt + reply) for prompt, reply in pairs))
-
-    stored.begin(lessons, setup.architecture.folder)
-    learnt, held = hold_out(lessons, pairs, settings.validation_share, config.run.seed)
-    progress.doing("starting the Trainer")
-    switches = config.logging.tensorboard, config.logging.wandb_project
-    with OwnReport(folder, progress).written_at_the_end():
-        with closing(Loggers(*switches, folder, to_tables(config), progress.warn)) as loggers:
-            async with start_actor_group(config, setup, placement, folder / "logs") as roles:
-                await imitate(config, learnt, held, roles.trainer, folder, progress, loggers.log)
-        stored.finish()
+    with stored.claim():
+        if stored.resumable:
+            lessons = list(read_chats(stored.lessons))
+            pairs = tokenise(lessons, chat, setup.context_length)
+        else:
+            worked = await _worked(config, judging_gpus(config), stored, progress)
+            lessons, pairs = lessons + worked, pairs + tokenise(worked, chat, setup.context_length)
+            if aside := stored.begin(lessons, setup.architecture.folder):
+                progress.say(f"No checkpoint yet: starting again. What there was is in {aside}.")
+        setup = replace(setup, context_length=max(len(prompt + reply) for prompt, reply in pairs))
+        learnt, held = hold_out(lessons, pairs, config.sft.validation_share, config.run.seed)
+        progress.doing("starting the Trainer")
+        switches = config.logging.tensorboard, config.logging.wandb_project
+        with OwnReport(folder, progress).written_at_the_end():
+            with closing(Loggers(*switches, folder, to_tables(config), progress.warn)) as loggers:
+                async with start_actor_group(config, setup, placement, folder / "logs") as roles:
+                    loop = Imitation(config, roles.trainer, stored, progress, loggers.log)
+                    await loop.run(learnt, held)
+            stored.finish()
     return stored.model
+
+
+async def _worked(
+    config: Config, gpus: Sequence[int], stored: WarmStartFolder, progress: Progress
+) -> list[Lesson]:
+    if not config.sft.worked_solutions:
+        return []
+    return await worked_lessons(config, gpus, Kept(stored.path / VERDICTS), progress)

@@ -1,14 +1,18 @@
 """Lessons from the built-in problems: their worked solutions, and repairs of buggy ones."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 from random import Random
 
-from rl.actors.group import start_actor_group
 from rl.config.root import Config
-from rl.controller.preflight import check_tasks, choose_placement
-from rl.errors import UsageError
+from rl.controller.preflight import check_tasks
+from rl.errors import RunError, UsageError
 from rl.forms.cards import ANY_CARD, CARDS
 from rl.forms.choice import random_schedule
+from rl.problem import Problem
+from rl.run_folder.kept import Kept
 from rl.run_folder.progress import Progress
 from rl.runtime.mesh import together
 from rl.seeds import derive_seed
@@ -17,8 +21,11 @@ from rl.tasks.generated import worked_solution
 from rl.tasks.kernels import KernelTask
 from rl.tasks.prompts import revision_request
 from rl.tasks.suites.scheduled import kind_of, solution, valid_schedules
-from rl.types import Message, Reply, Verdict
+from rl.types import Message, Verdict
+from rl.workflows.kept_verdicts import KeptVerdicts
 from rl.workflows.sft.bug_injection import inject_bugs
+
+_NAMED_AT_MOST = 10
 
 
 def solved_tasks(config: Config) -> dict[str, KernelTask]:
@@ -33,7 +40,10 @@ def solved_tasks(config: Config) -> dict[str, KernelTask]:
     return tasks
 
 
-async def worked_lessons(config: Config, progress: Progress) -> list[Lesson]:
+async def worked_lessons(
+    config: Config, gpus: Sequence[int], kept: Kept, progress: Progress
+) -> list[Lesson]:
+    """The CPU's cores verify all. `gpus` verify a sample at full size, and what the CPU refuses."""
     tasks = solved_tasks(config)
     generated = _solutions(tasks.values(), stepwise=False)
     solutions = dict(generated)
@@ -41,23 +51,36 @@ async def worked_lessons(config: Config, progress: Progress) -> list[Lesson]:
         drawn = scheduled_solutions(task, config.sft.schedules, config.run.seed)
         solutions |= drawn
         tasks |= dict.fromkeys(drawn, task)
-    progress.doing(f"verifying {len(solutions)} worked solutions")
-    async with start_actor_group(config, None, choose_placement(config, ["scorer"]), None) as roles:
+    with (
+        closing(KeptVerdicts(config, (), kept)) as cpu,
+        closing(KeptVerdicts(config, gpus, kept)) as gpu,
+    ):
 
-        async def judged(replies: Mapping[str, str]) -> dict[str, Verdict]:
-            work = (roles.scorer.score(tasks[id].problem, Reply(replies[id])) for id in replies)
-            return dict(zip(replies, await together(work), strict=True))
+        async def judged(by: KeptVerdicts, replies: Mapping[str, str]) -> dict[str, Verdict]:
+            problems = (tasks[id].problem if by is gpu else _small(tasks[id]) for id in replies)
+            work = list(zip(problems, replies.values(), strict=True))
+            verdicts = await by.of(work, lambda done: progress.doing(f"verifying lessons: {done}"))
+            return dict(zip(replies, verdicts, strict=True))
 
-        if not (right := _accepted(solutions, await judged(solutions), progress)):
+        async def verified(replies: Mapping[str, str], sampled: int) -> dict[str, str]:
+            order = sorted(replies, key=lambda id: derive_seed(config.run.seed, "sample", id))
+            sample = {id: replies[id] for id in order[: sampled if gpus else 0]}
+            verdicts, real = await together([judged(cpu, replies), judged(gpu, sample)])
+            if real:
+                _report_sample(real, progress)
+            # The interpreter cannot run all that a GPU can.
+            refused = {id: replies[id] for id in replies if verdicts[id].status != "correct"}
+            verdicts |= await judged(gpu, refused if gpus else {})
+            return _accepted(replies, verdicts | real, progress)
+
+        if not (right := await verified(solutions, config.sft.gpu_sample)):
             raise UsageError("the Scorer accepted none of the worked solutions.")
         spoilable = {id: reply for id, reply in right.items() if id in generated}
         wrong = inject_bugs(spoilable, config.sft.repairs, config.run.seed)
-        progress.doing(f"getting feedback on {len(wrong)} buggy solutions")
-        verdicts = await judged(wrong)
+        verdicts = await judged(cpu, wrong)
         failed = [id for id in wrong if verdicts[id].status not in ("correct", "not_judged")]
         # Taught the same text for both turns, a small model only repeats its first reply.
-        revisions = _solutions((tasks[id] for id in failed), stepwise=True)
-        revisions = _accepted(revisions, await judged(revisions), progress)
+        revisions = await verified(_solutions((tasks[id] for id in failed), stepwise=True), 0)
     return [Lesson(tasks[id].prompt(), reply, id) for id, reply in right.items()] + [
         Lesson(tasks[id].prompt() + _exchange(wrong[id], verdicts[id]), reply, id)
         for id, reply in revisions.items()
@@ -73,6 +96,12 @@ def scheduled_solutions(task: KernelTask, count: int, seed: int) -> dict[str, st
         valid.remove(schedule := random_schedule(valid, draw))
         replies[f"{task.id} ({schedule})"] = _fenced(solution(task.problem, schedule))
     return replies
+
+
+def _small(task: KernelTask) -> Problem:
+    """A product's forms are the same at any size, and its real ones take the interpreter long."""
+    problem = task.problem
+    return replace(problem, shapes=problem.cpu_shapes or ()) if kind_of(problem) else problem
 
 
 def _solutions(tasks: Iterable[KernelTask], stepwise: bool) -> dict[str, str]:
@@ -94,13 +123,23 @@ def _exchange(reply: str, verdict: Verdict) -> list[Message]:
     ]
 
 
+def _report_sample(verdicts: Mapping[str, Verdict], progress: Progress) -> None:
+    passed = sum(each.status == "correct" for each in verdicts.values())
+    if not passed:
+        id, first = next(iter(verdicts.items()))
+        raise RunError(f"no lesson of the sample is right on the GPU. {id}: {first.feedback}")
+    progress.say(f"On the GPU, {passed} of a sample of {len(verdicts)} lessons are right.")
+
+
 def _accepted(
     solutions: Mapping[str, str], verdicts: Mapping[str, Verdict], progress: Progress
 ) -> dict[str, str]:
-    accepted = {}
-    for id, verdict in verdicts.items():
-        if verdict.status == "correct":
-            accepted[id] = solutions[id]
-        else:
-            progress.warn(f"leaving out the solution of {id}, judged {verdict.status}")
-    return accepted
+    refused = {id: each for id, each in verdicts.items() if each.status != "correct"}
+    for id, verdict in list(refused.items())[:_NAMED_AT_MOST]:
+        cause = " ".join(verdict.feedback.split())[:200]
+        progress.warn(f"leaving out the solution of {id}, judged {verdict.status}: {cause}")
+    if len(refused) > _NAMED_AT_MOST:
+        counts = Counter(each.status for each in refused.values()).most_common()
+        causes = ", ".join(f"{count} {status}" for status, count in counts)
+        progress.warn(f"{len(refused)} of {len(solutions)} solutions are left out: {causes}.")
+    return {id: reply for id, reply in solutions.items() if id not in refused}

@@ -1,11 +1,22 @@
+import asyncio
 import json
 import re
 
+import datasets
+import pytest
+from trl.data_utils import is_conversational
+
+from rl.config.files import load_config
 from rl.config.tasks import TasksConfig
+from rl.errors import RunError
+from rl.run_folder.kept import Kept
+from rl.run_folder.progress import Progress
 from rl.tasks.catalog import find_problem
 from rl.tasks.generated import load_source, worked_solution
 from rl.tasks.kernels import KernelTask
-from rl.workflows.sft.worked import scheduled_solutions
+from rl.types import Verdict
+from rl.workflows.sft.job import prepare_lessons
+from rl.workflows.sft.worked import scheduled_solutions, worked_lessons
 from tests.runs import Job
 from tests.tiny_models import write_tiny_model
 
@@ -20,9 +31,14 @@ def test_solutions_are_taught_plainly_and_repairs_step_by_step_after_real_feedba
         "tasks": {"sources": ["generated/train:6"]},
         "sft": sft | {"output_dir": str(tmp_path / "sft")},
     }
+    file = asyncio.run(prepare_lessons(load_config(**settings), Progress()))
+    prepared = [path.read_text() for path in (file, file.with_name("verdicts.jsonl"))]
     Job(settings, module="rl sft").wait()
-    lines = (tmp_path / "sft" / "data.jsonl").read_text().splitlines()
-    chats = [json.loads(line)["messages"] for line in lines]
+    assert prepared == [path.read_text() for path in (file, file.with_name("verdicts.jsonl"))]
+    chats = [json.loads(line)["messages"] for line in prepared[0].splitlines()]
+    loaded = datasets.Dataset.from_json(str(file), cache_dir=str(tmp_path / "cache"))
+    assert len(loaded) == len(chats) and all(map(is_conversational, loaded))
+    assert [row["messages"][-1]["content"] for row in loaded] == [x[-1]["content"] for x in chats]
     solutions = [worked_solution(each) for each in load_source("generated/train:4")]
     taught = {chat[1]["content"]: chat[2]["content"] for chat in chats if len(chat) == 3}
     assert list(taught.values()) == [f"```python\n{each}```" for each in solutions]
@@ -48,3 +64,37 @@ def test_lessons_on_a_product_show_every_form_of_the_card_and_no_schedule_twice(
     for word in ("TensorDescriptor", "flatten=True", "def finish", "tl.load(a"):
         assert 3 < sum(word in reply for reply in replies("H100")) < 27
     assert not any("TensorDescriptor" in each for each in replies("A100") + replies(None))
+
+
+def test_a_gpu_verifies_a_sample_and_what_the_cpu_refuses_and_nothing_twice(tmp_path, monkeypatch):
+    asked, wrong = [], {"cpu": "_L1_", "gpu": "_L2_"}
+
+    class Scripted:
+        workers = 2
+
+        def __init__(self, config, gpus):
+            assert not config.scorer.time_compiled
+            self.device = "gpu" if gpus else "cpu"
+
+        def score(self, problem, reply):
+            asked.append((self.device, problem.level))
+            return Verdict("incorrect" if wrong[self.device] in problem.id else "correct", 0)
+
+        def close(self):
+            pass
+
+    def levels(gpus, sample, file="verdicts.jsonl"):
+        asked.clear()
+        config = load_config(tasks="generated/train:4", sft={"gpu_sample": sample})
+        lessons = asyncio.run(worked_lessons(config, gpus, Kept(tmp_path / file), Progress()))
+        return [find_problem(each.origin).level for each in lessons]
+
+    monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
+    assert levels((), 4) == [2, 3, 4] and sorted(asked) == [("cpu", n) for n in (1, 2, 3, 4)]
+    with (tmp_path / "verdicts.jsonl").open("a") as file:
+        file.write('{"format_version": 1, "key": "of a job that was kil')
+    assert levels([0], 0) == [1, 2, 3, 4] and asked == [("gpu", 1)]
+    assert levels([0], 4) == [1, 3, 4] and sorted(asked) == [("gpu", n) for n in (2, 3, 4)]
+    wrong["gpu"] = "_L"
+    with pytest.raises(RunError, match="no lesson of the sample is right on the GPU"):
+        levels([0], 2, "other.jsonl")

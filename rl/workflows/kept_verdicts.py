@@ -1,0 +1,91 @@
+"""Judges each distinct reply once, in this job or in an earlier one."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+
+from rl.config.root import Config
+from rl.config.scoring import RewardConfig
+from rl.config.tasks import TasksConfig
+from rl.controller.preflight import check_machine, choose_placement
+from rl.errors import ProblemError, ScorerFault
+from rl.problem import Problem
+from rl.run_folder.episodes import VerdictRecord
+from rl.run_folder.kept import Kept, key_of
+from rl.run_folder.stored_lines import checked
+from rl.runtime.mesh import together
+from rl.runtime.placement import HERE
+from rl.scoring.judge import SCORER_VERSION
+from rl.scoring.scorer import Scorer
+from rl.types import Reply, Verdict
+
+Submission = tuple[Problem, str]
+UNFIT = "unfit"
+
+
+def judging_gpus(config: Config) -> tuple[int, ...]:
+    """Those of this machine that a Scorer would get, even where training's uses the CPU."""
+    placement = choose_placement(
+        replace(config, scorer=replace(config.scorer, device="auto")), ["scorer"]
+    )
+    if HERE not in placement.hosts("scorer"):
+        return ()
+    check_machine(placement)
+    return placement.gpus["scorer"]
+
+
+class KeptVerdicts:
+    """Its Scorer starts only when a verdict is missing. Close it."""
+
+    def __init__(
+        self, config: Config, gpus: Sequence[int], kept: Kept, *, time_compiled: bool = False
+    ) -> None:
+        scorer, server = config.scorer, config.hosts.scorer_server
+        if not server:  # Which judges by its own settings.
+            scorer = replace(scorer, time_compiled=time_compiled, time_max_autotune=False)
+            config = replace(config, scorer=scorer, reward=RewardConfig())
+        self._config = replace(config, tasks=TasksConfig())
+        self._gpus, self._kept = gpus, kept
+        device = "server" if server else ("cuda", time_compiled) if gpus else "cpu"
+        limits = scorer.timeout, scorer.kernel_timeout, scorer.reference_timeout
+        self._terms = SCORER_VERSION, scorer.checks, device, limits
+        self._started: tuple[Scorer, ThreadPoolExecutor] | None = None
+
+    async def of(self, work: Sequence[Submission], doing: Callable[[str], None]) -> list[Verdict]:
+        """They have no `code`. One that may come out otherwise next time is not kept."""
+        keys = [key_of(self._terms, *each) for each in work]
+        distinct = dict(zip(keys, work, strict=True))
+        found = {key: self._restored(key) for key in distinct if key in self._kept}
+
+        async def judge(key: str) -> None:
+            found[key] = verdict = replace(await self._judged(*distinct[key]), code=None)
+            if (verdict.status != "not_judged" and not verdict.spoiled) or UNFIT in verdict.details:
+                self._kept.add(key, asdict(verdict))
+            doing(f"{len(found)} of {len(distinct)}")
+
+        await together([judge(key) for key in distinct if key not in found])
+        return [found[key] for key in keys]
+
+    def close(self) -> None:
+        if self._started:
+            scorer, threads = self._started
+            threads.shutdown(wait=False, cancel_futures=True)
+            scorer.close()
+
+    def _restored(self, key: str) -> Verdict:
+        return checked(self._kept[key], VerdictRecord, str(self._kept.path)).restored()
+
+    async def _judged(self, problem: Problem, text: str) -> Verdict:
+        if not self._started:
+            scorer = Scorer(self._config, self._gpus)
+            self._started = scorer, ThreadPoolExecutor(scorer.workers)
+        scorer, threads = self._started
+        try:
+            return await asyncio.wrap_future(threads.submit(scorer.score, problem, Reply(text)))
+        except ProblemError as error:
+            # Memory that another program held may be free next time.
+            lasting = {} if "memory" in str(error) else {UNFIT: True}
+            return Verdict("not_judged", 0.0, str(error), details=lasting)
+        except ScorerFault as fault:
+            return Verdict("not_judged", 0.0, str(fault))
