@@ -15,6 +15,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Callable
@@ -37,9 +38,13 @@ def apart(
     *arguments: Any,
     interpret: bool = False,
     confined: float | None = None,
+    stop: threading.Event | None = None,
 ) -> Result:
     """`confined` is for a language model's code: the seconds that it gets. It is shut in as a
-    submission is, and answers in JSON, as a pickle of its making could do anything here."""
+    submission is, and answers in JSON, as a pickle of its making could do anything here.
+
+    `stop` is Ctrl-C for a thread that hears no signal.
+    """
     with (
         tempfile.TemporaryDirectory(prefix="kernelsmith-", ignore_cleanup_errors=True) as scratch,
         tempfile.TemporaryFile() as call,
@@ -64,6 +69,8 @@ def apart(
             for tick in itertools.count():
                 if os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
                     break
+                if stop and stop.is_set():
+                    raise KeyboardInterrupt
                 if confined and tick * _TICK > confined:
                     raise RunError(f"the model's process had not ended after {confined:g} s.")
                 time.sleep(_TICK)

@@ -1,13 +1,16 @@
-"""`rl optimize` as a job: survey each subject, search once for all, and prove each."""
+"""`rl optimize` as a job: survey each subject, find its kernels, and prove it."""
 
 import contextlib
+import json
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from rl.config.root import Config
+from rl.config.scoring import BASELINES
 from rl.errors import KernelsmithError, RunError, UsageError
 from rl.forms.cards import ANY_CARD, CARDS
 from rl.graphs.cutting import as_problem
@@ -21,15 +24,16 @@ from rl.run_folder.strict_json import strict_json
 from rl.scoring.guard.writing import with_guard
 from rl.scoring.sandbox.confine import require_sandbox
 from rl.teacher import solve
-from rl.workflows.optimize.apart import apart
 from rl.workflows.optimize.journal import Journal
+from rl.workflows.optimize.machine import Machine, side_by_side
 from rl.workflows.optimize.page import write_page
-from rl.workflows.optimize.pieces import Found, Piece
-from rl.workflows.optimize.proof import Trial, put_together
-from rl.workflows.optimize.report import in_words, keeps_up, report_of
-from rl.workflows.optimize.searching import search
+from rl.workflows.optimize.parents import Parents
+from rl.workflows.optimize.pieces import TEACHER, Found, Piece
+from rl.workflows.optimize.proof import Trial, trials_of, write_best
+from rl.workflows.optimize.report import in_words, keeps_up, report_of, seconds_beside
+from rl.workflows.optimize.searching import search, verify
 from rl.workflows.optimize.subjects import Subject
-from rl.workflows.optimize.survey import NoGraph, Survey, survey
+from rl.workflows.optimize.survey import NoGraph, Survey, survey, teachable
 
 _UNFINISHED = "search/unfinished"
 
@@ -55,69 +59,158 @@ def output_folder(wanted: str | None, name: str) -> Path:
 def optimize(
     subjects: Sequence[Subject], config: Config, folder: Path, logs: Path, progress: Progress
 ) -> bool:
-    """Whether any kernel was correct. The best so far are put together after Ctrl-C too."""
-    surveys: dict[Subject, Survey] = {}
-    uncut: dict[Subject, Piece] = {}
-    for subject in subjects:
-        progress.doing(f"cutting {subject.name}")
-        with _reported(subject, len(subjects) > 1, progress):
-            try:
-                surveys[subject] = apart(survey, subject, config.optimize.samples > 0)
-            except NoGraph:
-                if not (config.optimize.samples and isinstance(subject.source, Problem)):
-                    raise
-                progress.say(f"{subject.name} cannot be cut, so the model is asked for all of it.")
-                uncut[subject] = Piece(subject.source, 1 / len(subjects), None)
-    if not surveys and not uncut:
-        raise UsageError("none of the problems can be optimised.")
-    pieces = {subject: pieces_of(each, len(surveys)) for subject, each in surveys.items()}
-    distinct = {piece.problem.id: piece for each in pieces.values() for piece in each}
-    distinct |= {piece.problem.id: piece for piece in uncut.values()}
-    with writing_to(folder):
-        (folder / "search").mkdir(parents=True, exist_ok=True)
-        (folder / _UNFINISHED).touch()
-    # The Scorer is to judge kernels, whatever the config trains on, and where the model is.
+    """Whether any kernel was correct."""
+    # The Scorer is to judge kernels, whatever the config trains on.
     config = replace(config, tasks=replace(config.tasks, factory=None))
-    on_cpu = [each.blueprint.device == "cpu" for each in surveys.values()]
-    if all(on_cpu + [subject.gpu is None for subject in uncut]):
-        config = replace(config, scorer=replace(config.scorer, device="cpu", gpus=()))
-    found: dict[str, Found] = {}
-    figures: dict[str, Any] = {}
-    stopped: BaseException | None = None
-    try:
-        if distinct:
-            searching = search(
-                list(distinct.values()), found, config, folder / "search", logs, progress
-            )
-            figures = run_interruptibly(searching)
-    except (KeyboardInterrupt, KernelsmithError) as error:
-        if not any(each.verdict for each in found.values()):
-            raise
-        stopped, figures = error, Journal(folder / "search").figures
-    verdicts = {name: each.verdict for name, each in found.items() if each.verdict}
-    kernels = {name: each.code for name, each in verdicts.items() if each.code and keeps_up(each)}
-    homes = {x: folder / module_name(x.name) if len(subjects) > 1 else folder for x in subjects}
-    for subject, piece in uncut.items():
-        if verdict := verdicts.get(piece.problem.id):
-            with writing_to(home := homes[subject]):
-                home.mkdir(exist_ok=True)
-                write_whole(home / "__init__.py", with_guard(piece.problem, verdict))
-            progress.say(f"{verdict.feedback}\nThe kernel is in {home / '__init__.py'}.")
-    for subject, surveyed in surveys.items():
-        progress.doing(f"putting {subject.name} together")
-        home = homes[subject]
-        with _reported(subject, len(subjects) > 1, progress), writing_to(home):
-            trials, held = _proved(subject, surveyed, pieces[subject], kernels, home, config)
-            report = report_of(surveyed, pieces[subject], found, trials, held) | {"search": figures}
-            write_whole(home / "report.json", strict_json(report))
-            write_page(report, home)
-            progress.say("\n".join([*in_words(report), f"The package is in {home}."]))
-    if stopped:
-        raise stopped
+    job = _Job(config, folder, len(subjects) > 1, progress)
+    if config.optimize.samples:
+        outcomes = job.searched(subjects, logs)
+    else:
+        outcomes = job.for_each(job.taught, subjects)
+    if not outcomes:
+        raise UsageError("none of the problems can be optimised.")
     (folder / _UNFINISHED).unlink()
-    if not verdicts:
+    if not any(outcomes.values()):
         progress.say("No correct kernel was found.")
-    return bool(verdicts)
+    return any(outcomes.values())
+
+
+@dataclass
+class _Job:
+    config: Config
+    folder: Path
+    several: bool
+    progress: Progress
+
+    def for_each(self, work: Callable[..., Any], subjects: Sequence[Subject]) -> dict[Subject, Any]:
+        return side_by_side(work, subjects, self.progress if self.several else None)
+
+    def taught(self, subject: Subject, machine: Machine) -> bool:
+        """With no budget to share, a subject waits for no other, and is done once for all."""
+        if report := self._earlier_report(subject):
+            self.progress.say(f"{subject.name} was done by an earlier start.")
+            return any(each["kernel"] for each in report["fragments"])
+        surveyed = self._survey(subject, machine)
+        assert surveyed
+        pieces = pieces_of(surveyed)
+        if known := [each for each in pieces if each.first]:
+            self.progress.doing(f"verifying {len(known)} kernels of {subject.name}")
+        config = _judging(self.config, surveyed.blueprint.device == "cpu", time_compiled=False)
+
+        def judged(piece: Piece) -> Found:
+            found = verify(
+                pool := Parents(piece), [(TEACHER, piece.first or "")], machine.judge(config)
+            )
+            if machine.at_once > 1 and any(status == "not_judged" for status, _ in pool.failures):
+                raise RunError(f"a kernel was not judged. {found.reason}")
+            return found
+
+        with ThreadPoolExecutor() as threads:
+            found = dict(
+                zip([x.problem.id for x in known], threads.map(judged, known), strict=True)
+            )
+        return self._finish(subject, surveyed, pieces, found, {}, machine)
+
+    def searched(self, subjects: Sequence[Subject], logs: Path) -> dict[Subject, bool]:
+        """One search for all. The best so far are put together after Ctrl-C too."""
+        if not (surveys := self.for_each(self._survey, subjects)):
+            return {}
+        pieces = {
+            x: pieces_of(each, len(surveys)) if each else [Piece(x.source, 1 / len(surveys), None)]  # type: ignore[arg-type]
+            for x, each in surveys.items()
+        }
+        distinct = {piece.problem.id: piece for each in pieces.values() for piece in each}
+        on_cpu = all(
+            x.blueprint.device == "cpu" if x else s.gpu is None for s, x in surveys.items()
+        )
+        config, saved = _judging(self.config, on_cpu), self.folder / "search"
+        found: dict[str, Found] = {}
+        stopped: BaseException | None = None
+        try:
+            if distinct:
+                given = list(distinct.values()), found, config, saved, logs, self.progress
+                run_interruptibly(search(*given))
+        except (KeyboardInterrupt, KernelsmithError) as error:
+            if not any(each.verdict for each in found.values()):
+                raise
+            stopped = error
+        figures = Journal(saved).figures
+
+        def finish(subject: Subject, machine: Machine) -> bool:
+            if surveyed := surveys[subject]:
+                return self._finish(subject, surveyed, pieces[subject], found, figures, machine)
+            problem = pieces[subject][0].problem
+            if verdict := found[problem.id].verdict:
+                with writing_to(file := self._home(subject) / "__init__.py"):
+                    file.parent.mkdir(exist_ok=True)
+                    write_whole(file, with_guard(problem, verdict))
+                self.progress.say(f"{verdict.feedback}\nThe kernel is in {file}.")
+            return bool(verdict)
+
+        outcomes = self.for_each(finish, list(surveys))
+        if stopped:
+            raise stopped
+        return outcomes
+
+    def _home(self, subject: Subject) -> Path:
+        return self.folder / module_name(subject.name) if self.several else self.folder
+
+    def _earlier_report(self, subject: Subject) -> Any:
+        home = self._home(subject)
+        with contextlib.suppress(OSError, ValueError):
+            text = subject.source.source if isinstance(subject.source, Problem) else None
+            if self.several and (not text or text == (home / "problem.py").read_text("utf-8")):
+                return json.loads((home / "report.json").read_bytes())
+        return None
+
+    def _survey(self, subject: Subject, machine: Machine) -> Survey | None:
+        """None where a language model is to write all of it."""
+        self.progress.doing(f"cutting {subject.name}")
+        asking, found = self.config.optimize.samples > 0, None
+        try:
+            time_compiled = self.config.scorer.time_compiled and not asking
+            found = machine.run(survey, subject, asking, teachable, time_compiled)
+        except NoGraph:
+            if not (asking and isinstance(subject.source, Problem)):
+                raise
+            self.progress.say(f"{subject.name} cannot be cut, so the model is asked for all of it.")
+        with writing_to(self.folder):
+            (self.folder / "search").mkdir(parents=True, exist_ok=True)
+            (self.folder / _UNFINISHED).touch()
+        return found
+
+    def _finish(
+        self,
+        subject: Subject,
+        surveyed: Survey,
+        pieces: Sequence[Piece],
+        found: Mapping[str, Found],
+        figures: dict[str, Any],
+        machine: Machine,
+    ) -> bool:
+        self.progress.doing(f"putting {subject.name} together")
+        verdicts = {
+            x: each.verdict for x, each in found.items() if x in surveyed.costs and each.verdict
+        }
+        kernels = {
+            name: each.code
+            for name, each in verdicts.items()
+            if each.code and keeps_up(seconds_beside(each, surveyed, name))
+        }
+        trials, kernels = _proved(subject, surveyed, pieces, kernels, self.config, machine)
+        with writing_to(home := self._home(subject)):
+            held = write_best(home, surveyed, kernels, trials)
+            report = report_of(surveyed, pieces, found, trials, held) | {"search": figures}
+            write_page(report, home)
+            write_whole(home / "report.json", strict_json(report))  # Last, as it marks the end.
+        self.progress.say("\n".join([*in_words(report), f"The package is in {home}."]))
+        return bool(verdicts)
+
+
+def _judging(config: Config, on_cpu: bool, **changes: Any) -> Config:
+    """With the Scorer where the model is."""
+    changes |= {"device": "cpu", "gpus": ()} if on_cpu else {}
+    return replace(config, scorer=replace(config.scorer, **changes))
 
 
 def _proved(
@@ -125,21 +218,21 @@ def _proved(
     found: Survey,
     pieces: Sequence[Piece],
     kernels: dict[str, str],
-    home: Path,
     config: Config,
-) -> tuple[list[Trial], list[str]]:
+    machine: Machine,
+) -> tuple[list[Trial], dict[str, str]]:
     """If a language model's kernels bring the whole down, the teacher's are still put together."""
     firsts = {each.problem.id: (each.first or "").strip() for each in pieces}
-    own = {name: code for name, code in kernels.items() if name in firsts}
-    taught = {name: code for name, code in own.items() if code.strip() == firsts[name]}
-    autotune = config.optimize.max_autotune
-    if own != taught:
+    taught = {name: code for name, code in kernels.items() if code.strip() == firsts[name]}
+    compiles = config.scorer.time_compiled
+    baselines = list(BASELINES)[: 2 + config.optimize.max_autotune if compiles else 1]
+    if kernels != taught:
         require_sandbox(config.scorer.allow_unconfined)
         try:
-            return put_together(subject, found, own, home, autotune, trusted=False)
+            return trials_of(subject, found, kernels, baselines, False, machine), kernels
         except RunError as error:
             found.notes.append(f"The language model's kernels were left out, as {error}")
-    return put_together(subject, found, taught, home, autotune, trusted=True)
+    return trials_of(subject, found, taught, baselines, True, machine), taught
 
 
 def pieces_of(found: Survey, among: int = 1) -> list[Piece]:
@@ -156,13 +249,3 @@ def pieces_of(found: Survey, among: int = 1) -> list[Piece]:
         for name, fragment in found.blueprint.fragments(cuts, found.costs).items()
     ]
     return sorted(pieces, key=lambda piece: -piece.share)
-
-
-@contextlib.contextmanager
-def _reported(subject: Subject, one_of_many: bool, progress: Progress) -> Iterator[None]:
-    try:
-        yield
-    except KernelsmithError as error:
-        if not one_of_many:
-            raise
-        progress.warn(f"skipping {subject.name}: {error}")

@@ -8,7 +8,8 @@ from rl.config.scoring import BASELINES
 from rl.report.page import _environment
 from rl.run_folder.durable import write_whole
 from rl.workflows.optimize.journal import Spent
-from rl.workflows.optimize.report import NOISE, in_words
+from rl.workflows.optimize.proof import NOISE
+from rl.workflows.optimize.report import in_words
 
 
 def write_page(report: Mapping[str, Any], folder: Path) -> None:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from rl.scoring.twins import essence
 from rl.types import Completion, Reply, Turn, Verdict
 from rl.workflows.optimize.pieces import TEACHER, Found, Piece
-from rl.workflows.optimize.report import NOISE, seconds_in
+from rl.workflows.optimize.proof import NOISE
+from rl.workflows.optimize.report import seconds_in
 
 KEPT = 4
 # The rank of the parent for each request in turn. None starts afresh.

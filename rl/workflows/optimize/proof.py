@@ -3,14 +3,16 @@
 import contextlib
 import functools
 import inspect
+import statistics
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
+from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
@@ -24,17 +26,15 @@ from rl.graphs.package.library import laid_out
 from rl.graphs.package.writing import Traced, Way, import_package, write_package
 from rl.scoring.candidate import interpreter_maths
 from rl.tasks.plugins import explain
-from rl.workflows.optimize.apart import apart
+from rl.workflows.optimize.machine import Machine
 from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of, self_contained
 from rl.workflows.optimize.survey import Survey, seconds_of, steady
+from rl.workflows.optimize.turns import holding_gpu
 
-# CUDA graphs would return the same memory from every call, which a caller does not expect.
-BASELINES = {
-    None: "eager",
-    "default": "torch.compile",
-    "max-autotune-no-cudagraphs": "max-autotune",
-}
+COMPILE_MODES = {"eager": None, "compiled": "default", "max_autotune": "max-autotune-no-cudagraphs"}
+NOISE = 1.03
 SECONDS_PER_CASE = 900.0  # Max-autotune takes minutes.
+_ROUNDS, _CONTENDS = 5, 1.2
 _INTERPRETING = """
 
 import triton.runtime.interpreter as interpreter
@@ -64,6 +64,14 @@ class Trial(NamedTuple):
     seconds: float | None = None
     complaint: str | None = None
 
+    @property
+    def baseline(self) -> str:
+        """The name of its mode."""
+        return next(name for name, mode in COMPILE_MODES.items() if mode == self.mode)
+
+
+_TRIALS = TypeAdapter(list[Trial])
+
 
 def put_together(
     subject: Subject,
@@ -73,32 +81,55 @@ def put_together(
     max_autotune: bool,
     trusted: bool,
 ) -> tuple[list[Trial], list[str]]:
-    """Returns every way that was tried, and the kernels in the package.
+    baselines = list(COMPILE_MODES)[: 2 + max_autotune]
+    trials = trials_of(subject, found, kernels, baselines, trusted)
+    return trials, write_best(folder, found, kernels, trials)
 
-    Kernels that are not `trusted`, as the teacher's are, run in the sandbox alone.
-    """
-    blueprint = found.blueprint
+
+def trials_of(
+    subject: Subject,
+    found: Survey,
+    kernels: Mapping[str, str],
+    baselines: Sequence[str],
+    trusted: bool,
+    machine: Machine | None = None,
+) -> list[Trial]:
+    """Kernels that are not `trusted`, as the teacher's are, run in the sandbox alone."""
+    blueprint, run = found.blueprint, (machine or Machine()).run
     if on_cpu := blueprint.device == "cpu":
         blueprint.interpreter = inspect.getsource(interpreter_maths) + _INTERPRETING
     limit = None if trusted else SECONDS_PER_CASE * len(blueprint.cases)
-    given = subject if trusted else apart(self_contained, subject), found, kernels, max_autotune
+    given = subject if trusted else run(self_contained, subject), found, kernels, baselines
+    answer = run(prove, *given, interpret=on_cpu, confined=limit)
     try:
-        trials = [Trial(*x) for x in apart(prove, *given, interpret=on_cpu, confined=limit)]
-        for case in blueprint.cases:
-            for gradients in (False, True):
-                own = [x for x in trials if (x.case, x.gradients) == (case.name, gradients)]
-                case.ways[gradients] = _best(own, case, kernels)
-    except TypeError:
+        trials = _TRIALS.validate_python(answer)
+    except ValidationError:
         raise RunError("the model's process gave an answer that makes no sense.") from None
-    return trials, write_package(folder, blueprint, kernels)
+    return [each for each in trials if each.mode in COMPILE_MODES.values()]
+
+
+def write_best(
+    folder: Path, found: Survey, kernels: Mapping[str, str], trials: Sequence[Trial]
+) -> list[str]:
+    """Returns the kernels in the package."""
+    for case in found.blueprint.cases:
+        for gradients in (False, True):
+            own = [x for x in trials if (x.case, x.gradients) == (case.name, gradients)]
+            case.ways[gradients] = _best(own, case, kernels)
+    return write_package(folder, found.blueprint, kernels)
+
+
+def fastest(trials: Sequence[Trial]) -> Trial | None:
+    """Ours only where it beats all of PyTorch's by more than the noise."""
+    right = [x for x in trials if not x.complaint]
+    return min(right, key=lambda x: (x.seconds or 0) * (NOISE if x.cut else 1), default=None)
 
 
 def prove(
-    subject: Subject, found: Survey, kernels: Mapping[str, str], max_autotune: bool
+    subject: Subject, found: Survey, kernels: Mapping[str, str], baselines: Sequence[str]
 ) -> list[Trial]:
     blueprint, trials = found.blueprint, []
-    timed = blueprint.device != "cpu"
-    modes = list(BASELINES)[: 2 + max_autotune] if timed else [None]
+    modes = [COMPILE_MODES[name] for name in baselines] if blueprint.device != "cpu" else [None]
     for case in blueprint.cases:
         worth = [
             name
@@ -112,15 +143,20 @@ def prove(
         package = import_package(Path(scratch, "all"))
         offered = [each.ways[False] for each in package.forward.CASES]
         for model, inputs, places in _calls(subject, found):
+            observe(model, *as_call(inputs), False)  # Libraries load before the GPU is taken.
             for at in places:
                 case, path = blueprint.cases[at], blueprint.cases[at].guard["path"]
                 given = inputs_inside(model, inputs)[path] if path else inputs
-                ways = dict(zip(case.ways[False], offered[at], strict=True))  # type: ignore[assignment]
+                ways = {
+                    key: functools.partial(_in_use, package, model, at, way)
+                    for key, way in zip(case.ways[False], offered[at], strict=True)
+                }
                 for gradients in (False,) if blueprint.problem else (False, True):
-                    tried = list(_try(package, at, case, ways, model, given, gradients))
-                    case.ways[gradients] = _best(tried, case, kernels)
-                    trials += tried
-        write_package(Path(scratch, "best"), blueprint, kernels)
+                    with holding_gpu():
+                        module, timed = model.get_submodule(path), blueprint.device != "cpu"
+                        trials += _try(case, ways, module, given, gradients, timed)
+                    torch._dynamo.reset()
+        write_best(Path(scratch, "best"), found, kernels, trials)
         _confirm(subject, found, import_package(Path(scratch, "best")))
     return trials
 
@@ -136,56 +172,63 @@ def _calls(
 
 
 def _try(
-    package: ModuleType,
-    place: int,
     case: Traced,
-    ways: Any,
-    model: nn.Module,
+    ways: Mapping[Way, Callable[[], Any]],
+    module: nn.Module,
     inputs: dict[str, Any],
     gradients: bool,
-) -> Iterator[Trial]:
-    module = model.get_submodule(case.guard["path"])
+    timed: bool,
+) -> list[Trial]:
     calls = [as_call(_resized(case.graph, inputs, sizes)) for sizes in sizes_to_try(case.graph)]
+    trial = functools.partial(Trial, case.name, case.guard["path"], gradients)
     try:
         with steady(case.graph):
             expected = [expect(module, *call, gradients) for call in calls]
     except Exception as error:
-        yield Trial(
-            case.name, case.guard["path"], gradients, None, None, None, explain(error)[:300]
-        )
-        return
-    for (name, mode), way in ways.items():
-        trial = Trial(case.name, case.guard["path"], gradients, name, mode)
-        for at, each in enumerate(package.forward.CASES):
-            each.ways = dict.fromkeys((False, True), [way] if at == place else [])
+        return [trial(None, None, None, explain(error)[:300])]
+    complaints: dict[Way, str | None] = {}
+    timers = {}
+    timed_call = copied(calls[0], gradients)
+
+    def seconds(way: Way, step: Callable[[], None]) -> float:
+        # A baseline has no guard, which is our cost.
+        with ways[way]() if way[0] else contextlib.nullcontext(), state_kept(module):
+            return seconds_of(step)
+
+    for way, in_use in ways.items():
         try:
-            with _applied(package, model) if name or mode else contextlib.nullcontext():
-                with steady(case.graph), warnings.catch_warnings():
-                    warnings.filterwarnings("error", STANDS_IN)
-                    pairs = zip(expected, calls, strict=True)
-                    complaints = [
-                        x.complaint(*observe(module, *call, gradients)) for x, call in pairs
-                    ]
-                trial = trial._replace(complaint=next(filter(None, complaints), None))
-                if package.operators.DEVICE != "cpu" and not trial.complaint:
-                    step = _step(module, calls[0], gradients, None if name else mode)
-                    with state_kept(module):
-                        trial = trial._replace(seconds=seconds_of(step))
+            with in_use(), steady(case.graph):
+                pairs = zip(expected, calls, strict=True)
+                found = [x.complaint(*observe(module, *call, gradients)) for x, call in pairs]
+            complaints[way] = next(filter(None, found), None)
+            if timed and not complaints[way]:
+                step = step_of(module, timed_call, gradients, None if way[0] else way[1])
+                with in_use() if way[0] else contextlib.nullcontext(), state_kept(module):
+                    step()
+                timers[way] = functools.partial(seconds, way, step)
         except Exception as error:
-            trial = trial._replace(complaint=explain(error)[:300])
-        if mode:
-            way.compiled.clear()
-            torch._dynamo.reset()
-        yield trial
+            complaints[way] = explain(error)[:300]
+    times = in_rounds(timers)
+    return [trial(*way, times.get(way), complaints[way]) for way in ways]
 
 
-def _step(
+def in_rounds(timers: Mapping[Any, Callable[[], float]]) -> dict[Any, float]:
+    """Those near the best take turns, so that a GPU that warms up favours none of them."""
+    times = {key: [timer()] for key, timer in timers.items()}
+    for _ in range(_ROUNDS - 1):
+        for key, timer in timers.items():
+            if len(times[key]) < 2 or min(times[key]) < _CONTENDS * min(map(min, times.values())):
+                times[key].append(timer())
+    return {key: statistics.median_low(each) for key, each in times.items()}
+
+
+def step_of(
     module: nn.Module, call: Any, gradients: bool, baseline: str | None
 ) -> Callable[[], None]:
-    args, kwargs = copied(call, gradients)
+    args, kwargs = call
     leaves = [x for x in (*tensors_of((args, kwargs)), *module.parameters()) if x.requires_grad]
     run: Callable[..., Any] = module
-    if baseline:  # Without the guard, which is our cost.
+    if baseline:
         run = functools.partial(
             torch.compile(own_class(module).forward, mode=baseline, dynamic=False), module
         )
@@ -201,10 +244,9 @@ def _step(
 
 def _best(trials: list[Trial], case: Traced, kernels: Mapping[str, str]) -> list[Way]:
     """The fastest way, and after it the fastest with kernels if that is another."""
-    right = [x for x in trials if not x.complaint and x.cut in (None, *case.cuts)]
-    right = sorted((x for x in right if x.mode in BASELINES), key=lambda x: x.seconds or 0)
-    with_kernels = [x for x in right if x.cut and case.cuts[x.cut].fragments.keys() & kernels]
-    return list(dict.fromkeys((x.cut, x.mode) for x in (*right[:1], *with_kernels[:1])))
+    known = [x for x in trials if x.cut in (None, *case.cuts)]
+    with_kernels = [x for x in known if x.cut and case.cuts[x.cut].fragments.keys() & kernels]
+    return list(dict.fromkeys((x.cut, x.mode) for x in map(fastest, (known, with_kernels)) if x))
 
 
 def _confirm(subject: Subject, found: Survey, package: ModuleType) -> None:
@@ -212,12 +254,22 @@ def _confirm(subject: Subject, found: Survey, package: ModuleType) -> None:
     for model, inputs, places in _calls(subject, found):
         graphs = [found.blueprint.cases[at].graph for at in places]
         everything = Graph((), tuple(node for graph in graphs for node in graph.nodes), ())
-        with steady(everything):
+        with holding_gpu(), steady(everything):
             expected = expect(model, *as_call(inputs), gradients=False)
             with _applied(package, model):
                 complaint = expected.complaint(*observe(model, *as_call(inputs), gradients=False))
+            del expected
         if complaint:
             raise RunError(f"the package for {subject.name} is wrong as a whole: {complaint}.")
+
+
+@contextlib.contextmanager
+def _in_use(package: ModuleType, model: nn.Module, place: int, way: Any) -> Iterator[None]:
+    for at, each in enumerate(package.forward.CASES):
+        each.ways = dict.fromkeys((False, True), [way] if at == place else [])
+    with _applied(package, model), warnings.catch_warnings():
+        warnings.filterwarnings("error", STANDS_IN)
+        yield
 
 
 @contextlib.contextmanager

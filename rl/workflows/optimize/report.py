@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from rl.config.scoring import BASELINES
 from rl.types import Verdict
 from rl.workflows.optimize.pieces import Found, Piece
-from rl.workflows.optimize.proof import BASELINES, Trial
+from rl.workflows.optimize.proof import NOISE, Trial
 from rl.workflows.optimize.survey import Survey
 
 REPORT_VERSION = 1
-NOISE = 1.03
 
 
 def seconds_in(verdict: Verdict | None) -> dict[str, float]:
@@ -21,8 +21,17 @@ def seconds_in(verdict: Verdict | None) -> dict[str, float]:
     return {name: each["seconds"] for name, each in timing[0].items() if isinstance(each, dict)}
 
 
-def keeps_up(verdict: Verdict) -> bool:
+def seconds_beside(verdict: Verdict | None, survey: Survey, name: str) -> dict[str, float]:
+    """With the baseline that the survey has timed."""
     seconds = seconds_in(verdict)
+    return (
+        seconds | {"compiled": survey.compiled[name]}
+        if seconds and name in survey.compiled
+        else seconds
+    )
+
+
+def keeps_up(seconds: Mapping[str, float]) -> bool:
     return not seconds or seconds["candidate"] <= NOISE * min(seconds.values())
 
 
@@ -44,7 +53,7 @@ def report_of(
                 "share": piece.share,
                 "kernel": best.verdict and best.verdict.code,
                 "author": best.author,
-                "seconds": seconds_in(best.verdict),
+                "seconds": seconds_beside(best.verdict, survey, piece.problem.id),
                 "in_package": piece.problem.id in held,
                 "reason": "The model was better off without it." if slower else best.reason,
             }
@@ -74,7 +83,7 @@ def in_words(report: Mapping[str, Any]) -> Iterator[str]:
 
 def _outcome(trials: list[Trial]) -> Iterator[str]:
     ours = [x for x in trials if x.cut and not x.complaint]
-    theirs = {BASELINES[x.mode]: x.seconds for x in trials if not x.cut and x.seconds}
+    theirs = {BASELINES[x.baseline]: x.seconds for x in trials if not x.cut and x.seconds}
     if ours and theirs:
         best = min(ours, key=lambda x: x.seconds or 0)
         ratio = min(theirs.values()) / (best.seconds or 1)
@@ -92,7 +101,8 @@ def _outcome(trials: list[Trial]) -> Iterator[str]:
         yield "; ".join(f"{name} {_micro(seconds)}" for name, seconds in theirs.items()) + "."
     for each in trials:
         if each.complaint:
-            yield f"Refused ({each.cut or 'PyTorch'}, {BASELINES[each.mode]}): {each.complaint}."
+            way = f"{each.cut or 'PyTorch'}, {BASELINES[each.baseline]}"
+            yield f"Refused ({way}): {each.complaint}."
 
 
 def _micro(seconds: float) -> str:

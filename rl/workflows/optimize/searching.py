@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from rl.config.root import Config
 from rl.controller.sampling import Sampling
@@ -31,35 +30,42 @@ async def search(
     saved: Path,
     logs: Path,
     progress: Progress,
-) -> dict[str, Any]:
+) -> None:
     """A search that is cancelled leaves its best in `found` too.
 
-    `saved` is a folder of its own, from which it resumes. Returns figures for the report.
+    `saved` is a folder of its own, from which it resumes.
     """
     reward_function(config.reward)
     settings, journal, pools = config.optimize, Journal(saved), list(map(Parents, pieces))
     async with contextlib.AsyncExitStack() as stack:
-        stack.callback(_hand_over, pools, found, settings.samples > 0)
+        stack.callback(lambda: found.update({x.piece.problem.id: x.found for x in pools}))
         server = None
-        if settings.samples and settings.server:
+        if settings.server:
             most = 4 * settings.samples
             server = ServerWriter(config, "optimize", settings.seconds, retries=3, at_once=most)
             stack.push_async_callback(server.aclose)
         await _judge_known(pools, journal, config, progress)
-        if settings.samples:
-            if not (worth := [each for each in pools if each.stake]):
-                progress.say("No model was asked, as no reply could be shown to be better.")
-            elif journal.spent.seconds >= settings.seconds:
-                progress.say("No model was asked, as the earlier start spent optimize.seconds.")
-            else:
-                await _ask_the_model(worth, server, journal, config, logs, progress)
-    return journal.figures
+        if not (worth := [each for each in pools if each.stake]):
+            progress.say("No model was asked, as no reply could be shown to be better.")
+        elif journal.spent.seconds >= settings.seconds:
+            progress.say("No model was asked, as the earlier start spent optimize.seconds.")
+        else:
+            await _ask_the_model(worth, server, journal, config, logs, progress)
 
 
-def _hand_over(pools: Sequence[Parents], found: dict[str, Found], asking: bool) -> None:
-    for each in pools:
-        if asking or each.ranked or each.failures or each.closed:
-            found[each.piece.problem.id] = each.found
+def verify(pool: Parents, known: Sequence[tuple[str, str]], judge: Judge) -> Found:
+    """`known` are authors and their kernels."""
+    for author, code in known:
+        try:
+            for _ in range(_TIMINGS):
+                if not (verdict := judge.judge(pool.piece.problem, code)).spoiled:
+                    break
+            pool.add(Candidate.of(author, verdict))
+        except ProblemError as error:
+            pool.closed = str(error)
+        except ScorerFault as fault:
+            pool.failures["not_judged", str(fault)] += 1
+    return pool.found
 
 
 async def _judge_known(
@@ -76,25 +82,12 @@ async def _judge_known(
         own = [(x.author, x.turn.verdict.code) for x in before.ranked if x.merit[0]]
         known[pool] = [(x, code) for x, code in [(TEACHER, pool.piece.first), *own] if code]
 
-    async def verify(pool: Parents) -> None:
-        for author, code in known[pool]:
-            try:
-                for _ in range(_TIMINGS):
-                    verdict = await asyncio.to_thread(judge.judge, pool.piece.problem, code)
-                    if not verdict.spoiled:
-                        break
-                pool.add(Candidate.of(author, verdict))
-            except ProblemError as error:
-                pool.closed = str(error)
-            except ScorerFault as fault:
-                pool.failures["not_judged", str(fault)] += 1
-
     if journal.spent.requests:
         progress.say(f"Resuming the search after {journal.spent.replies} replies.")
     if count := sum(map(len, known.values())):
         progress.doing(f"verifying {count} kernels")
         with Judge(config.scorer, replace(config.reward, function=None)) as judge:
-            await together(map(verify, pools))
+            await together(asyncio.to_thread(verify, x, known[x], judge) for x in pools)
 
 
 async def _ask_the_model(

@@ -1,9 +1,9 @@
 """Flattens a subject, cuts it in each way that may pay, and finds where its time goes."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,10 +26,12 @@ from rl.tasks.plugins import explain
 from rl.teacher import covers
 from rl.workflows.optimize.reliance import settings_read
 from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of
+from rl.workflows.optimize.turns import holding_gpu
 
 MOST_OPERATORS = 64  # The gradient of a norm and its tail takes some 50.
 _MOST_AS_A_WHOLE = 32
 Fits = Callable[[Graph], bool]
+_measured, _channels_last = map(holding_gpu(), (measured, channels_last))
 
 
 class NoGraph(UsageError):
@@ -43,6 +45,8 @@ class Survey:
     """Of each case, its example and its mode."""
     costs: dict[str, float] = field(default_factory=dict)
     """Of each fragment, the seconds of all its calls in eager PyTorch. On a CPU, their elements."""
+    compiled: dict[str, float] = field(default_factory=dict)
+    """Of each fragment, the seconds of one call under `torch.compile`, by the Scorer's clock."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -50,7 +54,9 @@ def teachable(fragment: Graph) -> bool:
     return work_in(fragment) <= MOST_OPERATORS and covers(fragment)
 
 
-def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey:
+def survey(
+    subject: Subject, with_model: bool, fits: Fits = teachable, time_compiled: bool = False
+) -> Survey:
     """`with_model`, there are also cuts that only a language model could solve."""
     problem = subject.source if isinstance(subject.source, Problem) else None
     found = Survey(Blueprint(subject.name, "cpu", problem=problem.source if problem else None))
@@ -81,19 +87,21 @@ def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey
     found.notes = list(dict.fromkeys(found.notes))
     if not found.blueprint.cases:
         raise NoGraph(f"nothing of {subject.name} can be optimised. {' '.join(found.notes)}")
+    if time_compiled and found.blueprint.device != "cpu":
+        _time_compiled(found)
     return found
 
 
 def steady(graph: Graph) -> Any:
     """A comparison's conditions. No two ways draw the same random mask."""
     drops = any("dropout" in node.op or node.args.get("dropout_p") for node in graph.nodes)
-    return WithoutDropout() if drops else nullcontext()
+    return WithoutDropout() if drops else contextlib.nullcontext()
 
 
 def seconds_of(call: Callable[[], Any]) -> float:
     from triton.testing import do_bench
 
-    return do_bench(call, return_mode="median") / 1e3
+    return do_bench(call, warmup=2, rep=20, return_mode="median") / 1e3
 
 
 def _cases(
@@ -136,18 +144,19 @@ def _traced(path: str, module: nn.Module, inputs: dict[str, Any], gradients: boo
         return flat(*arguments(graph, module, kwargs or args), *sizes)
 
     try:
-        with steady(graph):
+        with holding_gpu(), steady(graph):
             expected = expect(module, args, kwargs, gradients=False)
             observe(module, args, kwargs, False, call)
             complaint = expected.complaint(
                 expected.structure, observe(module, args, kwargs, False, flatly)[1]
             )
+            del expected
     except Exception as error:
         complaint = explain(error)
     if complaint:
         raise Untraceable(f"its flat graph does not match it: {complaint}")
     tensors = arguments(graph, module, inputs)
-    graph = measured(graph, tensors)
+    graph = _measured(graph, tensors)
     weights = range(len(tensors) - len(graph.weights), len(tensors))
     first = {id(tensors[at]): at for at in reversed(weights)}
     parameters = inspect.signature(module.forward).parameters.values()
@@ -198,11 +207,11 @@ def _written(result: Any, places: Iterator[int]) -> str:
 
 
 def _cuts(graph: Graph, tensors: list[Tensor], with_model: bool, fits: Fits) -> dict[str, Cut]:
-    apart = measured(biases_apart(graph), tensors)
+    apart = _measured(biases_apart(graph), tensors)
     cuts = {"fused": cut(apart, fits)}
     # Only time can tell which is best. So without a GPU the others serve where the first has none.
     if tensors[0].is_cuda or not cuts["fused"].fragments:
-        if tensors[0].is_cuda and (moved := channels_last(apart, tensors)) is not apart:
+        if tensors[0].is_cuda and (moved := _channels_last(apart, tensors)) is not apart:
             cuts["channels_last"] = cut(moved, fits)
         if any(node.op in PRODUCTS for node in graph.nodes):
             cuts["own_products"] = cut(apart, fits, LIBRARY - PRODUCTS)
@@ -217,8 +226,8 @@ def _add_costs(found: Survey, case: Traced, fits: Fits, device: str, gradients: 
         for name, fragment in each.fragments.items():
             cost: float = sum(x.numel for x in (*fragment.inputs, *fragment.outputs))
             if device == "cuda":
-                given = [*drawn(fragment, device), *(size[0] for size in fragment.sizes.values())]
-                cost = seconds_of(functools.partial(as_function(fragment), *given))
+                with holding_gpu():
+                    cost = seconds_of(_called(as_function(fragment), fragment))
             calls = sum(node.op == CALL + name for node in each.graph.nodes)
             found.costs[name] = max(found.costs.get(name, 0), cost * calls)
 
@@ -228,10 +237,29 @@ def _add_costs(found: Survey, case: Traced, fits: Fits, device: str, gradients: 
         for name in [name for name in each.fragments if gradients and name not in known]:
             try:
                 if gradient := gradient_of(each.fragments[name]):
-                    graph = measured(gradient.graph, drawn(gradient.graph, device))
+                    graph = _measured(gradient.graph, drawn(gradient.graph, device))
                     known[name] = replace(gradient, graph=graph), cut(graph, fits)
                     add(known[name][1])
             except Exception as error:
                 found.notes.append(
                     f"With gradients, {name} stays with PyTorch: {explain(error)[:200]}"
                 )
+
+
+def _time_compiled(found: Survey) -> None:
+    """The Scorer could, but it would hold the GPU while it compiles."""
+    from rl.scoring.gpu.stopwatch import Stopwatch
+    from rl.scoring.verifier.baseline import time_on_gpu
+
+    cuts = [each for case in found.blueprint.cases for each in case.cuts.values()]
+    stopwatch = Stopwatch()
+    for name, fragment in found.blueprint.fragments(cuts, found.costs).items():
+        compiled = torch.compile(as_function(fragment), dynamic=False)
+        with holding_gpu(), contextlib.suppress(torch._dynamo.exc.TorchDynamoException):
+            found.compiled[name] = time_on_gpu(_called(compiled, fragment), stopwatch, 15).seconds
+        torch._dynamo.reset()
+
+
+def _called(function: Callable[..., Any], fragment: Graph) -> Callable[[], Any]:
+    sizes = [size[0] for size in fragment.sizes.values()]
+    return functools.partial(function, *drawn(fragment, "cuda"), *sizes)

@@ -3,7 +3,6 @@
 import copy
 import importlib
 import inspect
-import itertools
 import pickle
 import sys
 
@@ -15,7 +14,7 @@ from rl.graphs.cutting import Cut
 from rl.graphs.package.writing import import_package, write_package
 from rl.graphs.spelling import IMPORTS, function_source, indented
 from rl.workflows.optimize import proof
-from rl.workflows.optimize.proof import prove, put_together
+from rl.workflows.optimize.proof import prove, trials_of
 from rl.workflows.optimize.report import in_words, report_of
 from rl.workflows.optimize.subjects import subjects_of
 from rl.workflows.optimize.survey import survey
@@ -188,7 +187,7 @@ def test_the_proof_refuses_a_wrong_gradient_or_size(
     kernels[name] = in_pytorch(fragment, forward)
 
     monkeypatch.setattr(proof, "import_package", on_the_cpu)
-    trials = prove(subject, found, kernels, max_autotune=False)
+    trials = prove(subject, found, kernels, ["eager"])
     assert [each.gradients for each in trials if each.complaint] == refused
     ways = found.blueprint.cases[0].ways
     assert [key for key in ways if ("fused", None) not in ways[key]] == refused
@@ -208,14 +207,15 @@ with contextlib.suppress(PermissionError):
     FOUND |= bool(open({str(private)!r}).read())
 """
     kernels = {name: looking + in_pytorch(fragment, " + FOUND")}
-    trials, held = put_together(subject, found, kernels, tmp_path / "fast", False, trusted=False)
-    assert held == [name] and not any(each.complaint for each in trials)
+    trials = trials_of(subject, found, kernels, ["eager"], trusted=False)
+    assert any(each.cut for each in trials) and not any(each.complaint for each in trials)
 
 
 @pytest.mark.parametrize(
     ("times", "chosen", "words"),
     [
         ([3, 1, 4, 2], [("fused", "default")], "2.00 times as fast"),
+        ([3, 1.96, 5, 2], [(None, "default"), ("fused", "default")], "Nothing was won"),
         ([3, 4, 5, 2], [(None, "default"), ("fused", None)], "Nothing was won"),
     ],
 )
@@ -224,11 +224,14 @@ def test_the_fastest_way_is_used_even_if_it_is_pytorchs(
 ):
     subject, found = copy.deepcopy(surveyed)
     [(name, fragment)] = found.blueprint.cases[0].cuts["fused"].fragments.items()
-    found.blueprint.device, clock = "a made-up GPU", itertools.cycle(times)
+    found.blueprint.device = "a made-up GPU"
     monkeypatch.setattr(proof, "import_package", on_the_cpu)
-    monkeypatch.setattr(proof, "seconds_of", lambda step: step() or next(clock))
+    monkeypatch.setattr(proof, "seconds_of", lambda step: step())
+    monkeypatch.setattr(
+        proof, "in_rounds", lambda all: {x: all[x]() or n for x, n in zip(all, times, strict=True)}
+    )
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    trials = prove(subject, found, {name: in_pytorch(fragment)}, max_autotune=False)
+    trials = prove(subject, found, {name: in_pytorch(fragment)}, ["eager", "compiled"])
     assert found.blueprint.cases[0].ways == {False: chosen, True: chosen}
     assert words in "".join(in_words(report_of(found, [], {}, trials, [])))
 

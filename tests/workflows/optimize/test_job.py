@@ -87,16 +87,16 @@ def test_a_confined_process_that_does_not_end_is_ended():
         apart(signal.pause, confined=0.1)
 
 
-def test_the_teachers_kernels_outlive_a_crash_of_a_language_models(monkeypatch, tmp_path):
-    def put_together(subject, found, kernels, *_, trusted):
+def test_the_teachers_kernels_outlive_a_crash_of_a_language_models(monkeypatch):
+    def trials_of(subject, found, kernels, baselines, trusted, machine):
         if not trusted:
             raise RunError("it crashed.")
-        return [], list(kernels)
+        return []
 
-    monkeypatch.setattr(job, "put_together", put_together)
+    monkeypatch.setattr(job, "trials_of", trials_of)
     pieces = [Piece(rl.Problem(name, ""), 0.5, "taught") for name in "ab"]
     found, kernels = SimpleNamespace(notes=[]), {"a": "taught\n", "b": "a model's"}
-    assert job._proved(None, found, pieces, kernels, tmp_path, rl.load_config()) == ([], ["a"])
+    assert list(job._proved(None, found, pieces, kernels, rl.load_config(), None)[1]) == ["a"]
     assert "left out, as it crashed" in found.notes[0]
 
 
@@ -124,7 +124,7 @@ def test_a_block_matches_in_both_modes_and_under_fullgraph(
     # Each kernel is to be checked here, also one that is too slow to be kept.
     monkeypatch.setattr("rl.workflows.optimize.job.keeps_up", lambda _: True)
     plain, inputs = block(*sizes, device="cuda", dtype=dtype)
-    settings = {"optimize": {"max_autotune": False}, "scorer": {"spares": 2}}
+    settings = {"scorer": {"spares": 2, "time_compiled": False}}
     rl.optimize(copy.deepcopy(plain), inputs, output=tmp_path / "fast", **settings)
     model = import_package(tmp_path / "fast").apply(copy.deepcopy(plain), prefer_kernels=True)
     call = as_call(by_name(plain, inputs))

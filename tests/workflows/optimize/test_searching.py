@@ -95,7 +95,6 @@ def test_a_problem_that_cannot_be_traced_is_asked_for_whole(tmp_path, monkeypatc
         [piece] = pieces
         assert piece.problem.source == source
         found[piece.problem.id] = Found(Verdict("correct", 0.4, code=RIGHT), "theirs")
-        return {}
 
     monkeypatch.setattr(job, "search", search)
     folder = rl.optimize(problem, output=tmp_path / "best", model="theirs", run={"device": "cpu"})

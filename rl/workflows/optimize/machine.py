@@ -1,0 +1,99 @@
+"""Works on several subjects side by side, each in a thread that waits for its processes."""
+
+import contextlib
+import fcntl
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rl.config.root import Config
+from rl.errors import KernelsmithError, UsageError
+from rl.run_folder.progress import Progress
+from rl.scoring.judge import Judge
+from rl.workflows.optimize.apart import apart
+from rl.workflows.optimize.subjects import Subject
+from rl.workflows.optimize.turns import in_turns
+
+Result = TypeVar("Result")
+_BYTES_PER_SUBJECT = 4 << 30
+
+
+class Machine:
+    """The cores, the GPU and the Scorer, as `at_once` subjects share them."""
+
+    def __init__(self, at_once: int = 1) -> None:
+        self.at_once = at_once
+        self._stopping, self._starting = threading.Event(), threading.Lock()
+        self._open = contextlib.ExitStack()
+        self._judges: dict[str, Judge] = {}
+        self._lock = None
+        if at_once > 1:
+            file = self._open.enter_context(tempfile.NamedTemporaryFile(prefix="kernelsmith-"))  # noqa: SIM115
+            self._lock = Path(file.name)
+
+    def run(self, function: Callable[..., Result], *arguments: Any, **how: Any) -> Result:
+        """As `apart` does. A confined process is not trusted to take turns."""
+        if self._lock and not how.get("confined"):
+            cores = max(1, len(os.sched_getaffinity(0)) // self.at_once)
+            given = self._lock, cores, function, *arguments
+            return apart(in_turns, *given, stop=self._stopping, **how)
+        with self._turn():
+            return apart(function, *arguments, stop=self._stopping, **how)
+
+    def judge(self, config: Config) -> Judge:
+        with self._starting:
+            if self._stopping.is_set():
+                raise KeyboardInterrupt
+            if (key := config.scorer.device) not in self._judges:
+                reward = replace(config.reward, function=None)
+                judge = Judge(config.scorer, reward, gpu_turn=self._turn if self._lock else None)
+                self._judges[key] = self._open.enter_context(judge)
+            return self._judges[key]
+
+    def close(self) -> None:
+        with self._starting:
+            self._stopping.set()
+            self._open.close()
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            if self._lock:
+                fcntl.flock(held.enter_context(self._lock.open()), fcntl.LOCK_EX)
+            yield
+
+
+def side_by_side(
+    work: Callable[[Subject, Machine], Result],
+    subjects: Sequence[Subject],
+    progress: Progress | None,
+) -> dict[Subject, Result]:
+    """Those that fail beside others, as for lack of memory, are tried again beside fewer.
+
+    One that fails alone is skipped with a warning, or without `progress` ends the job.
+    """
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    at_once = min(len(os.sched_getaffinity(0)), memory // _BYTES_PER_SUBJECT)
+    results: dict[Subject, Result] = {}
+    left = list(subjects)
+    while left:
+        machine = Machine(max(1, min(at_once, len(left))))
+        with ThreadPoolExecutor(machine.at_once) as pool, contextlib.closing(machine):
+            for future in as_completed(begun := {pool.submit(work, x, machine): x for x in left}):
+                try:
+                    results[begun[future]] = future.result()
+                except KernelsmithError as error:
+                    if not progress:
+                        raise
+                    if machine.at_once > 1 and not isinstance(error, UsageError):
+                        progress.say(f"{begun[future].name} is tried again later, as {error}")
+                        continue
+                    progress.warn(f"skipping {begun[future].name}: {error}")
+                left.remove(begun[future])
+        at_once = machine.at_once // 4
+    return {each: results[each] for each in subjects if each in results}
