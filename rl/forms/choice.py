@@ -19,8 +19,8 @@ def random_schedule(schedules: Sequence[Schedule], draw: Random) -> Schedule:
     return draw.choice([each for each in alike if (each.split > 1) == split])
 
 
-def likely_schedule(schedules: Sequence[Schedule], shape: Shape, card: Card) -> Schedule:
-    """By a rule of thumb: the fewest cycles on the busiest multiprocessor."""
+def by_likely_speed(schedules: Sequence[Schedule], shape: Shape, card: Card) -> list[Schedule]:
+    """The fastest first, by a rule of thumb: the cycles on the busiest multiprocessor."""
 
     def cost(s: Schedule) -> tuple[float, ...]:
         programs = -(-shape.m // s.m) * -(-shape.n // s.n) * s.split
@@ -32,4 +32,4 @@ def likely_schedule(schedules: Sequence[Schedule], shape: Shape, card: Card) -> 
         form = "persistent" if waves > 2 else "tma"
         return cycles, s.form == "plain", s.form != form, abs(s.stages - 4), s.k, -s.group, -s.warps
 
-    return min(schedules, key=cost)
+    return sorted(schedules, key=cost)

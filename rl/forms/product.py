@@ -4,19 +4,37 @@ Each choice stands once in the text, so a model that changes one number still ha
 They open the file, the weightiest first, so a model makes them before it writes what they decide.
 """
 
-import itertools
 from dataclasses import dataclass, replace
 from textwrap import indent
 from typing import Literal
 
 from rl.forms.cards import Card
-from rl.forms.schedule import Schedule, Shape, addressable, splits
+from rl.forms.schedule import Form, Schedule, Shape, addressable, splits
 
 IMPORTS = "import torch\nimport triton\nimport triton.language as tl\n"
 TMA_IMPORT = "from triton.tools.tensor_descriptor import TensorDescriptor\n"
 TMA_ALIGNMENT = 16
 # For barriers, and for a row of the tail's operands.
 _SMALL_BUFFERS = 3072
+# Of a grid's second and third axes.
+_GRID_LIMIT = 65_535
+_SMALL, _MIDDLE = ((128, 3), (256, 3), (256, 6), (512, 4)), ((128, 3), (128, 6), (256, 4))
+_SHARED = {
+    (16, 32, 2): _SMALL,
+    (32, 32, 4): _SMALL,
+    (64, 32, 4): _SMALL,
+    (64, 64, 4): _MIDDLE,
+    (64, 128, 4): _MIDDLE,
+    (128, 64, 4): _MIDDLE,
+    (128, 128, 8): ((128, 3), (128, 6)),
+}
+_LARGE = {(128, 256, 8): ((128, 4),), (256, 128, 8): ((128, 4),)}
+# By form, and by a tile's sides and warps: the bytes along K of a step, and the stages.
+_TILES: dict[Form, dict[tuple[int, int, int], tuple[tuple[int, int], ...]]] = {
+    "plain": _SHARED | {(128, 256, 8): ((128, 3),)},
+    "tma": _SHARED | _LARGE | {(128, 128, 4): ((128, 3),)},
+    "persistent": _LARGE | {(128, 128, 8): ((128, 3), (128, 5))},
+}
 
 
 @dataclass(frozen=True)
@@ -30,16 +48,18 @@ class Product:
     (into an M × N tensor), `mask`, `M`, `N` and the `operands`."""
     operands: tuple[str, ...] = ()
     """The names of the tail's contiguous tensors."""
+    loads: str = ""
+    """Lines that read a row or a column of them for the tail. They run ahead of the sum, which
+    hides their wait, and may not read `offsets` or `mask`."""
 
 
 def product_source(product: Product, schedule: Schedule) -> str:
     """Choices, imports, kernels and `matmul(a, b, *operands)`, which takes contiguous tensors."""
-    s, tma = schedule, schedule.form != "plain"
+    s, tma, split = schedule, schedule.form != "plain", schedule.split > 1
     choices = f"# Form: {s.form}\nBM, BN, SPLIT = {s.m}, {s.n}, {s.split}\n"
     choices += f"BK, STAGES, WARPS, GROUP = {s.k}, {s.stages}, {s.warps}, {s.group}\n"
-    parts = [f"{choices}\n{IMPORTS}{TMA_IMPORT * tma}", _kernel(product, s)]
-    if s.split > 1:
-        parts.append(finishing_kernel(product.tail, product.operands))
+    imports = "import math\n" * (s.form != "persistent" and not split) + IMPORTS + TMA_IMPORT * tma
+    parts = [f"{choices}\n{imports}", _kernel(product, s), *[_finish(product, tma)] * split]
     return "\n\n".join([*parts, _launch(product, s)])
 
 
@@ -48,21 +68,19 @@ def product_schedules(product: Product, shape: Shape, card: Card) -> list[Schedu
     if not addressable(shape):
         return []
     aligned = not any(size * product.itemsize % TMA_ALIGNMENT for size in (shape.n, shape.k))
-    forms: list[Literal["plain", "tma", "persistent"]] = ["plain"]
-    forms += ["tma", "persistent"] if card.tma and aligned else []
-    depths = [size // product.itemsize for size in (128, 256)]
-    sides, found = (32, 64, 128, 256), []
-    for form, m, n, k, warps, stages in itertools.product(
-        forms, sides, sides, depths, (4, 8), (3, 4, 6)
-    ):
-        schedule = Schedule(m, n, k, warps, stages, form=form)
-        # Beyond 128 sums a thread, registers spill. A small tile has no work for eight warps.
-        if m * n > 128 * 32 * warps or (warps == 8 and m * n < 128 * 128):
+    found = []
+    for form, tiles in _TILES.items():
+        if form != "plain" and not (card.tma and aligned):
             continue
-        if shared_bytes(product, schedule) <= card.shared_memory:
-            found += [schedule, replace(schedule, group=8)]
-            if form != "persistent":
-                found += [replace(schedule, split=each) for each in splits(shape, schedule, card)]
+        for (m, n, warps), pipelines in tiles.items():
+            if max(-(-shape.m // m), -(-shape.n // n)) > _GRID_LIMIT:
+                continue
+            for depth, stages in pipelines:
+                s = Schedule(m, n, depth // product.itemsize, warps, stages, form=form)
+                if shared_bytes(product, s) <= card.shared_memory:
+                    found.append(replace(s, group=8))
+                    if form != "persistent":
+                        found += [replace(s, split=each) for each in (1, *splits(shape, s, card))]
     return found
 
 
@@ -72,9 +90,10 @@ def shared_bytes(product: Product, schedule: Schedule) -> int:
     operands, result = s.stages * (s.m + s.n) * s.k * size, s.m * s.n * size
     if size == 4 and product.layout == "nn":
         operands += s.n * s.k * size  # The tensor cores take TF32 only along K, so b is turned.
-    # A persistent program stores one tile while the operands of its next arrive. A float32 tile
-    # needs no cast, and TMA then takes it before the operands are let go.
-    together = s.form == "persistent" or (s.form == "tma" and size == 4)
+    if s.form == "persistent":  # It stores half a tile while the operands of its next arrive.
+        return _SMALL_BUFFERS + operands + result // 2
+    # A float32 tile needs no cast, and TMA then takes it before the operands are let go.
+    together = s.form == "tma" and size == 4
     return _SMALL_BUFFERS + (operands + result if together else max(operands, result))
 
 
@@ -94,11 +113,19 @@ for part in tl.static_range(1, SPLIT):
 
 def _kernel(product: Product, s: Schedule) -> str:
     tma, tn, split = s.form != "plain", product.layout == "tn", s.split > 1
-    places = "row = i * BM + tl.arange(0, BM)[:, None]\n"
-    places += "column = j * BN + tl.arange(0, BN)[None, :]\n"
+    if s.form == "persistent":
+        body = "i, j = tl.swizzle2d(tile // columns, tile % columns, rows, columns, GROUP)\n"
+        body += "i, j = i * BM, j * BN\n"
+    elif split:
+        body = "tl.extra.cuda.gdc_launch_dependents()\n" * tma
+        body += "i, j = tl.program_id(0) * BM, tl.program_id(1) * BN\n"
+    else:  # The grid's own order makes the bands, which spares each program four divisions.
+        body = "i = (tl.program_id(2) * tl.num_programs(0) + tl.program_id(0)) * BM\n"
+        body += "j = tl.program_id(1) * BN\n"
+    if placed := split or product.tail or not tma:
+        body += "row, column = i + tl.arange(0, BM)[:, None], j + tl.arange(0, BN)[None, :]\n"
     if tma:
-        right = "b.load([j * BN, k]).T" if tn else "b.load([k, j * BN])"
-        step = f"x = tl.dot(a.load([i * BM, k]), {right}, x)\n"
+        step = f"x = tl.dot(a.load([i, k]), {'b.load([j, k]).T' if tn else 'b.load([k, j])'}, x)\n"
     else:
         right = "column * K + down" if tn else "down * N + column"
         step = f"""\
@@ -107,53 +134,75 @@ left = tl.load(a + row * K + across, (row < M) & (across < K), 0.0)
 right = tl.load(b + {right}, (down < K) & (column < N), 0.0)
 x = tl.dot(left, right, x)
 """
-    steps = "tl.program_id(1) * BK, K, tl.num_programs(1) * BK" if split else "0, K, BK"
-    body = "i, j = tl.swizzle2d(tile // columns, tile % columns, rows, columns, GROUP)\n"
-    body += places * (not tma) + "x = tl.zeros((BM, BN), tl.float32)\n"
+    # A large tile has no registers to spare while it sums.
+    early, late = (product.loads, "") if s.form != "persistent" else ("", product.loads)
+    steps = "tl.program_id(2) * BK, K, tl.num_programs(2) * BK" if split else "0, K, BK"
+    body += _lines(early) * (not split) + "x = tl.zeros((BM, BN), tl.float32)\n"
     body += f"for k in range({steps}):\n{indent(step, '    ')}"
-    if split or product.tail or not tma:
-        body += places * tma + "offsets, mask = row * N + column, (row < M) & (column < N)\n"
+    body += "offsets, mask = row * N + column, (row < M) & (column < N)\n" * bool(placed)
+    body += (_lines(late) + _lines(product.tail)) * (not split)
+    sizes = "BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,"
     if split:
-        body += "tl.store(c + tl.program_id(1) * M * N + offsets, x, mask)\n"
-    else:
-        body += _lines(product.tail)
-        body += "c.store([i * BM, j * BN], x)\n" if tma else "tl.store(c + offsets, x, mask)\n"
-    if s.form == "persistent":
+        body += "tl.store(c + tl.program_id(2) * M * N + offsets, x, mask)\n"
+    elif s.form == "persistent":
+        body += "left, right = x.to(c.dtype).reshape(BM, 2, BN // 2).permute(0, 2, 1).split()\n"
+        body += "c.store([i, j], left)\nc.store([i, j + BN // 2], right)\n"
         tiles = "tl.range(tl.program_id(0), rows * columns, tl.num_programs(0), flatten=True)"
         body = f"for tile in {tiles}:\n{indent(body, '    ')}"
+        body = f"rows, columns = tl.cdiv(M, BM), tl.cdiv(N, BN)\n{body}"
+        sizes += " GROUP: tl.constexpr,"
     else:
-        body = f"tile = tl.program_id(0)\n{body}"
+        body += "c.store([i, j], x)\n" if tma else "tl.store(c + offsets, x, mask)\n"
     return f"""\
 @triton.jit
 def product(
     a, b, c, {_listed(() if split else product.operands)}M, N, K,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, GROUP: tl.constexpr,
+    {sizes}
 ):
-    rows, columns = tl.cdiv(M, BM), tl.cdiv(N, BN)
 {indent(body, "    ")}"""
+
+
+def _finish(product: Product, launched_early: bool) -> str:
+    """All parts are read by one load: of a load for each, only four are on their way at once."""
+    loads, tail = _lines(product.loads), _lines(product.tail)
+    body = "offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)\nmask = offsets < M * N\n"
+    if "row" in loads + tail or "column" in loads + tail:
+        body += "row, column = offsets // N, offsets % N\n"
+    body += loads + "tl.extra.cuda.gdc_wait()\n" * launched_early
+    body += "x = tl.sum(tl.load(parts + tl.arange(0, SPLIT)[:, None] * M * N + offsets, mask), 0)\n"
+    body += f"{tail}tl.store(out + offsets, x, mask)\n"
+    given = f"parts, out, {_listed(product.operands)}M, N, SPLIT: tl.constexpr, BLOCK: tl.constexpr"
+    return f"@triton.jit\ndef finish({given}):\n{indent(body, '    ')}"
 
 
 def _launch(product: Product, s: Schedule) -> str:
     tn, split, operands = product.layout == "tn", s.split > 1, _listed(product.operands)
+    tma, persistent = s.form != "plain", s.form == "persistent"
     body = f"(M, K), N = a.shape, b.shape[{0 if tn else 1}]\nout = a.new_empty(M, N)\n"
-    body += "programs = triton.cdiv(M, BM) * triton.cdiv(N, BN)\n"
-    if s.form == "persistent":
+    body += "rows, columns = triton.cdiv(M, BM), triton.cdiv(N, BN)\n"
+    if persistent:
         body += "card = torch.cuda.get_device_properties(a.device)\n"
-        body += "programs = min(programs, card.multi_processor_count)\n"
-    result = "c" if split or s.form != "plain" else "out"
-    if split:
+        grid = "min(rows * columns, card.multi_processor_count), 1"
+    elif split:
         body += "c = a.new_empty(SPLIT, M, N, dtype=torch.float32)\n"
-    if s.form != "plain":
+        grid = "rows, columns, SPLIT"
+    else:
+        body += "band = math.gcd(rows, GROUP)\n"
+        grid = "band, columns, rows // band"
+    if tma:
         body += "a = TensorDescriptor.from_tensor(a, [BM, BK])\n"
         body += f"b = TensorDescriptor.from_tensor(b, {'[BN, BK]' if tn else '[BK, BN]'})\n"
-        body += "c = TensorDescriptor.from_tensor(out, [BM, BN])\n" * (not split)
+        stored = "[BM, BN // 2]" if persistent else "[BM, BN]"
+        body += f"c = TensorDescriptor.from_tensor(out, {stored})\n" * (not split)
     body += f"""\
-product[programs, SPLIT](
-    a, b, {result}, {operands * (not split)}M, N, K, BM, BN, BK, GROUP, \
-num_warps=WARPS, num_stages=STAGES
+product[{grid}](
+    a, b, {"c" if split or tma else "out"}, {operands * (not split)}M, N, K, BM, BN, BK, \
+{"GROUP, " * persistent}num_warps=WARPS, num_stages=STAGES
 )
 """
-    body += f"finish[(triton.cdiv(M * N, 512),)](c, out, {operands}M, N, SPLIT)\n" * split
+    if split:
+        body += "BLOCK = 2048 // SPLIT\nfinish[(triton.cdiv(M * N, BLOCK),)]"
+        body += f"(c, out, {operands}M, N, SPLIT, BLOCK{', launch_pdl=True' * tma})\n"
     arguments = ", ".join(("a", "b", *product.operands))
     return f"def matmul({arguments}):\n{indent(body, '    ')}    return out\n"
 

@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 from rl.forms.cards import Card
 
-_SPLITS = (2, 4, 8, 16)
+Form = Literal["plain", "tma", "persistent", "packed"]
+_SPLITS = (2, 4, 8, 16, 32, 64)
 # More programs than this on each multiprocessor would only add partial results.
 _MOST_WAVES = 8
 
@@ -29,7 +30,7 @@ class Schedule:
     """Programs that share a tile's sum. A second kernel adds their parts."""
     group: int = 1
     """Tiles are taken down bands of this many rows, so that neighbours share operands in L2."""
-    form: Literal["plain", "tma", "persistent", "packed"] = "plain"
+    form: Form = "plain"
     """Loads by pointers; by TMA; by TMA, with one program on each multiprocessor; or, for
     GPTQ alone, by pointers to weights that stay packed."""
 

@@ -4,9 +4,9 @@ import math
 import re
 
 from rl.forms.cards import Card
-from rl.forms.choice import likely_schedule
+from rl.forms.choice import by_likely_speed
 from rl.forms.product import Product, product_schedules, product_source
-from rl.forms.schedule import Shape, addressable
+from rl.forms.schedule import Shape
 from rl.graphs.graph import Graph
 from rl.teacher.body import Body
 from rl.teacher.launcher import Launcher
@@ -30,7 +30,7 @@ def tuned_product(
         return None
     shape = Shape(extent(rows), extent(columns), extent(depth))
     growth = math.prod(-(-most // size) for size, _, most in graph.sizes.values())
-    if math.prod(shape) < _LARGE or not addressable(Shape(*(growth * n for n in shape))):
+    if math.prod(shape) < _LARGE:
         return None
     if out.dtype != a.dtype or (a.dtype == "float32" and not allow_tf32):
         return None
@@ -48,11 +48,13 @@ def tuned_product(
     # TMA needs aligned sizes, which those that may change are not known to be. A persistent
     # program has no room in shared memory for a tail that reads whole tiles.
     forms = ["plain"] if graph.sizes else ["plain", "tma", *["persistent"] * ("=mask" not in tail)]
-    fitting = [each for each in product_schedules(product, shape, card) if each.form in forms]
+    grown = set(product_schedules(product, Shape(*(growth * n for n in shape)), card))
+    valid = product_schedules(product, shape, card)
+    if not (fitting := [each for each in valid if each.form in forms and each in grown]):
+        return None
     left = launcher.passed(a) + f".view(-1, {body.sizes.read(depth)})" * (len(a.dims) != 2)
     given = [left, launcher.passed(b), *(launcher.passed(each) for _, each in pointers)]
     call = f"matmul({', '.join([*given, *sizes.values()])})"
     view = f".view({launcher.shape(out, body.sizes)})" * (len(out.dims) != 2)
-    return product_source(product, likely_schedule(fitting, shape, card)), [
-        f"{out.name} = {call}{view}"
-    ]
+    schedule = by_likely_speed(fitting, shape, card)[0]
+    return product_source(product, schedule), [f"{out.name} = {call}{view}"]

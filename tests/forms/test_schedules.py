@@ -1,20 +1,22 @@
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import get_args, get_type_hints
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.problems.schedules.compiling import compile_solution, compilers, write_solution
+from benchmarks.problems.schedules.compiling import compile_solutions, compilers
 from rl.config.tasks import TasksConfig
 from rl.forms.cards import ANY_CARD, CARDS
-from rl.forms.choice import likely_schedule
+from rl.forms.choice import by_likely_speed
 from rl.forms.gptq import packed_bytes
 from rl.forms.product import Product, product_schedules, shared_bytes
 from rl.forms.schedule import Schedule, Shape
 from rl.scoring.protocol import Device
 from rl.tasks.catalog import find_problem
-from rl.tasks.suites.scheduled import PRODUCTS, kind_of, solution, valid_schedules
+from rl.tasks.suites.scheduled import GELU, PRODUCTS, kind_of, solution, valid_schedules
 
 H100 = CARDS["H100"]
 sizes = st.one_of(st.integers(1, 5000), st.sampled_from([64, 512, 4096]))
@@ -38,6 +40,10 @@ def test_a_product_beyond_32_bit_offsets_has_no_schedule():
     assert not valid_schedules(find_problem("gptq_matmul_65536x32768x128"), H100)
 
 
+def test_a_very_tall_product_has_only_tiles_that_a_grid_can_count():
+    assert min(each.m for each in valid_schedules(find_problem("gemm_nn_4194304x64x64"), H100)) > 64
+
+
 def test_a_solution_opens_with_its_sizes_and_all_its_choices():
     schedule = Schedule(64, 32, 128, warps=4, stages=3, split=8, form="tma")
     opening, _, rest = solution(find_problem("gemm_tn_256x512x8192"), schedule).partition("\n\n")
@@ -52,13 +58,22 @@ def test_a_solution_opens_with_its_sizes_and_all_its_choices():
     assert solution(find_problem("gemm_tn"), other).startswith("# Form")
 
 
+def test_the_short_gelu_is_pytorchs_to_far_below_float16s_rounding():
+    large = torch.logspace(1, 38, 1000)
+    x = torch.cat([torch.linspace(-10, 10, 100_001), large, -large])
+    tl = SimpleNamespace(abs=torch.abs, maximum=torch.clamp_min, exp2=torch.exp2)
+    exec(GELU, names := {"x": x, "tl": tl})
+    exact = torch.nn.functional.gelu(x.double())
+    torch.testing.assert_close(names["x"].double(), exact, atol=4e-6, rtol=2e-7)
+
+
 def test_the_config_offers_each_card():
     assert get_args(get_args(get_type_hints(TasksConfig)["card"])[0]) == tuple(CARDS)
 
 
 def test_the_rule_of_thumb_splits_a_long_thin_product_and_gives_a_large_one_large_tiles():
     thin, large = (
-        likely_schedule(product_schedules(Product(), shape, H100), shape, H100)
+        by_likely_speed(product_schedules(Product(), shape, H100), shape, H100)[0]
         for shape in (Shape(64, 64, 16384), Shape(8192, 8192, 8192))
     )
     assert thin.split > 1 and (large.split, large.m * large.n) == (1, 128 * 256)
@@ -69,9 +84,9 @@ def test_the_compiler_gives_each_form_wgmma_within_the_memory_that_was_reckoned(
     tmp_path, monkeypatch
 ):
     cases = {
-        "gemm_nn_4096x4096x4096": Schedule(128, 256, 64, 8, 3, group=8, form="persistent"),
-        "gemm_tf32_4096x4096x4096": Schedule(128, 128, 32, 8, 4, form="tma"),
-        "gemm_tn_256x256x4096": Schedule(64, 64, 128, 4, 6, split=4),
+        "gemm_nn_4096x4096x4096": Schedule(128, 256, 64, 8, 4, group=8, form="persistent"),
+        "gemm_tf32_4096x4096x4096": Schedule(128, 128, 32, 8, 3, form="tma"),
+        "gemm_tn_256x256x4096": Schedule(64, 64, 128, 4, 4, split=4),
         "gptq_mlp_16x11008x4096": Schedule(16, 128, 128, 8, 4, split=2, form="packed"),
     }
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
@@ -79,8 +94,7 @@ def test_the_compiler_gives_each_form_wgmma_within_the_memory_that_was_reckoned(
         for id, schedule in cases.items():
             problem = find_problem(id)
             assert schedule in valid_schedules(problem, H100)
-            file = write_solution(tmp_path, problem, schedule)
-            used = compiler.submit(compile_solution, file, problem).result()
+            used = compiler.submit(compile_solutions, tmp_path, problem, [schedule]).result()
             product = PRODUCTS.get(kind_of(problem))
             reckoned = shared_bytes(product, schedule) if product else packed_bytes(True, schedule)
             assert reckoned / 2 < used.shared_bytes <= reckoned

@@ -1,18 +1,25 @@
+import fcntl
 import itertools
 import json
 from collections import Counter
+from contextlib import closing
 from statistics import geometric_mean
 
 import pytest
 
+from benchmarks.problems.schedules.autotuning import Turn
 from benchmarks.problems.schedules.figures import best_of_random, figures
+from benchmarks.problems.schedules.runs import Reply, fastest_replies
 from benchmarks.problems.schedules.sets import named_sets
 from benchmarks.problems.schedules.sweep import LOG, Sweep, read_rows
+from benchmarks.problems.schedules.timing import climb
 from rl.evaluation.stored import episodes_file, write_groups
+from rl.forms.schedule import Schedule
 from rl.run_folder.durable import append_lines
 from rl.run_folder.episodes import episode_record
 from rl.scoring.protocol import Device
 from rl.tasks.catalog import find_problem, load_problems
+from rl.tasks.suites.scheduled import solution
 from tests.episodes import group_of
 from tests.timed import timed_verdict
 
@@ -32,30 +39,71 @@ def test_random_search_is_the_mean_over_every_draw(draws):
 
 
 def row(stage, id, **values):
-    return {"version": 1, "stage": stage, "id": id, **values}
+    return {"version": 2, "stage": stage, "id": id, **values}
 
 
 def test_a_sweep_goes_on_after_a_cut_line_but_not_on_other_terms(tmp_path, capsys):
-    Sweep(tmp_path, Device(), most=None)
+    Sweep(tmp_path, Device(), most=None).close()
     append_lines(tmp_path / LOG, [done := row("compiled", "gemm_nn_64x64x64")])
     with (tmp_path / LOG).open("a") as log:
-        log.write('{"version": 1, "st')
-    Sweep(tmp_path, Device(), most=None).compile_and_time([find_problem(done["id"])], timed=False)
+        log.write('{"version": 2, "st')
+    with closing(Sweep(tmp_path, Device(), most=None)) as sweep:
+        assert not sweep.lacking("compiled", [find_problem(done["id"])])
     assert json.loads((tmp_path / LOG).read_text().splitlines()[-1]) == done
     with pytest.raises(SystemExit):
         Sweep(tmp_path, Device(name="NVIDIA H200"), most=None)
     assert "another `card`" in capsys.readouterr().err
 
 
+def test_the_search_climbs_from_its_shortlist_and_times_nothing_twice():
+    every = [Schedule(m, n, k) for m, n, k in itertools.product((32, 64, 128), repeat=3)]
+    timed = []
+
+    def time(some):
+        timed.extend(some)
+        return {each: 1 / (each.m + each.n + each.k) for each in some}
+
+    seconds = climb(every[:1], every[1:], time)
+    assert min(seconds, key=seconds.get) == Schedule(128, 128, 128)
+    assert len(set(timed)) == len(timed) < len(every)
+
+
+def test_a_tuner_has_the_gpu_only_to_benchmark_and_ends_its_work_before_it_lets_go(tmp_path):
+    def taken():
+        with (tmp_path / "gpu").open() as other:
+            try:
+                return bool(fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB))
+            except BlockingIOError:
+                return True
+
+    ended = []
+    with closing(Turn(tmp_path / "gpu", lambda: ended.append(taken()))) as turn:
+        compiling = turn.around(taken, held=False)
+        benchmark = turn.around(lambda: (taken(), compiling(), taken()), held=True)
+        assert (benchmark(), taken(), ended) == ((True, False, True), False, [True, True])
+
+
+def test_only_a_reply_that_is_a_form_leaves_the_sandbox(tmp_path):
+    problem, schedule = find_problem("gemm_tn_64x64x512"), Schedule(32, 64, 128, 2, 5, split=4)
+    code = solution(problem, schedule)
+    replies = {1e-6: f"{code}print()\n", 2e-6: f"# Mine\n{code}", 3e-6: code}
+    group = group_of(0.1, *map(timed_verdict, replies, replies.values()), task=f"eval/{problem.id}")
+    append_lines(tmp_path / "eval.jsonl", [{"step": 5, "levels": {}}])
+    write_groups(episodes_file(tmp_path, 5), 5, [group])
+    expected = Reply(problem, schedule, pytest.approx(2e-6), pytest.approx(1e-4))
+    assert fastest_replies(tmp_path) == {f"{tmp_path}/{problem.id}": expected}
+
+
 def test_the_controls_stand_beside_a_runs_first_replies(tmp_path):
     tables = {"a": {"x": 1, "y": 4, "z": 0.5}, "b": {"x": 4, "y": 2}}
     rows = [row("begun", "", card="H100", most=None)]
+    rows += [row("idle", "", seconds=0.1), row("do_bench", "", seconds=0.18)]
     for id, seconds in tables.items():
         rows += [
             row("timed", id, eager=2, seconds=seconds, wrong=[], likely="y"),
             row("judged", id, speedup=2 / min(seconds.values()), seconds=1, eager=2),
-            row("do_bench", id, seconds={"a": 1.02, "b": 1.1}[id], eager=2.2),
-            row("max_autotune", id, seconds=4, tuning=10),
+            row("do_bench", id, seconds={"a": 1.06, "b": 1.1}[id], eager=2.2, scorer=[1, 2]),
+            row("autotuned", id, max_autotune=4, compiled=1.5, tuning=10),
         ]
     append_lines(tmp_path / LOG, rows)
     append_lines(tmp_path / "eval.jsonl", [{"step": step, "levels": {}} for step in (0, 5)])
@@ -65,12 +113,19 @@ def test_the_controls_stand_beside_a_runs_first_replies(tmp_path):
     trained = group_of(0.1, *(timed_verdict(1e-4, code) for code in "ppq")).episodes
     append_lines(tmp_path / "episodes.jsonl", [episode_record(1, each) for each in trained])
 
-    found = figures(read_rows(tmp_path), {"held_out": ["a", "b"]}, [tmp_path])
+    found = figures(read_rows(tmp_path), {"held_out": ["a", "b"], "tails": ["a"]}, [tmp_path])
     own, controls = found["sets"]["held_out"], found["controls"]
-    assert own["speedup"] == controls["best_for_each_shape"] == pytest.approx(2)
-    assert own["do_bench_over_scorer"]["time"]["within_3_percent"] == 1
-    assert controls["best_single"] == ("x", pytest.approx(1))
-    assert controls["max_autotune"] == pytest.approx({"speedup": 0.5, "tuning_seconds": 20})
-    one_draw = geometric_mean([4 ** (1 / 3), 0.5**0.5])
-    expected = {"warm_start": 0.25, "after_rl": 0.5, "share_of_best": 0.25, "timings": 2}
-    assert controls[str(tmp_path)] == pytest.approx(expected | {"random_search": one_draw})
+    assert own["speedup"] == controls["best_for_each_shape"] == pytest.approx([2])
+    assert found["sets"]["tails"]["speedup"] == pytest.approx([1.5])
+    agreeing = [
+        own["do_bench_over_scorer"]["all"][key]["within_3_percent"]
+        for key in ("time", "time_less_floor", "speedup")
+    ]
+    assert agreeing == [0, 2, 1]
+    assert (controls["single_schedule"], controls["best_single"]) == ("x", pytest.approx([1]))
+    assert controls["max_autotune"] == pytest.approx([0.5])
+    assert controls["max_autotune_core_seconds"] == 20
+    run, one_draw = controls[str(tmp_path)], geometric_mean([4 ** (1 / 3), 0.5**0.5])
+    means = [*run["warm_start"], *run["after_rl"], *run["random_search"], run["timings"]]
+    assert means == pytest.approx([0.25, 0.5, one_draw, 2])
+    assert run["after_rl_over"]["best_for_each_shape"] == pytest.approx([0.25])

@@ -1,4 +1,4 @@
-"""Times every valid schedule of each problem, and has the Scorer judge the fastest.
+"""Searches the schedules of each problem, and has the Scorer judge the fastest.
 
 python -m benchmarks.problems.schedules FOLDER [--sets NAME ...] [--runs RUN ...]
 
@@ -9,13 +9,16 @@ fastest kernel of each problem.
 import argparse
 import json
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from benchmarks.needs import refuse, require_gpu
 from benchmarks.problems.schedules.figures import figures
+from benchmarks.problems.schedules.runs import fastest_replies
 from benchmarks.problems.schedules.sets import named_sets
 from benchmarks.problems.schedules.sweep import Sweep, fresh_process, read_rows
 from rl.errors import UsageError
+from rl.problem import Problem
 from rl.run_folder.durable import write_whole
 from rl.run_folder.folder import EVALUATIONS
 from rl.scoring.gpu.stopwatch import describe_device
@@ -48,19 +51,41 @@ def _sweep(options: argparse.Namespace, sets: dict[str, list[str]]) -> None:
     for id, problem in problems.items():
         if not kind_of(problem) or len(problem.shapes) > 1:
             refuse(f"{id} is no problem of gemm or gptq with one shape.")
-    device = Device()
-    if options.until != "compiled":
-        require_gpu("`--until compiled` needs none.")
-        with fresh_process() as gpu:
-            device = gpu.submit(describe_device).result()
-    sweep, every = Sweep(options.folder, device, options.most), list(problems.values())
-    sweep.compile_and_time(every, timed=options.until != "compiled")
-    if options.until == "end":
-        tails = [problems[id] for id in sets.get("tails", ())]
-        sweep.judge([each for each in every if each not in tails], baseline="eager")
-        sweep.judge(tails, baseline="best")
-        sweep.bench_again(every)
-        sweep.autotune([problems[id] for id in sets.get("held_out", ())])
+
+    def of(*names: str) -> list[Problem]:
+        ids = dict.fromkeys(id for name in names for id in sets.get(name, ()))
+        return [] if options.only_runs else [problems[id] for id in ids]
+
+    # In the order of their worth, should the sweep be cut off.
+    held_out, tails = of("held_out"), of("tails")
+    first, last = of("hgemm", "gptq_few", "gptq_many", "ids"), of("tails", "tf32", "held_out")
+    every = of("held_out", "hgemm", "gptq_few", "gptq_many", "ids", "tails", "tf32")
+    if options.until == "compiled":
+        with closing(Sweep(options.folder, Device(), options.most)) as sweep:
+            sweep.compile_ahead(every)
+            for problem in sweep.lacking("compiled", every):
+                sweep.compiled(problem)
+        return
+    require_gpu("`--until compiled` needs none.")
+    with fresh_process() as timer:
+        device = timer.submit(describe_device).result()
+        with closing(Sweep(options.folder, device, options.most, gpu=True)) as sweep:
+            sweep.compile_ahead(every)
+            sweep.time(held_out, timer, whole=True)
+            if options.until == "timed":
+                return sweep.time(every, timer, whole=False)
+            sweep.start_ahead(every)
+            sweep.time(first, timer, whole=False)
+            sweep.autotune_ahead(tails, ["max_autotune", "compiled"])
+            sweep.autotune_ahead(held_out, ["max_autotune"])
+            sweep.judge(first)
+            sweep.bench_again(first)
+            sweep.autotune()
+            sweep.time(last, timer, whole=False)
+            sweep.judge(last)
+            sweep.bench_again(last)
+            for run in options.runs:
+                sweep.bench_replies(fastest_replies(run))
 
 
 def _parser(sets: list[str]) -> argparse.ArgumentParser:
@@ -73,6 +98,9 @@ def _parser(sets: list[str]) -> argparse.ArgumentParser:
     parser.add_argument("--most", type=int, help="try only this many schedules of a problem")
     parser.add_argument(
         "--runs", nargs="+", type=Path, default=[], help="runs to put beside the controls"
+    )
+    parser.add_argument(
+        "--only-runs", action="store_true", help="only put the runs' kernels under do_bench"
     )
     parser.add_argument(
         "--until",

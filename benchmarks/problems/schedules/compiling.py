@@ -1,12 +1,13 @@
 """Compiles schedules into Triton's cache, in processes that hold no GPU."""
 
+import functools
 import importlib.util
 import multiprocessing
 import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,14 +15,14 @@ from typing import Any, NamedTuple
 
 import torch
 import triton
+from triton.backends.nvidia.driver import CudaLauncher
 
 from rl.digests import text_digest
 from rl.forms.schedule import Schedule
 from rl.problem import Problem
-from rl.run_folder.durable import write_whole
 from rl.scoring.candidate.triton_driver import AbsentGpu
 from rl.scoring.protocol import Device
-from rl.tasks.suites.scheduled import sizeless_solution
+from rl.tasks.suites.scheduled import solution
 
 
 class Resources(NamedTuple):
@@ -34,24 +35,23 @@ class Resources(NamedTuple):
     tma: bool
 
 
-def compilers(device: Device, cores: int) -> ProcessPoolExecutor:
+def compilers(device: Device, cores: int, launchers: bool = False) -> ProcessPoolExecutor:
     spawn = multiprocessing.get_context("spawn")
-    return ProcessPoolExecutor(cores, spawn, _do_without, (device,))
+    return ProcessPoolExecutor(cores, spawn, _do_without, (device, launchers))
 
 
-def write_solution(folder: Path, problem: Problem, schedule: Schedule) -> Path:
-    """Triton reads a kernel from its file. Problems of one kind share the files."""
-    source = sizeless_solution(problem, schedule)
-    if not (file := folder / f"kernel_{text_digest(source)}.py").exists():
-        write_whole(file, source)
-    return file
+def model_of(folder: Path, problem: Problem, schedule: Schedule) -> Callable[..., Any]:
+    """Runs the solution's very text. Solutions that differ only in the choices above their imports
+    share a module, as reading one takes Triton longer than a hundred calls."""
+    choices, body = _parts(problem, schedule)
+    module, assign = _module(folder, body), compile(choices, "choices", "exec")
+    model = module.ModelNew()
 
+    def call(*inputs: torch.Tensor) -> Any:
+        exec(assign, vars(module))
+        return model(*inputs)
 
-def load(file: Path) -> Any:
-    spec = importlib.util.spec_from_file_location(file.stem, file)
-    assert spec and spec.loader
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module
+    return call
 
 
 def model_and_inputs(source: str, device: str) -> tuple[Callable[..., Any], list[torch.Tensor]]:
@@ -61,11 +61,14 @@ def model_and_inputs(source: str, device: str) -> tuple[Callable[..., Any], list
         return names["Model"](), names["get_inputs"]()
 
 
-def compile_solution(file: Path, problem: Problem) -> Resources:
-    """In one of the `compilers`."""
-    module = load(file)
-    module.ModelNew()(*model_and_inputs(problem.source, "meta")[1])
-    kernel = [*module.product.device_caches[0][0].values()][-1]
+def compile_solutions(folder: Path, problem: Problem, alike: Sequence[Schedule]) -> Resources:
+    """In one of the `compilers`. These schedules differ in their split and group alone."""
+    _module.cache_clear()
+    inputs = model_and_inputs(problem.source, "meta")[1]
+    for schedule in alike:
+        model_of(folder, problem, schedule)(*inputs)
+    module = _module(folder, _parts(problem, alike[0])[1])
+    kernel = next(iter(module.product.device_caches[0][0].values()))
     with tempfile.NamedTemporaryFile(suffix=".cubin") as binary:
         Path(binary.name).write_bytes(kernel.asm["cubin"])
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary.name]
@@ -75,10 +78,31 @@ def compile_solution(file: Path, problem: Problem) -> Resources:
     return Resources(kernel.metadata.shared, int(registers), int(stack), *uses)
 
 
-def _do_without(device: Device) -> None:
+def _parts(problem: Problem, schedule: Schedule) -> tuple[str, str]:
+    """The second keeps its line numbers, which are in the key of Triton's cache."""
+    choices, word, rest = solution(problem, schedule).partition("\nimport ")
+    return choices, "\n" * choices.count("\n") + word + rest
+
+
+@functools.cache
+def _module(folder: Path, source: str) -> Any:
+    """Triton reads a kernel from its file."""
+    (file := folder / f"kernel_{text_digest(source)}_{os.getpid()}.py").write_text(source)
+    spec = importlib.util.spec_from_file_location(file.stem, file)
+    assert spec and spec.loader
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+def _do_without(device: Device, launchers: bool) -> None:
+    def launcher(source: Any, metadata: Any) -> Callable[..., None]:
+        if launchers:  # They are C, and need the driver's library.
+            CudaLauncher(source, metadata)
+        return lambda *arguments: None
+
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     driver: Any = AbsentGpu(device)
-    driver.launcher_cls = lambda source, metadata: lambda *arguments: None
+    driver.launcher_cls = launcher
     triton.runtime.driver.set_active(driver)
     properties = SimpleNamespace(multi_processor_count=device.multiprocessors)
     torch.cuda.get_device_properties = lambda _: properties

@@ -6,62 +6,60 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+from benchmarks.problems.schedules.runs import speedups_at_both_ends, timings_in_training
 from benchmarks.problems.schedules.sets import TARGETS
 from benchmarks.problems.schedules.sweep import Rows
-from rl.evaluation.speed import first_speedups
-from rl.evaluation.stored import episodes_file, read_groups
-from rl.run_folder.episodes import read_episodes
-from rl.run_folder.folder import EPISODES, EVALUATIONS
-from rl.run_folder.records import EvalRecord
-from rl.run_folder.stored_lines import read_records
+from rl.evaluation.speed import ratio_interval
 
-_AGREEMENT = 0.03
+_AGREEMENT, _FEWEST = 0.03, 5
+_SIZES = {"under 10 us": 1e-5, "to 100 us": 1e-4, "to 1 ms": 1e-3, "longer": math.inf}
 
 
 def figures(rows: Rows, sets: Mapping[str, list[str]], runs: Sequence[Path]) -> dict[str, Any]:
+    """A mean is [geometric mean, low, high], at 95% over problems, or alone for under five."""
     held_out = [id for id in sets.get("held_out", ()) if rows["timed"].get(id, {}).get("seconds")]
     return {
         "card": rows["begun"][""]["card"],
         "most_schedules": rows["begun"][""]["most"],
-        "sets": {name: _of_set(rows, ids, TARGETS.get(name)) for name, ids in sets.items()},
+        "do_bench_floor": _floor(rows),
+        "sets": {name: _of_set(rows, name, ids) for name, ids in sets.items()},
         "controls": controls(rows, held_out, runs) if held_out else None,
     }
 
 
 def controls(rows: Rows, ids: Sequence[str], runs: Sequence[Path]) -> dict[str, Any]:
-    """Geometric means of the speedup over eager PyTorch. Each control is chosen on these very
-    shapes, which the model has never seen."""
-    timed = {id: rows["timed"][id] for id in ids}
-    tables = [
-        {name: row["eager"] / seconds for name, seconds in row["seconds"].items()}
-        for row in timed.values()
-    ]
+    """Means of the speedup over eager PyTorch. Each control is chosen on these very shapes, which
+    the model has never seen."""
+    timed = [rows["timed"][id] for id in ids]
+    tables = [{name: row["eager"] / time for name, time in row["seconds"].items()} for row in timed]
     everywhere = sorted(set(tables[0]).intersection(*tables))
-    single = {name: geometric_mean(table[name] for table in tables) for name in everywhere}
-    likely = [table.get(row["likely"]) for table, row in zip(tables, timed.values(), strict=True)]
-    best = geometric_mean(max(table.values()) for table in tables)
-    found: dict[str, Any] = {
-        "problems": len(ids),
-        "best_for_each_shape": best,
-        "best_single": max(single.items(), key=lambda item: item[1], default=None),
-        "rule_of_thumb": geometric_mean(filter(None, likely)) if all(likely) else None,
+    single = max(everywhere, key=lambda name: _mean([t[name] for t in tables]), default="")
+    speedups = {
+        "best_for_each_shape": [max(table.values()) for table in tables],
+        "best_single": [table.get(single) for table in tables],
+        "rule_of_thumb": [t.get(row["likely"]) for t, row in zip(tables, timed, strict=True)],
     }
-    if all(id in rows["max_autotune"] for id in ids):
-        tuned = {id: rows["max_autotune"][id] for id in ids}
-        found["max_autotune"] = {
-            "speedup": geometric_mean(timed[id]["eager"] / tuned[id]["seconds"] for id in ids),
-            "tuning_seconds": sum(row["tuning"] for row in tuned.values()),
-        }
+    found: dict[str, Any] = {"problems": len(ids), "single_schedule": single}
+    if all(id in rows["autotuned"] for id in ids):
+        tuned = [rows["autotuned"][id] for id in ids]
+        pairs = zip(timed, tuned, strict=True)
+        speedups["max_autotune"] = [row["eager"] / own["max_autotune"] for row, own in pairs]
+        found["max_autotune_core_seconds"] = sum(row["tuning"] for row in tuned)
+    found |= {name: _mean(each) for name, each in speedups.items()}
     for run in runs:
-        timings, (start, end) = _timings_in_training(run), _speedups_at_both_ends(run, ids)
+        timings, (start, end) = timings_in_training(run), speedups_at_both_ends(run, ids)
         draws = max(1, math.ceil(timings / len(ids)))
-        searched = (best_of_random(list(table.values()), draws) for table in tables)
+        searched = [best_of_random(list(table.values()), draws) for table in tables]
         found[str(run)] = {
-            "warm_start": start,
-            "after_rl": end,
-            "share_of_best": end and end / best,
+            "warm_start": _mean(start),
+            "after_rl": _mean(end),
             "timings": timings,
-            "random_search": geometric_mean(searched),
+            "random_search": _mean(searched),
+            "after_rl_over": {
+                name: _mean([a and b and a / b for a, b in zip(end, other, strict=True)])
+                for name, other in (speedups | {"random_search": searched}).items()
+            },
+            "do_bench_over_scorer": _under_do_bench(rows, [f"{run}/{id}" for id in ids]),
         }
     return found
 
@@ -74,7 +72,7 @@ def best_of_random(speedups: Sequence[float], draws: int) -> float:
     return math.exp(sum(p * math.log(each) for p, each in zip(chances, ranked, strict=True)))
 
 
-def _of_set(rows: Rows, ids: Sequence[str], target: float | None) -> dict[str, Any]:
+def _of_set(rows: Rows, name: str, ids: Sequence[str]) -> dict[str, Any]:
     compiled, timed, verdicts = (
         {id: rows[stage][id] for id in ids if id in rows[stage]}
         for stage in ("compiled", "timed", "judged")
@@ -90,36 +88,74 @@ def _of_set(rows: Rows, ids: Sequence[str], target: float | None) -> dict[str, A
         "wrong": sum(len(row["wrong"]) for row in timed.values()),
         "refused": [id for id in verdicts if id not in judged],
         "judged": len(judged),
-        "speedup": geometric_mean(row["speedup"] for row in judged.values()) if judged else None,
-        "target": target,
+        "speedup": _mean([row["speedup"] for row in judged.values()]),
+        "speedup_by_time": {
+            size: [len(some), _mean([judged[id]["speedup"] for id in some])]
+            for size, some in _by_size({id: row["seconds"] for id, row in judged.items()}).items()
+        },
+        "target": TARGETS.get(name),
+        "do_bench_over_scorer": _under_do_bench(rows, ids),
     }
-    if pairs := [(judged[id], rows["do_bench"][id]) for id in judged if id in rows["do_bench"]]:
-        times = [again["seconds"] / first["seconds"] for first, again in pairs]
-        eagers = [again["eager"] / first["eager"] for first, again in pairs]
-        found["do_bench_over_scorer"] = {
-            "time": _agreement(times),
-            "speedup": _agreement([eager / own for eager, own in zip(eagers, times, strict=True)]),
-        }
+    if name == "tails":
+        found["speedup_over_eager"] = found["speedup"]
+        tuned = [(row, rows["autotuned"].get(id)) for id, row in judged.items()]
+        found["speedup"] = _mean(
+            [
+                own and min(row["eager"], own["compiled"], own["max_autotune"]) / row["seconds"]
+                for row, own in tuned
+            ]
+        )
     return found
+
+
+def _floor(rows: Rows) -> float | None:
+    """What do_bench's events add to a kernel that does nothing."""
+    ends = rows["do_bench"].get(""), rows["idle"].get("")
+    return ends[0]["seconds"] - ends[1]["seconds"] if ends[0] and ends[1] else None
+
+
+def _under_do_bench(rows: Rows, ids: Sequence[str]) -> dict[str, Any] | None:
+    benched, floor = (
+        {id: rows["do_bench"][id] for id in ids if id in rows["do_bench"]},
+        _floor(rows),
+    )
+    if not benched or floor is None:
+        return None
+
+    def compared(some: Sequence[str]) -> dict[str, Any]:
+        times = [
+            (benched[id]["seconds"], benched[id]["eager"], *benched[id]["scorer"]) for id in some
+        ]
+        return {
+            "time": _agreement([own / first for own, _, first, _ in times]),
+            "time_less_floor": _agreement(
+                [max(own - floor, 1e-9) / first for own, _, first, _ in times]
+            ),
+            "speedup": _agreement(
+                [eager / own * first / base for own, eager, first, base in times]
+            ),
+            "speedup_by_do_bench": _mean([eager / own for own, eager, _, _ in times]),
+        }
+
+    sizes = _by_size({id: row["scorer"][0] for id, row in benched.items()})
+    return {size: compared(some) for size, some in ({"all": list(benched)} | sizes).items()}
+
+
+def _by_size(seconds: Mapping[str, float]) -> dict[str, list[str]]:
+    sizes = {
+        id: next(name for name in _SIZES if time < _SIZES[name]) for id, time in seconds.items()
+    }
+    return {name: ids for name in _SIZES if (ids := [id for id in sizes if sizes[id] == name])}
 
 
 def _agreement(ratios: Sequence[float]) -> dict[str, Any]:
     close = sum(abs(ratio - 1) <= _AGREEMENT for ratio in ratios)
     ends = {"least": min(ratios), "most": max(ratios)}
-    return {"within_3_percent": close, "of": len(ratios), "mean": geometric_mean(ratios), **ends}
+    return {"within_3_percent": close, "of": len(ratios), "mean": _mean(ratios), **ends}
 
 
-def _timings_in_training(run: Path) -> int:
-    episodes = (each for _, each in read_episodes(run / EPISODES))
-    turns = ((each.task, turn.verdict) for each in episodes for turn in each.turns)
-    return len({(task, verdict.code) for task, verdict in turns if verdict.speedup})
-
-
-def _speedups_at_both_ends(run: Path, ids: Sequence[str]) -> list[float | None]:
-    """None where a shape has no correct reply, as a mean over the others would not compare."""
-    steps = [line.step for _, line in read_records(run / EVALUATIONS, EvalRecord)]
-    ends = (first_speedups(read_groups(episodes_file(run, steps[at]))) for at in (0, -1))
-    return [
-        geometric_mean(geometric_mean(end[id]) for id in ids) if set(ids) <= set(end) else None
-        for end in ends
-    ]
+def _mean(ratios: Sequence[Any]) -> list[float]:
+    """Empty where one is missing, as a mean over the others would not compare."""
+    if not ratios or not all(ratios):
+        return []
+    return ratio_interval(ratios) if len(ratios) >= _FEWEST else [geometric_mean(ratios)]

@@ -1,43 +1,44 @@
 """The sweep's stages. Each adds a line for a problem to sweep.jsonl, and skips what is there."""
 
+import functools
 import multiprocessing
 import os
 import random
 import tempfile
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import rl.forms
 from benchmarks.needs import refuse
 from benchmarks.problems.schedules import timing
-from benchmarks.problems.schedules.compiling import (
-    Resources,
-    compile_solution,
-    compilers,
-    write_solution,
-)
+from benchmarks.problems.schedules.autotuning import Turn, time_compiled, tuners
+from benchmarks.problems.schedules.compiling import Resources, compile_solutions, compilers
+from benchmarks.problems.schedules.runs import Reply
 from rl.digests import text_digest
-from rl.errors import KernelsmithError, ScorerFault
 from rl.forms.cards import Card
-from rl.forms.choice import likely_schedule, random_schedule
+from rl.forms.choice import by_likely_speed, random_schedule
 from rl.forms.schedule import Schedule
 from rl.problem import Problem
 from rl.run_folder.durable import append_lines, write_whole
 from rl.scoring.judge import Judge
 from rl.scoring.protocol import Device
 from rl.scoring.stored_timings import timings_in
-from rl.tasks.suites.scheduled import shapes_of, solution, valid_schedules
+from rl.tasks.suites.scheduled import kind_of, shapes_of, solution, valid_schedules
 from rl.text_files import read_json_lines
 from rl.types import Verdict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LOG = "sweep.jsonl"
 # By stage and then by problem.
 Rows = dict[str, dict[str, dict[str, Any]]]
+_SHORTLIST = 32
+_Pool = TypeVar("_Pool", ProcessPoolExecutor, ThreadPoolExecutor)
 
 
 def read_rows(folder: Path) -> Rows:
@@ -50,18 +51,22 @@ def read_rows(folder: Path) -> Rows:
     return rows
 
 
-@contextmanager
-def fresh_process() -> Iterator[ProcessPoolExecutor]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        yield process
+def fresh_process() -> ProcessPoolExecutor:
+    """It makes its imports and its CUDA context now, and runs nothing."""
+    process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    process.submit(timing.get_ready)
+    return process
 
 
 class Sweep:
-    def __init__(self, folder: Path, device: Device, most: int | None) -> None:
-        self._folder, self._device, self._most = folder, device, most
+    """The methods that end in `ahead` only start work on the cores. The others use the GPU, one at
+    a time. Close it."""
+
+    def __init__(self, folder: Path, device: Device, most: int | None, gpu: bool = False) -> None:
+        self._folder, self._device, self._most, self._gpu = folder, device, most, gpu
         self._card = Card(device.multiprocessors, device.shared_memory, device.capability >= (9, 0))
-        for name in ("kernels", "best"):
-            (folder / name).mkdir(parents=True, exist_ok=True)
+        self._began = time.monotonic()
+        (folder / "best").mkdir(parents=True, exist_ok=True)
         if (log := folder / LOG).exists():  # Without a line that was cut short.
             write_whole(log, "".join(log.read_text().rpartition("\n")[:2]))
         self.rows = read_rows(folder)
@@ -73,83 +78,45 @@ class Sweep:
             refuse(f"{folder} holds a sweep with another `{changed[0]}`. Choose another folder.")
         if not self.rows["begun"]:
             self._add("begun", "", terms)
+        self._open = ExitStack()
+        self._scratch = Path(self._open.enter_context(tempfile.TemporaryDirectory()))
+        # Two cores are left to queue the GPU's work.
+        self._cores = max(1, len(os.sched_getaffinity(0)) - 2)
+        self._builds: dict[object, Future[Resources]] = {}
+        self._plans: dict[str, dict[Schedule, Future[Resources]]] = {}
+        self._tunings: dict[str, Future[dict[str, float]]] = {}
+        self._lock = self._scratch / "gpu"
+        self._turn = self._open.enter_context(closing(Turn(self._lock)))
+        self._turn.hold(True)
 
-    def compile_and_time(self, problems: Sequence[Problem], timed: bool) -> None:
-        """The GPU begins as soon as the first problem's kernels are there."""
-        waiting = self._lacking("timed" if timed else "compiled", problems)
-        # One core is left to queue the GPU's work.
-        cores = compilers(self._device, max(1, len(os.sched_getaffinity(0)) - 1))
-        jobs: dict[tuple[Path, object], Future[Resources]] = {}
-        plans = []
-        try:
-            for problem in waiting:
-                # Triton compiles anew for a size of 1, and for one that 16 does not divide.
-                variant = tuple((size == 1, size % 16 == 0) for size in shapes_of(problem)[0])
-                files = {
-                    str(schedule): write_solution(self._folder / "kernels", problem, schedule)
-                    for schedule in self._schedules(problem)
-                }
-                for file in files.values():
-                    if (file, variant) not in jobs:
-                        jobs[file, variant] = cores.submit(compile_solution, file, problem)
-                plans.append((problem, files, variant))
-            with fresh_process() as gpu:
-                for problem, files, variant in plans:
-                    built = {name: jobs[file, variant] for name, file in files.items()}
-                    files = {name: files[name] for name in self._note_compiled(problem, built)}
-                    if timed:
-                        job = gpu.submit(timing.time_schedules, problem, files, variant)
-                        self._add("timed", problem.id, job.result() | self._likely(problem))
-        finally:
-            cores.shutdown(cancel_futures=True)
+    def close(self) -> None:
+        self._turn.hold(False)  # A tuner that waits for it could not end.
+        self._open.close()
 
-    def judge(self, problems: Sequence[Problem], baseline: str) -> None:
-        """Only the fastest of each, so that no figure is the luckiest of several verdicts."""
-        waiting = [each for each in self._lacking("judged", problems) if self._keep_best(each)]
-        if not waiting:
-            return
-        with (
-            Judge({"time_compiled": False}, {"baseline": baseline}) as judge,
-            ThreadPoolExecutor(judge.workers) as threads,
-        ):
-            jobs = [threads.submit(judge.judge, each, self._best(each)) for each in waiting]
-            for problem, job in zip(waiting, jobs, strict=True):
-                try:
-                    self._note_verdict(problem, job.result())
-                except KernelsmithError as error:
-                    print(f"{problem.id} is left for the next call: {error}", flush=True)
+    def compile_ahead(self, problems: Sequence[Problem]) -> None:
+        for problem in self.lacking("timed" if self._gpu else "compiled", problems):
+            self._plans[problem.id] = self._compile(problem, self._schedules(problem))
 
-    def bench_again(self, problems: Sequence[Problem]) -> None:
-        with fresh_process() as gpu:
-            for problem in self._lacking("do_bench", problems):
-                if "seconds" in self.rows["judged"].get(problem.id, {}):
-                    job = gpu.submit(timing.time_by_do_bench, problem, self._best(problem))
-                    self._add("do_bench", problem.id, job.result())
+    def start_ahead(self, problems: Sequence[Problem]) -> None:
+        """The processes of later stages, whose imports take seconds."""
+        if self.lacking("judged", problems):
+            _ = self._judge
+        if self.lacking("do_bench", problems):
+            _ = self._bencher
 
-    def autotune(self, problems: Sequence[Problem]) -> None:
-        # With its earlier results at hand, it would seem to take no time.
-        with tempfile.TemporaryDirectory() as cache, fresh_process() as gpu:
-            gpu.submit(_use_caches_in, cache).result()
-            for problem in self._lacking("max_autotune", problems):
-                job = gpu.submit(timing.time_max_autotune, problem)
-                self._add("max_autotune", problem.id, job.result())
+    def autotune_ahead(self, problems: Sequence[Problem], baselines: Sequence[str]) -> None:
+        for each in self.lacking("autotuned", problems):
+            if each.id not in self._tunings:
+                job = self._tuners.submit(time_compiled, self._lock, each, baselines)
+                self._tunings[each.id] = job
 
-    def _schedules(self, problem: Problem) -> list[Schedule]:
-        valid = valid_schedules(problem, self._card)
-        if self._most is None or self._most >= len(valid):
-            return valid
-        chosen, draw = [likely_schedule(valid, shapes_of(problem)[0], self._card)], random.Random(0)
-        while len(chosen) < self._most:
-            chosen.append(random_schedule([each for each in valid if each not in chosen], draw))
-        return chosen
-
-    def _likely(self, problem: Problem) -> dict[str, str]:
-        valid = valid_schedules(problem, self._card)
-        return {"likely": str(likely_schedule(valid, shapes_of(problem)[0], self._card))}
-
-    def _note_compiled(self, problem: Problem, jobs: dict[str, Future[Resources]]) -> list[str]:
-        failed = {name: repr(error) for name, job in jobs.items() if (error := job.exception())}
-        built = {name: job.result() for name, job in jobs.items() if name not in failed}
+    def compiled(self, problem: Problem) -> list[Schedule]:
+        """Waits for `compile_ahead`."""
+        jobs = self._plans[problem.id]
+        failed = {
+            str(each): repr(error) for each, job in jobs.items() if (error := job.exception())
+        }
+        built = {each: job.result() for each, job in jobs.items() if str(each) not in failed}
         if not built:
             raise RuntimeError(f"no schedule of {problem.id} compiles: {failed}")
         counts = {
@@ -158,41 +125,147 @@ class Sweep:
             "tma": sum(each.tma for each in built.values()),
             "most_registers": max(each.registers for each in built.values()),
             "spills": {
-                name: each.spilled_bytes for name, each in built.items() if each.spilled_bytes
+                str(s): each.spilled_bytes for s, each in built.items() if each.spilled_bytes
             },
         }
         self._add("compiled", problem.id, counts | {"failed": failed})
         return list(built)
 
-    def _note_verdict(self, problem: Problem, verdict: Verdict) -> None:
-        row: dict[str, Any] = {"status": verdict.status, "feedback": verdict.feedback}
-        if verdict.status == "correct":
-            if verdict.speedup is None:
-                raise ScorerFault(verdict.feedback)
-            [own] = timings_in(verdict.details)
-            row |= {"speedup": verdict.speedup, "seconds": own.candidate.seconds}
-            row |= {"eager": own.baselines["eager"].seconds}
-        self._add("judged", problem.id, row)
+    def time(self, problems: Sequence[Problem], timer: ProcessPoolExecutor, whole: bool) -> None:
+        """Each begins as soon as its kernels are there. The rule of thumb knows only the products
+        in fp16, so `packed` weights get the `whole` table in any case."""
+        for problem in self.lacking("timed", problems):
+            ranked = by_likely_speed(self.compiled(problem), shapes_of(problem)[0], self._card)
+            cut = (
+                len(ranked) if whole or {each.form for each in ranked} == {"packed"} else _SHORTLIST
+            )
+            lists = ranked[:cut], ranked[cut:]
+            row = timer.submit(timing.time_schedules, self._scratch, problem, *lists).result()
+            self._add("timed", problem.id, row | {"likely": str(ranked[0])})
+        if "" not in self.rows["idle"]:
+            self._add("idle", "", {"seconds": timer.submit(timing.time_nothing).result()})
 
-    def _keep_best(self, problem: Problem) -> bool:
-        if seconds := self.rows["timed"][problem.id]["seconds"]:
-            schedules = {str(each): each for each in valid_schedules(problem, self._card)}
-            fastest = schedules[min(seconds, key=seconds.get)]
-            write_whole(self._best(problem), solution(problem, fastest))
-        return bool(seconds)
+    def judge(self, problems: Sequence[Problem]) -> None:
+        """Only the fastest of each, so that no figure is the luckiest of several verdicts."""
+        jobs = {}
+        for problem in self.lacking("judged", problems):
+            if schedule := self._fastest(problem):
+                file = self._folder / "best" / f"{problem.id}.py"
+                write_whole(file, solution(problem, schedule))
+                jobs[problem.id] = self._threads.submit(self._judge.judge, problem, file)
+        for id, verdict in _results(jobs):
+            if verdict.status == "correct" and verdict.speedup is None:
+                print(f"{id} is left for the next call: {verdict.feedback}", flush=True)
+            else:
+                self._add("judged", id, _judged(verdict))
 
-    def _best(self, problem: Problem) -> Path:
-        return self._folder / "best" / f"{problem.id}.py"
+    def bench_again(self, problems: Sequence[Problem]) -> None:
+        for problem in self.lacking("do_bench", problems):
+            judged = self.rows["judged"].get(problem.id, {})
+            if "seconds" in judged and (fastest := self._fastest(problem)):
+                self._bench(problem.id, Reply(problem, fastest, judged["seconds"], judged["eager"]))
 
-    def _lacking(self, stage: str, problems: Sequence[Problem]) -> list[Problem]:
+    def bench_replies(self, replies: Mapping[str, Reply]) -> None:
+        waiting = {id: each for id, each in replies.items() if id not in self.rows["do_bench"]}
+        builds = {id: self._compile(each.problem, [each.schedule]) for id, each in waiting.items()}
+        for id, reply in waiting.items():
+            builds[id][reply.schedule].result()
+            self._bench(id, reply)
+
+    def autotune(self) -> None:
+        """Leaves the GPU to those of `autotune_ahead` until they have all ended."""
+        self._turn.hold(False)
+        for id, row in _results(self._tunings):
+            self._add("autotuned", id, row)
+        self._tunings.clear()
+        self._turn.hold(True)
+
+    def lacking(self, stage: str, problems: Sequence[Problem]) -> list[Problem]:
         return [problem for problem in problems if problem.id not in self.rows[stage]]
+
+    @functools.cached_property
+    def _compilers(self) -> ProcessPoolExecutor:
+        return self._kept(compilers(self._device, self._cores, launchers=self._gpu))
+
+    @functools.cached_property
+    def _tuners(self) -> ProcessPoolExecutor:
+        return self._kept(tuners(self._lock, str(self._scratch), self._cores))
+
+    @functools.cached_property
+    def _bencher(self) -> ProcessPoolExecutor:
+        return self._kept(fresh_process())
+
+    @functools.cached_property
+    def _judge(self) -> Judge:
+        return self._open.enter_context(Judge({"time_compiled": False}))
+
+    @functools.cached_property
+    def _threads(self) -> ThreadPoolExecutor:
+        return self._kept(ThreadPoolExecutor(self._judge.workers))
+
+    def _kept(self, pool: _Pool) -> _Pool:
+        self._open.callback(pool.shutdown, cancel_futures=True)
+        return pool
+
+    def _schedules(self, problem: Problem) -> list[Schedule]:
+        valid = valid_schedules(problem, self._card)
+        if self._most is None or self._most >= len(valid):
+            return valid
+        chosen, draw = (
+            by_likely_speed(valid, shapes_of(problem)[0], self._card)[:1],
+            random.Random(0),
+        )
+        while len(chosen) < self._most:
+            chosen.append(random_schedule([each for each in valid if each not in chosen], draw))
+        return chosen
+
+    def _compile(
+        self, problem: Problem, schedules: Sequence[Schedule]
+    ) -> dict[Schedule, Future[Resources]]:
+        """Each kernel once: its grid alone holds the group and the number of parts."""
+        # Triton compiles anew for a size of 1, and for one that 16 does not divide.
+        variant = kind_of(problem), *((n == 1, n % 16 == 0) for n in shapes_of(problem)[0])
+        alike = defaultdict(list)
+        for each in schedules:
+            alike[variant, replace(each, split=min(each.split, 2), group=1)].append(each)
+        for key, some in alike.items():
+            if key not in self._builds:
+                job = self._compilers.submit(compile_solutions, self._scratch, problem, some)
+                self._builds[key] = job
+        return {each: self._builds[key] for key, some in alike.items() for each in some}
+
+    def _fastest(self, problem: Problem) -> Schedule | None:
+        seconds = self.rows["timed"][problem.id]["seconds"]
+        timed = [each for each in valid_schedules(problem, self._card) if str(each) in seconds]
+        return min(timed, key=lambda each: seconds[str(each)], default=None)
+
+    def _bench(self, id: str, reply: Reply) -> None:
+        if "" not in self.rows["do_bench"]:
+            nothing = self._bencher.submit(timing.bench_nothing).result()
+            self._add("do_bench", "", {"seconds": nothing})
+        job = self._bencher.submit(
+            timing.time_by_do_bench, self._scratch, reply.problem, reply.schedule
+        )
+        self._add("do_bench", id, job.result() | {"scorer": [reply.seconds, reply.eager]})
 
     def _add(self, stage: str, id: str, values: dict[str, Any]) -> None:
         row = {"version": FORMAT_VERSION, "stage": stage, "id": id, **values}
         append_lines(self._folder / LOG, [row])
         self.rows[stage][id] = row
-        print(stage, id, flush=True)
+        print(f"{time.monotonic() - self._began:6.1f} s  {stage} {id}", flush=True)
 
 
-def _use_caches_in(folder: str) -> None:
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = folder
+def _results(jobs: Mapping[str, Future[Any]]) -> Iterator[tuple[str, Any]]:
+    for id, job in jobs.items():
+        if error := job.exception():
+            print(f"{id} is left for the next call: {error!r}", flush=True)
+        else:
+            yield id, job.result()
+
+
+def _judged(verdict: Verdict) -> dict[str, Any]:
+    row: dict[str, Any] = {"status": verdict.status, "feedback": verdict.feedback}
+    for own in timings_in(verdict.details):
+        row |= {"speedup": verdict.speedup, "seconds": own.candidate.seconds}
+        row |= {"eager": own.baselines["eager"].seconds}
+    return row

@@ -6,14 +6,18 @@ from rl.forms.product import Product, product_schedules, product_source
 from rl.forms.schedule import Schedule, Shape
 from rl.problem import Problem
 
-_BIAS_AND_GELU = """\
-x += tl.load(bias + column, column < N)
-x *= 0.5 + 0.5 * tl.erf(x * 0.70710678)"""
+# GELU is max(x, 0) - |x| Φ(-|x|). With log2 Φ as a polynomial it is within 4e-6 of that, far below
+# float16's rounding, in a third of the instructions of `tl.erf`.
+GELU = """\
+t = tl.abs(x)
+p = 1.151 + t * (0.4596 + t * (0.05215 - t * (0.0072 - t * 0.00049)))
+x = tl.maximum(x, 0) - t * tl.exp2(-1 - t * p)"""
+_BIAS = "shift = tl.load(bias + column, column < N)"
 PRODUCTS = {
     "nn": Product("nn"),
     "tn": Product("tn"),
     "tf32": Product("tn", itemsize=4),
-    "gelu": Product("tn", tail=_BIAS_AND_GELU, operands=("bias",)),
+    "gelu": Product("tn", tail=f"x += shift\n{GELU}", operands=("bias",), loads=_BIAS),
 }
 
 
@@ -43,16 +47,12 @@ def valid_schedules(problem: Problem, card: Card) -> list[Schedule]:
 def solution(problem: Problem, schedule: Schedule) -> str:
     """A whole file with `ModelNew`. The sizes stand right above the choices that they bear on."""
     (m, n, k), *others = shapes_of(problem)
-    return f"# M, N, K = {m}, {n}, {k}\n" * (not others) + sizeless_solution(problem, schedule)
-
-
-def sizeless_solution(problem: Problem, schedule: Schedule) -> str:
-    """The same text for all problems of a kind."""
+    sizes = f"# M, N, K = {m}, {n}, {k}\n" * (not others)
     if (product := PRODUCTS.get(kind := kind_of(problem) or "")) is None:
-        return gptq_source(kind == "mlp", schedule)
+        return sizes + gptq_source(kind == "mlp", schedule)
     inputs = ", ".join(("a", "b", *product.operands))
     return f"""\
-{product_source(product, schedule)}
+{sizes}{product_source(product, schedule)}
 
 class ModelNew(torch.nn.Module):
     def forward(self, {inputs}):

@@ -21,7 +21,7 @@ CORE = load_problems(["core"])
 SCHEDULES = {
     "gemm_nn": Schedule(64, 64, 64, group=8),
     "gemm_tn_256x256x1024": Schedule(64, 32, 64, split=2),
-    "gemm_nn_1000x1000x1000": Schedule(64, 64, 64, group=8, form="persistent"),
+    "gemm_nn_1000x1000x1000": Schedule(128, 128, 64, 8, group=8, form="persistent"),
     "gemm_tf32_512x256x256": Schedule(64, 64, 32, form="tma"),
     "gemm_gelu_256x256x1024": Schedule(64, 64, 64, split=4, form="tma"),
     "gptq_matmul": Schedule(32, 64, 128, form="packed"),
