@@ -1,6 +1,5 @@
 """The memory through which a verifier hands a candidate its inputs and takes its outputs."""
 
-import fcntl
 import mmap
 import os
 from typing import Protocol
@@ -8,6 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from rl.memory_files import memory_file
 from rl.scoring.protocol import Slot
 from rl.scoring.tensors import span
 
@@ -35,11 +35,8 @@ class HostArena:
 
     @classmethod
     def create(cls, nbytes: int) -> "HostArena":
-        descriptor = os.memfd_create("arena", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        os.ftruncate(descriptor, nbytes)
         # If a candidate could shrink it, the verifier would die on its next read.
-        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
-        return cls(descriptor, nbytes)
+        return cls(memory_file("arena", nbytes), nbytes)
 
     def window(self, offset: int, nbytes: int) -> Tensor:
         return torch.frombuffer(self._memory, dtype=torch.uint8, count=nbytes, offset=offset)
