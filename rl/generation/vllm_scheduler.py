@@ -16,6 +16,13 @@ from vllm.v1.request import Request
 
 # A new request waits up to this many steps, and a finished one is computed for up to twice as many.
 BURST_STEPS = 8
+# Booking takes longer the more requests there are, and the GPU idles meanwhile. So while none
+# waits, a burst has a step for every four requests, up to this many.
+LONGEST_BURST = 32
+
+
+class Repeat(SchedulerOutput):
+    """The same requests as in the step before, each one token further, in the same blocks."""
 
 
 @dataclass
@@ -33,13 +40,14 @@ class _Burst:
 class BurstScheduler(AsyncScheduler):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.num_lookahead_tokens = BURST_STEPS - 1
+        self.num_lookahead_tokens = LONGEST_BURST - 1
         self._bursts: deque[_Burst] = deque()
         """Those with a step whose output has not been read."""
 
     def schedule(self, *arguments: Any) -> SchedulerOutput:
         if self._bursts and (burst := self._bursts[-1]).launched < burst.length:
-            if not all(request.is_finished() for request in burst.requests):
+            delays = self.waiting and burst.launched >= BURST_STEPS
+            if not (delays or all(request.is_finished() for request in burst.requests)):
                 return self._repeat(burst)
             burst.length = burst.launched
         step = super().schedule(*arguments)
@@ -59,6 +67,19 @@ class BurstScheduler(AsyncScheduler):
             step, output = replace(step, num_scheduled_tokens=counts), _joined(burst.outputs)
         return super().update_from_output(step, output)
 
+    def _update_request_with_output(
+        self, request: Request, tokens: list[int]
+    ) -> tuple[list[int], bool]:
+        """vLLM asks after each token whether the reply is over. Mostly only the last can end it."""
+        early = tokens[:-1]
+        limit = min(request.num_prompt_tokens + request.max_tokens, self.max_model_len)
+        fits = request.num_tokens + len(tokens) <= limit and not request.async_tokens_to_discard
+        if not (early and fits and request.sampling_params.all_stop_token_ids.isdisjoint(early)):
+            return super()._update_request_with_output(request, tokens)
+        request.append_output_token_ids(early)
+        request.num_output_placeholders -= len(early)
+        return tokens, super()._update_request_with_output(request, tokens[-1:])[1]
+
     def _length(self, step: SchedulerOutput, requests: list[Request]) -> int:
         decodes = (
             not step.scheduled_new_reqs and 0 < len(requests) == step.total_num_scheduled_tokens
@@ -68,7 +89,8 @@ class BurstScheduler(AsyncScheduler):
             return 1
         room = self.max_model_len - max(each.num_computed_tokens for each in requests)
         wanted = max(r.num_prompt_tokens + r.max_tokens - r.num_computed_tokens for r in requests)
-        return max(min(BURST_STEPS, room, wanted), 1)
+        steps = min(max(len(requests) // 4, BURST_STEPS), LONGEST_BURST)
+        return max(min(steps, room, wanted), 1)
 
     def _repeat(self, burst: _Burst) -> SchedulerOutput:
         first, cached = burst.first, burst.first.scheduled_cached_reqs
@@ -85,7 +107,7 @@ class BurstScheduler(AsyncScheduler):
         )
         burst.launched += 1
         return replace(
-            SchedulerOutput.make_empty(),
+            Repeat.make_empty(),
             scheduled_cached_reqs=cached,
             num_scheduled_tokens=first.num_scheduled_tokens,
             total_num_scheduled_tokens=first.total_num_scheduled_tokens,
