@@ -65,6 +65,7 @@ class VllmEngine:
         self._holders = [module for module in self.model.modules() if module._parameters]
         self._memo = WeightsMemo(self._describe_weights)
         self._core, self._numbers = self._engine.engine_core, itertools.count()
+        _shorten_repeats(self._core.engine_core.model_executor.driver_worker, run.bitwise)
         self._replies: dict[str, tuple[Request, list[int], list[float]]] = {}
         """Requests, with tokens and logprobs so far, by the name that vLLM knows."""
         self._salt = self._last_steps_salt = 0
@@ -189,6 +190,14 @@ def _bitwise_arguments(bitwise: bool) -> dict[str, Any]:
     from rl.generation.bitwise.worker import engine_arguments
 
     return engine_arguments()
+
+
+def _shorten_repeats(worker: Any, bitwise: bool) -> None:
+    """vLLM has no argument for a runner's class. Experts get an older runner, and no bursts."""
+    if worker.use_v2_model_runner:
+        from rl.generation.vllm_runner import BurstRunner
+
+        worker.model_runner.__class__, worker.model_runner.exact = BurstRunner, bitwise
 
 
 def _reason(reason: str) -> FinishReason:
