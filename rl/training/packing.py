@@ -138,7 +138,7 @@ def _assemble(members: list[_Sequence], batch: Batch) -> Microbatch:
         _joined(positions),
         segments,
         _joined(target_rows),
-        batch.tokens[targets],
+        torch.from_numpy(batch.tokens.numpy()[targets.numpy()]),  # torch would wake its threads.
         targets,
     )
 
