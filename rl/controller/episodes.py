@@ -18,6 +18,9 @@ from rl.tasks.prompts import revision_request
 from rl.tasks.protocol import Task
 from rl.types import Completion, Episode, Group, Reply, Request, Turn
 
+# Hears of a turn's prompts and replies once all are written, before all have been scored.
+OnWritten = Callable[[list[tuple[Prompt, Completion]]], None]
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -53,13 +56,16 @@ class EpisodePlayer:
         return cls(writer, roles.scorer, sampling)
 
     async def play(
-        self, assignments: Sequence[Assignment], on_writing: Callable[[int], None] = lambda _: None
+        self,
+        assignments: Sequence[Assignment],
+        on_writing: Callable[[int], None] = lambda _: None,
+        on_written: OnWritten | None = None,
     ) -> list[Group]:
         """The groups take their turns together, so the engine's batches do not depend on how long
         scoring takes. `on_writing` hears of each change in the number of replies being written."""
         groups = [self._begin(assignment) for assignment in assignments]
         for _ in range(self.sampling.turns):
-            turns = []
+            turns, replies = [], []
             for group in groups:
                 playing = [(each, each.prompt) for each in group if each.prompt is not None]
                 requests = [self._request(episode, prompt) for episode, prompt in playing]
@@ -68,7 +74,8 @@ class EpisodePlayer:
                 for (episode, prompt), reply in zip(playing, written, strict=True):
                     reply.add_done_callback(lambda _: on_writing(-1))
                     turns.append(self._finish_turn(episode, prompt, reply))
-            await together(turns)
+                    replies.append((prompt, reply))
+            await together([_tell(on_written, replies), *turns] if on_written else turns)
         return [
             Group(
                 asked.id,
@@ -127,3 +134,9 @@ class EpisodePlayer:
             if answer != text:
                 return Exchange(answer.lstrip("\n"), feedback, ())
         return Exchange(text, feedback, turn.completion.tokens)
+
+
+async def _tell(
+    listener: OnWritten, replies: Sequence[tuple[Prompt, Awaitable[Completion]]]
+) -> None:
+    listener([(prompt, await reply) for prompt, reply in replies])

@@ -6,6 +6,7 @@ from typing import Any
 
 from rl.actors.group import ActorGroup
 from rl.config.root import Config
+from rl.controller.early_reference import EarlyReference
 from rl.controller.episodes import EpisodePlayer
 from rl.controller.evaluator import Evaluator
 from rl.controller.intake import Intake, Maker
@@ -42,8 +43,9 @@ async def train(
     player = EpisodePlayer.of(plan, roles, Sampling.of_training(config))
     evaluator = _evaluator(config, plan, roles, held_out)
     while True:
+        reference, credit = EarlyReference(roles.reference), build_credit(config)
         rollouts = Rollouts(
-            player, tasks, build_credit(config), config.rollouts, config.run.prompts_per_step
+            player, tasks, credit, config.rollouts, config.run.prompts_per_step, reference.begin
         )
         intake = Intake(
             maker, config.tasks, plan, rollouts, roles.scorer, folder.path, progress.warn
@@ -66,7 +68,7 @@ async def train(
         )
         try:
             await _resume_and_train(
-                run, rollouts, intake, build_loss(config), evaluator, watch, saver, roles
+                run, rollouts, reference, intake, build_loss(config), evaluator, watch, saver, roles
             )
             progress.doing("saving the model")
             return await roles.trainer.save_model(folder.model)
@@ -79,6 +81,7 @@ async def train(
 async def _resume_and_train(
     run: Run,
     rollouts: Rollouts,
+    reference: EarlyReference,
     intake: Intake,
     loss: PolicyLoss,
     evaluator: Evaluator,
@@ -89,15 +92,13 @@ async def _resume_and_train(
     await roles.sync.publish(await saver.resume())
     await run.evaluate_if_due(evaluator, roles.generator)
 
-    async with saver.saving_on_exit(), aclosing(rollouts):
+    async with saver.saving_on_exit(), aclosing(reference), aclosing(rollouts):
         for step in run.steps():
             groups = await rollouts.next_batch(step, run.total_steps, run.clock.enter)
             await intake.admit(step, groups)
             watch.check()
             run.clock.enter("reference")
-            batch = await roles.reference.annotate(
-                build_batch(rollouts.worth_training(groups), loss)
-            )
+            batch = await reference.annotate(build_batch(rollouts.worth_training(groups), loss))
             run.clock.enter("train")
             stats = await saver.see_through(roles.trainer.step(batch, run.learning_rate(step)))
             try:

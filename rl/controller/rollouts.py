@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rl.config.rollouts import RolloutsConfig
-from rl.controller.episodes import Assignment, EpisodePlayer
+from rl.controller.episodes import Assignment, EpisodePlayer, OnWritten
 from rl.errors import RunError
 from rl.runtime.mesh import together
 from rl.tasks.curriculum import Curriculum
@@ -30,7 +30,11 @@ class Rollouts:
         credit: Callable[[Group], Group],
         settings: RolloutsConfig,
         prompts_per_step: int,
+        on_written: OnWritten | None = None,
     ) -> None:
+        """`on_written` is told only where a step writes all its replies at once, not ahead."""
+        at_once = player.sampling.turns == 1 and not settings.refill_groups
+        self._on_written = on_written if at_once and not settings.max_staleness else None
         self._player, self._credit = player, credit
         self.tasks, self.sampling = dict(tasks), player.sampling
         self._settings, self._prompts_per_step = settings, prompts_per_step
@@ -106,7 +110,9 @@ class Rollouts:
             # In step, a strict run repeats exactly; apart, no group waits for another.
             parties = [[each] for each in named] if settings.max_staleness else [named]
             played = await together(
-                self._player.play(party, lambda change: self._announce(step, change))
+                self._player.play(
+                    party, lambda change: self._announce(step, change), self._on_written
+                )
                 for party in parties
             )
             groups += [self._credit(group) for party in played for group in party]
