@@ -1,9 +1,15 @@
 import functools
+import gc
+import os
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Before torch is imported. Its idle threads would spin on the core that the other worker needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+gc.set_threshold(700, 10, 100)
 
 settings.register_profile(
     "seeded",
@@ -57,6 +63,10 @@ def pytest_collection_modifyitems(items):
             or SLOW_NAMES.intersection(item.function.__code__.co_names)
         ):
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The libraries stay to the end, so no collection need walk through them again.
 
 
 def pytest_runtest_setup(item):
