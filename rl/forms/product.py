@@ -122,7 +122,7 @@ def _kernel(product: Product, s: Schedule) -> str:
     else:  # The grid's own order makes the bands, which spares each program four divisions.
         body = "i = (tl.program_id(2) * tl.num_programs(0) + tl.program_id(0)) * BM\n"
         body += "j = tl.program_id(1) * BN\n"
-    if placed := split or product.tail or not tma:
+    if split or product.tail or not tma:
         body += "row, column = i + tl.arange(0, BM)[:, None], j + tl.arange(0, BN)[None, :]\n"
     if tma:
         step = f"x = tl.dot(a.load([i, k]), {'b.load([j, k]).T' if tn else 'b.load([k, j])'}, x)\n"
@@ -139,7 +139,8 @@ x = tl.dot(left, right, x)
     steps = "tl.program_id(2) * BK, K, tl.num_programs(2) * BK" if split else "0, K, BK"
     body += _lines(early) * (not split) + "x = tl.zeros((BM, BN), tl.float32)\n"
     body += f"for k in range({steps}):\n{indent(step, '    ')}"
-    body += "offsets, mask = row * N + column, (row < M) & (column < N)\n" * bool(placed)
+    if split or not tma or "offsets" in product.tail or "mask" in product.tail:
+        body += "offsets, mask = row * N + column, (row < M) & (column < N)\n"
     body += (_lines(late) + _lines(product.tail)) * (not split)
     sizes = "BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,"
     if split:
@@ -166,8 +167,8 @@ def _finish(product: Product, launched_early: bool) -> str:
     """All parts are read by one load: of a load for each, only four are on their way at once."""
     loads, tail = _lines(product.loads), _lines(product.tail)
     body = "offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)\nmask = offsets < M * N\n"
-    if "row" in loads + tail or "column" in loads + tail:
-        body += "row, column = offsets // N, offsets % N\n"
+    body += "row = offsets // N\n" * ("row" in loads + tail)
+    body += "column = offsets % N\n" * ("column" in loads + tail)
     body += loads + "tl.extra.cuda.gdc_wait()\n" * launched_early
     body += "x = tl.sum(tl.load(parts + tl.arange(0, SPLIT)[:, None] * M * N + offsets, mask), 0)\n"
     body += f"{tail}tl.store(out + offsets, x, mask)\n"
@@ -179,13 +180,14 @@ def _launch(product: Product, s: Schedule) -> str:
     tn, split, operands = product.layout == "tn", s.split > 1, _listed(product.operands)
     tma, persistent = s.form != "plain", s.form == "persistent"
     body = f"(M, K), N = a.shape, b.shape[{0 if tn else 1}]\nout = a.new_empty(M, N)\n"
-    body += "rows, columns = triton.cdiv(M, BM), triton.cdiv(N, BN)\n"
+    tiles = "triton.cdiv(M, BM), triton.cdiv(N, BN)"
+    body += f"rows, columns = {tiles}\n" * (not split)
     if persistent:
         body += "card = torch.cuda.get_device_properties(a.device)\n"
         grid = "min(rows * columns, card.multi_processor_count), 1"
     elif split:
         body += "c = a.new_empty(SPLIT, M, N, dtype=torch.float32)\n"
-        grid = "rows, columns, SPLIT"
+        grid = f"{tiles}, SPLIT"
     else:
         body += "band = math.gcd(rows, GROUP)\n"
         grid = "band, columns, rows // band"

@@ -18,12 +18,11 @@ import torch
 
 from benchmarks.problems.schedules.compiling import model_and_inputs
 from benchmarks.problems.schedules.timing import on_gpu, stopwatch
+from rl.config.scoring import COMPILE_MODES
 from rl.problem import Problem
 from rl.scoring.conditions import set_matmul_precision
 from rl.scoring.protocol import Rules
 from rl.scoring.verifier.baseline import time_on_gpu
-
-_MODES = {"max_autotune": "max-autotune-no-cudagraphs", "compiled": "default"}
 
 
 class Turn:
@@ -74,7 +73,7 @@ def time_compiled(lock: Path, problem: Problem, baselines: Sequence[str]) -> dic
     for name in baselines:
         torch._dynamo.reset()
         started = time.perf_counter() - turn.waited
-        compiled = torch.compile(model, dynamic=False, mode=_MODES[name])
+        compiled = torch.compile(model, dynamic=False, mode=COMPILE_MODES[name])
         try:
             compiled(*blank)
             torch.cuda.synchronize()
