@@ -1,5 +1,6 @@
 """`python -m rl <command>`, also installed as `kernelsmith`."""
 
+import gc
 import importlib
 import os
 import sys
@@ -34,6 +35,8 @@ def usage() -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # Or importing torch and transformers sets off one full collection after another.
+    gc.set_threshold(700, 10, 100)
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if not arguments:
         print(usage(), end="", file=sys.stderr)

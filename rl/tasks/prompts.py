@@ -6,6 +6,7 @@ from rl.config.tasks import TasksConfig
 from rl.forms.cards import CARDS
 from rl.problem import Problem
 from rl.tasks import level0
+from rl.tasks.flat import with_numbers
 from rl.tasks.generated.examples import example_for
 from rl.tasks.timed_kernels import TimedKernel, timed_kernels
 from rl.types import Message, Verdict
@@ -51,7 +52,7 @@ def kernel_prompt(problem: Problem, settings: TasksConfig) -> list[Message]:
         system, template = LEVEL0_SYSTEM_PROMPT, LEVEL0_TEMPLATE
         examples, shown = level0.WORKED_EXAMPLES, level0.expression_of(problem)
     else:
-        system, template, examples, shown = SYSTEM_PROMPT, TEMPLATE, {}, problem.source.strip()
+        system, template, examples, shown = SYSTEM_PROMPT, TEMPLATE, {}, with_numbers(problem).strip()
     if settings.system_prompt is not None:
         system = settings.system_prompt
     # First, so that prompts share it and it is computed once. Level 0 has examples of its own.
