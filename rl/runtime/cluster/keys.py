@@ -20,6 +20,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from monarch._rust_bindings.monarch_hyperactor.config import reload_config_from_env
 
 from rl.errors import UsageError
+from rl.memory_files import memory_file
 from rl.paths import writing_to
 
 _PEM = serialization.Encoding.PEM
@@ -102,6 +103,6 @@ def _private_pem(key: Ed25519PrivateKey) -> bytes:
 
 def _in_memory(content: bytes) -> str:
     """The path of a file that only this user can open, and that ends with this process."""
-    descriptor = os.memfd_create("tls")
+    descriptor = memory_file("tls", len(content))
     os.write(descriptor, content)
     return f"/proc/{os.getpid()}/fd/{descriptor}"
