@@ -52,7 +52,12 @@ def kernel_prompt(problem: Problem, settings: TasksConfig) -> list[Message]:
         system, template = LEVEL0_SYSTEM_PROMPT, LEVEL0_TEMPLATE
         examples, shown = level0.WORKED_EXAMPLES, level0.expression_of(problem)
     else:
-        system, template, examples, shown = SYSTEM_PROMPT, TEMPLATE, {}, with_numbers(problem).strip()
+        system, template, examples, shown = (
+            SYSTEM_PROMPT,
+            TEMPLATE,
+            {},
+            with_numbers(problem).strip(),
+        )
     if settings.system_prompt is not None:
         system = settings.system_prompt
     # First, so that prompts share it and it is computed once. Level 0 has examples of its own.
