@@ -1,11 +1,10 @@
 """Where an element lies in a tensor, from the indices and sizes that a kernel has."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rl.teacher.terms import Axes, Memory, Unsupported, atoms, free_name, size
+from rl.teacher.terms import Axes, Memory, Unsupported, atoms, free_name, is_number, size
 
 
 class Index(NamedTuple):
@@ -28,11 +27,12 @@ class Sizes:
 
     def __getitem__(self, name: str) -> str:
         """For the holes of a layout."""
-        return self.passed(name, self.read(self.named[name]))
+        value = self.read(self.named[name])
+        return value if is_number(value) and name == "depth" else self.passed(name, value)
 
     def passed(self, wish: str, value: str) -> str:
-        if value.isdigit() and wish not in ("rows", "columns", "size"):
-            return value
+        if is_number(value) and wish not in ("rows", "columns", "size"):
+            return value if value.isdigit() else f"({value})"
         if value.isidentifier() and wish not in self.named:  # The launcher has named it.
             return self.values.setdefault(value, value)
         alike = (name for name, each in self.values.items() if each == value)
@@ -58,13 +58,12 @@ class Sizes:
         for memory in self._inputs:
             for dim in memory.dims:
                 # An axis is best read where it came from, unless it is a part or a number there.
-                plain = len(atoms(dim)) == 1 and not atoms(dim)[0].size.isdigit()
+                plain = len(atoms(dim)) == 1 and not is_number(atoms(dim)[0].size)
                 if dim and not plain and set(atoms(dim)) <= set(left):
                     factors.append(size(dim))
                     left = [axis for axis in left if axis not in atoms(dim)]
         factors += [axis.size for axis in left]
-        if all(map(str.isdigit, factors)):
-            return str(math.prod(map(int, factors)))
+        factors = factors or ["1"]
         alone = len(factors) == 1 and factors[0].startswith("(")
         return factors[0][1:-1] if alone else " * ".join(factors)
 

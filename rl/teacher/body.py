@@ -8,6 +8,7 @@ from textwrap import indent
 
 from rl.teacher import layouts
 from rl.teacher.addresses import Index, Sizes, offset, strided_offset
+from rl.teacher.lowering import Lowering
 from rl.teacher.schedule import Kernel
 from rl.teacher.terms import (
     Axes,
@@ -47,10 +48,8 @@ class _Scope:
 
 
 class Body:
-    def __init__(
-        self, kernel: Kernel, inputs: Sequence[Memory], taken: set[str], tf32: bool
-    ) -> None:
-        self._kernel, self._taken, self._tf32 = kernel, taken, tf32
+    def __init__(self, kernel: Kernel, lowering: Lowering, tf32: bool) -> None:
+        self._kernel, self._lowering, self._tf32 = kernel, lowering, tf32
         self._variables: list[tuple[str, _Scope]] = []
         self._remark = ""
         self.pointers: dict[tuple[str, bool], tuple[str, Memory]] = {}
@@ -58,7 +57,7 @@ class Body:
         self.dot = first if first and first.fold == "DOT" else None
         self._window = first if first and first.taps and not self.dot else None
         named = self._choose_layout()
-        self.sizes = Sizes(inputs, taken, named)
+        self.sizes = Sizes(lowering.inputs, lowering.taken, named)
         rows, self._columns = named.get("rows", named.get("size", ())), named.get("columns", ())
         self._top = _Scope(
             [
@@ -115,8 +114,9 @@ class Body:
             self.layout = layouts.FLAT
             return {"size": space}
         rows, innermost = without(space, columns), space[-1] in columns
+        length = self._lowering.length(columns)
         self.layout = layouts.for_rows(
-            extent(rows), extent(columns), innermost, bool(kernel.folds), bool(kernel.parts)
+            extent(rows), length, innermost, bool(kernel.folds), bool(kernel.parts)
         )
         return {"columns": columns, "rows": rows, "parts": kernel.parts}
 
@@ -168,7 +168,10 @@ class Body:
             target = offset(atoms(tap.target), indices, self.sizes) if tap.target else ""
             target = target or f"{self._top.indices[0].text} * 0"
             step = _times(offset(atoms(tap.step), indices, self.sizes), tap.dilation)
-            if tap.flipped:
+            if tap.index:
+                loop.lines.append(f"{at} = {self._value(tap.index, self._top)}")
+                tests += [f"({at} >= 0)", f"({at} < {limit})"]
+            elif tap.flipped:
                 loop.lines.append(f"{at} = {limit} - 1 - {target}")
             elif tap.transposed:
                 loop.lines.append(
@@ -181,10 +184,12 @@ class Body:
                 tests += [f"({at} >= 0)"] * (tap.stride == 1) + [f"({at} < {limit})"]
             else:
                 back = f" - {tap.padding}" * bool(tap.padding)
+                back += "".join(f" - {self.sizes.of(each, divisor=True)}" for each in tap.after)
+                tests += [f"({at} >= 0)"] * bool(back) + [f"({at} < {limit})"]
+                back += tap.start and f" + {tap.start}"
                 loop.lines.append(
                     f"{at} = {_times(target, tap.stride)}{back} + {step}".removesuffix(" + 0")
                 )
-                tests += [f"({at} >= 0)"] * bool(tap.padding) + [f"({at} < {limit})"]
             loop.indices.insert(0, Index(at, atoms(tap.source), wide=True))
         return tests
 
@@ -237,7 +242,8 @@ class Body:
             return scope.known[term]
         if term.memory and self._kernel.loads(term):
             place, mask = self._address(term.memory, scope)
-            cast = ".to(tl.float32)" if term.dtype == "float32" else ""
+            idle = self._lowering.plain and term.memory.dtype == "float32"
+            cast = ".to(tl.float32)" if term.dtype == "float32" and not idle else ""
             return self._assign(term, term.memory.name, f"tl.load({place}{mask}){cast}", scope)
         if term.remark and term.remark != self._remark:
             self._compute(term.operands[:1], scope)
@@ -312,7 +318,7 @@ class Body:
         return {index.text for index in self._top.indices if set(index.axes) & set(axes)}
 
     def _pointer(self, memory: Memory) -> str:
-        taken = {*self._taken, *(name for name, _ in self.pointers.values())}
+        taken = {*self._lowering.taken, *(name for name, _ in self.pointers.values())}
         fresh = free_name(f"{memory.name}_ptr", taken), memory
         return self.pointers.setdefault((memory.name, memory.strided), fresh)[0]
 

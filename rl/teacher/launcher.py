@@ -24,7 +24,7 @@ class Launcher:
         if "rows" in known and not body.dot and sizes.read(kernel.space).endswith("numel()"):
             known["rows"] = f"{sizes.read(kernel.space)} // columns"
         values = {name: known[name] for name in known if name in sizes.values}
-        values |= {name: value for name, value in sizes.values.items() if name not in known}
+        values |= {name: value for name, value in sorted(sizes.values.items()) if name not in known}
         known |= {name: name for name in values}
         blocks = body.layout.blocks.format_map(known)
         parameters = [
@@ -37,6 +37,7 @@ class Launcher:
             *(f"{name} = {value}" for name, value in values.items() if name != value),
             *[f"# {remark}"] * bool(remark),
             *(f"{memory.name} = {self._allocation(memory, sizes)}" for memory in made),
+            *(line.format_map(known) for line in body.layout.setup),
             f"grid = ({body.layout.grid.format_map(known)})",
             f"{name}[grid]({', '.join(arguments)})",
         ]

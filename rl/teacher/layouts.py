@@ -7,7 +7,7 @@ LONGEST_ROW = 16384
 _SHORT_ROW = 256
 _RESERVED = """row rows column columns offsets mask size start k depth batch batches part parts grid
 kernel matmul a_ptr b_ptr a_mask b_mask BLOCK ROWS self torch triton tl libdevice range
-float min"""
+float min max"""
 RESERVED = frozenset(_RESERVED.split())
 
 
@@ -18,6 +18,8 @@ class Layout(NamedTuple):
     start: str
     grid: str
     blocks: str
+    setup: tuple[str, ...] = ()
+    """Lines of the launcher, ahead of the grid."""
     loop: str = ""
     """Opens a pass over the columns, where one block does not hold them."""
     row_mask: str = ""
@@ -52,13 +54,13 @@ row = {_PROGRAM}
 column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
 mask = column < {{columns}}""",
     grid="{rows}, triton.cdiv({columns}, 2048)",
-    blocks="BLOCK=2048",
+    blocks="BLOCK=min(triton.next_power_of_2({columns}), 2048)",
 )
 
 BY_LONG_ROW = Layout(
     start=f"row = {_PROGRAM}",
     grid="{rows},",
-    blocks="BLOCK=4096, num_warps=8",
+    blocks="BLOCK=min(triton.next_power_of_2({columns}), 4096), num_warps=8",
     loop="""\
 for start in range(0, {columns}, BLOCK):
     column = start + tl.arange(0, BLOCK)
@@ -78,20 +80,21 @@ mask = (row < {{rows}}) & (column < {{columns}})""",
     column_mask="column < {columns}",
     shape="BLOCK, BLOCK",
 )
+_FITTED = ("BLOCK = triton.next_power_of_2({columns})", "ROWS = max(2048 // BLOCK, 16)")
 
 
-def by_tile(columns: int, innermost: bool, looped: bool) -> Layout:
+def by_tile(innermost: bool, looped: bool) -> Layout:
     """Several rows at once. Whatever lies together in memory is the tile's last dimension."""
     down, across = ("[:, None]", "[None, :]") if innermost else ("[None, :]", "[:, None]")
-    rows = 32 if looped else max(2048 >> (columns - 1).bit_length(), 16)
     row = f"row = {_PROGRAM} * ROWS + tl.arange(0, ROWS){down}"
     column = f"tl.arange(0, BLOCK){across}"
     mask = "mask = (row < {rows}) & (column < {columns})"
     loop = f"for start in range(0, {{columns}}, BLOCK):\n    column = start + {column}\n    {mask}"
     return Layout(
         start=row if looped else f"{row}\ncolumn = {column}\n{mask}",
-        grid=f"triton.cdiv({{rows}}, {rows}),",
-        blocks=f"ROWS={rows}, {'BLOCK=64' if looped else BY_ROW.blocks}",
+        grid=f"triton.cdiv({{rows}}, {32 if looped else 'ROWS'}),",
+        blocks="ROWS=32, BLOCK=64" if looped else "ROWS=ROWS, BLOCK=BLOCK",
+        setup=() if looped else _FITTED,
         loop=loop * looped,
         row_mask="row < {rows}",
         column_mask="column < {columns}",
@@ -118,7 +121,7 @@ def batched(layout: Layout) -> Layout:
 def for_rows(rows: int, columns: int, innermost: bool, folds: bool, split: bool) -> Layout:
     """`innermost` says that a row's elements lie together in memory."""
     if rows > 1 and (not innermost or columns <= _SHORT_ROW):
-        layout = by_tile(columns, innermost, looped=split or columns > _SHORT_ROW)
+        layout = by_tile(innermost, looped=split or columns > _SHORT_ROW)
     elif columns <= (LONGEST_ROW if folds else 4096) and not split:
         layout = BY_ROW._replace(blocks=BY_ROW.blocks + ", num_warps=16" * (columns > 4096))
     else:

@@ -16,6 +16,8 @@ from rl.teacher.terms import (
     Term,
     Unsupported,
     View,
+    atoms,
+    by_eye,
     extent,
     free_name,
     new_axes,
@@ -37,7 +39,12 @@ _NOT_NUMBERS = ("condition", "mask", "index")
 
 class Lowering:
     def __init__(
-        self, graph: Graph, names: Mapping[str, str], remarks: Mapping[str, str], keeps_nan: bool
+        self,
+        graph: Graph,
+        names: Mapping[str, str],
+        remarks: Mapping[str, str],
+        keeps_nan: bool,
+        plain: bool,
     ) -> None:
         """`names` and `remarks` are by the name of a node's result."""
         self._names, self._remarks, self.name, self.remark = names, remarks, "", ""
@@ -46,8 +53,15 @@ class Lowering:
         self.folds: list[Term] = []
         self.stores: list[tuple[Term, Memory]] = []
         self.prelude: list[str] = []
-        """Lines of the launcher that name the sizes which no input has."""
-        self.inputs = [self._input(value) for value in graph.inputs]
+        """Lines of the launcher that name sizes."""
+        self.plain, self.length = plain, by_eye if plain else extent
+        self._further: dict[str, str] = {}
+        given = [self.reserve(value.name) for value in graph.inputs]
+        images = [x for x in graph.inputs if len(x.shape) in (4, 5)]
+        lead = max(images, key=lambda x: sum(n > 1 for n in x.shape), default=None)
+        self.inputs = [
+            self._input(x, name, x is lead) for x, name in zip(graph.inputs, given, strict=True)
+        ]
         self._graph, self._keeps_nan = graph, keeps_nan
 
     def begin(self, node: Node) -> None:
@@ -57,6 +71,7 @@ class Lowering:
             _require_plain(value)
         name = node.makes[0].name
         self.name, self.remark = self._names.get(name, name), self._remarks.get(name, "")
+        self._further = {f"y{at}": x.name for at, x in enumerate(node.outputs) if x}
 
     def lower(self, node: Node) -> None:
         op, args = node.op, node.args
@@ -72,6 +87,16 @@ class Lowering:
             number = self._number(args.get(str(_FILLS[kind]), _FILLS[kind]))
             fill = f"tl.full([], {number}, tl.float32)"
             self.views[result] = View(self.term(fill, []), self._new_dims(result.shape))
+        elif op in ("triu", "tril") and (result.floating or result.dtype == "bool"):
+            term, dims = self.views[args["self"]]
+            places = {
+                name: self.term("{source}", [], name, axes=dim, over=dim, dtype="int64")
+                for name, dim in zip("ij", dims[-2:], strict=True)
+            }
+            kept = f"j - i {'>=' if op == 'triu' else '<='} diagonal"
+            text = f"tl.where({kept}, x, 0.0)" if result.floating else f"x & ({kept})"
+            y = self.evaluate(text, args, {"x": term, **places})["y"]
+            y.dtype, self.views[result] = term.dtype, View(y, dims)
         elif op in table.TABLE and _exact_in_float32(node):
             self._apply(table.TABLE[op], node)
         else:
@@ -117,12 +142,12 @@ class Lowering:
             raise Unsupported("these arguments")
         known = {**args, **tensors}
         known.setdefault("x", next(iter(known.values())))
-        moments = table.LONG_MOMENTS if extent(over) > LONGEST_ROW else table.MOMENTS
+        moments = table.LONG_MOMENTS if self.length(over) > LONGEST_ROW else table.MOMENTS
         lines = lines.replace("MOMENTS", moments)
         for line in (_keeping_nan(lines) if self._keeps_nan else lines).splitlines():
             name, _, expression = line.rpartition(" = ")
             if all(known.get(each, "") is not None for each in _NAME.findall(expression)):
-                wish = self.name if name in ("", "y") else name
+                wish = self.name if name in ("", "y") else self._further.get(name, name)
                 known[name or "y"] = self._line(expression, wish, dict(known), over, space, taps)
         return known
 
@@ -200,6 +225,8 @@ class Lowering:
             count = args["num_groups"]
             groups = new_axes(count, str(count), "G")
             rest = new_axes(extent(dims[1]) // count, f"({size(dims[1])} // {count})", "CG")
+            if len(channels := atoms(dims[1])) == 1 and groups and rest:
+                channels[0].parts = groups + rest
             unify(dims[1], groups + rest)
             over = without(over, groups)
         space = union(dims[at] for at in (lead.order if len(dims) == rank else range(len(dims))))
@@ -222,16 +249,17 @@ class Lowering:
         if op == "expand":
             return View(term, self.broadcast(dims, new))
         unify(sum(dims, ()), sum(new, ()))
-        return View(term, new)
+        return View(term, tuple(map(atoms, new)))
 
-    def _input(self, value: Value) -> Memory:
+    def _input(self, value: Value, name: str, unpacked: bool) -> Memory:
         _require_plain(value)
-        name, rank = self.reserve(value.name), len(value.shape)
+        rank = len(value.shape)
         letters = "BC" + "DHW"[5 - rank :] if 3 <= rank <= 5 else ["S"] * rank
-        dims = tuple(
-            new_axes(count, f"{name}.shape[{-1 if at + 1 == rank < 4 else at}]", letters[at])
-            for at, count in enumerate(value.shape)
-        )
+        sizes = [f"{name}.shape[{-1 if at + 1 == rank < 4 else at}]" for at in range(rank)]
+        if unpacked:
+            sizes = list(map(self.reserve, letters))
+            self.prelude.append(f"{', '.join(sizes)} = {name}.shape")
+        dims = tuple(map(new_axes, value.shape, sizes, letters))
         memory = Memory(name, value.dtype, dims, value.order, not value.dense)
         dtype = "float32" if value.floating else value.dtype
         self.views[value] = View(Term(name, "", (), memory.axes, dtype, memory=memory), dims)

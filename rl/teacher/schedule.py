@@ -105,7 +105,8 @@ def _split(kernel: Kernel, lowering: Lowering) -> list[Kernel]:
         return [kernel]
     together = 1 if kernel.space[-1] in kernel.folded else _ROWS_IN_A_TILE
     programs = -(-extent(kernel.rows) // together)
-    if programs >= _FEW_PROGRAMS or extent(kernel.folded) * together <= _MUCH_TO_READ:
+    few = not kernel.rows if lowering.plain else programs < _FEW_PROGRAMS
+    if not few or lowering.length(kernel.folded) * together <= _MUCH_TO_READ:
         return [kernel]
     most = 1024 >> (programs - 1).bit_length()
     first = not any(line.startswith("parts ") for line in lowering.prelude)

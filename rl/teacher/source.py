@@ -32,20 +32,23 @@ class Style:
     """Of the module, which then holds the graph's `weights`."""
     keeps_nan: bool = False
     """Through relu and the other extremes, as PyTorch does. A lesson is shorter without."""
+    plain: bool = False
+    """Every choice follows from what the problem's text shows, and none from a product of sizes."""
 
 
 def write(graph: Graph, style: Style, allow_tf32: bool = True, card: Card | None = None) -> str:
     """With a `card`, one large product is tuned for it. Raises `Unsupported`."""
     lowering = _lowered(graph, style)
     numbers = range(1, len(graph.outputs) + 1) if len(graph.outputs) > 1 else [""]
-    results = [lowering.store(x, f"out{n}") for x, n in zip(graph.outputs, numbers, strict=True)]
+    wishes = [x.name for x in graph.outputs] if style.plain else [f"out{n}" for n in numbers]
+    results = list(map(lowering.store, graph.outputs, wishes))
     kernels, launcher = schedule(lowering), Launcher(lowering.inputs)
     held = graph.weights if style.constructor else {}
     given = {x.name: memory.name for x, memory in zip(graph.inputs, lowering.inputs, strict=True)}
     lines = [f"{given.pop(name)} = self.{path}" for name, path in held.items()] + lowering.prelude
     parts = [IMPORTS]
     for number, kernel in enumerate(kernels, 1):
-        body = Body(kernel, lowering.inputs, lowering.taken, allow_tf32)
+        body = Body(kernel, lowering, allow_tf32)
         if card and (tuned := tuned_product(kernel, body, launcher, graph, card, allow_tf32)):
             # The form's names are global, so a file has one.
             parts[0], card = tuned[0].replace("as tl\n", f"as tl\n{_LIBDEVICE}", 1), None
@@ -66,7 +69,7 @@ def write(graph: Graph, style: Style, allow_tf32: bool = True, card: Card | None
 def _lowered(graph: Graph, style: Style) -> Lowering:
     if not (graph.inputs and graph.outputs):
         raise Unsupported("a graph without inputs or outputs")
-    lowering = Lowering(graph, style.names, style.remarks, style.keeps_nan)
+    lowering = Lowering(graph, style.names, style.remarks, style.keeps_nan, style.plain)
     for node in graph.nodes:
         lowering.begin(node)
         if node.op in SHAPING and node.reads[0].floating:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -53,6 +54,16 @@ def size(axes: Axes) -> str:
     return f"({sizes})" if len(axes) > 1 else sizes or "1"
 
 
+def is_number(size: str) -> bool:
+    """Or arithmetic on numbers, which is left for Python to do: a small model cannot."""
+    return re.fullmatch(r"[\d +*/()-]+", size) is not None
+
+
+def by_eye(axes: Axes) -> int:
+    """The extent to go by for one who cannot multiply: several dimensions count as long."""
+    return max(extent(axes), 1 << 17) if len(atoms(axes)) > 1 else extent(axes)
+
+
 def new_axes(count: int, size: str, name: str = "S") -> Axes:
     return (Axis(int(count), size, name),) if count > 1 else ()
 
@@ -61,11 +72,15 @@ def unify(one: Axes, other: Axes) -> None:
     """Makes two runs of one extent the same, by splitting axes where it must."""
     while (one := atoms(one)) != (other := atoms(other)):
         pair = next(pair for pair in zip(one, other, strict=True) if pair[0] is not pair[1])
-        small, large = sorted(pair, key=lambda axis: (axis.extent, axis.size.isdigit()))
+        small, large = sorted(pair, key=_plainness)
         if large.extent % small.extent:
             raise Unsupported("a reshape that mixes dimensions")
         rest = f"({large.size} // {small.size})"
         large.parts = (small, *new_axes(large.extent // small.extent, rest, large.name))
+
+
+def _plainness(axis: Axis) -> tuple[int, bool, bool]:
+    return axis.extent, is_number(axis.size), not axis.size.isidentifier()
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +116,12 @@ class Tap(NamedTuple):
     transposed: bool = False
     """Source and target change places in the formula."""
     flipped: bool = False
+    start: str = ""
+    """Of a slice."""
+    after: tuple[Axes, ...] = ()
+    """Of a part of a `cat`, the parts before it."""
+    index: "Term | None" = None
+    """An input that says where to read, in place of the formula."""
 
 
 _serials = itertools.count()

@@ -1,5 +1,6 @@
 """The terms of operators whose results have axes of their own: pools, products and the like."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -49,39 +50,121 @@ def _pool(lowering: Lowering, node: Node) -> View:
 def _flip(lowering: Lowering, node: Node) -> View:
     term, dims = lowering.views[node.args["self"]]
     taps = [Tap(dims[at], dims[at], flipped=True) for at in node.args["dims"]]
-    return View(_shifted(lowering, term, taps, dims, node), dims)
+    return View(_shifted(lowering, term, taps, dims, node.makes[0]), dims)
 
 
 def _slice(lowering: Lowering, node: Node) -> View:
-    """Or its gradient, which reads the other way."""
-    args, back, at = node.args, node.op != "slice", node.args["dim"]
+    args = node.args
+    if node.op == "slice":
+        return _stretch(
+            lowering, node, node.makes[0], args["start"] or 0, args["end"], args["step"]
+        )
+    start = args["index" if node.op == "select" else "start"]
+    return _stretch(lowering, node, node.makes[0], start, length=str(args.get("length", 1)))
+
+
+def _split(lowering: Lowering, node: Node) -> View:
+    args, start = node.args, 0
+    whole = _fixed(node.reads[0].shape[args["dim"]])
+    lengths = args.get("split_sizes") or [args.get("split_size") or -(-whole // args["chunks"])]
+    for made, length in zip(node.outputs, itertools.cycle(lengths)):
+        if made:
+            lowering.views[made] = _stretch(lowering, node, made, start, start + length)
+        start += length
+    return lowering.views[node.makes[0]]
+
+
+def _stretch(
+    lowering: Lowering,
+    node: Node,
+    made: Value,
+    start: int,
+    end: int | None = None,
+    step: int = 1,
+    length: str = "",
+) -> View:
     term, dims = lowering.views[node.reads[0]]
-    count = _fixed(node.makes[0].shape[at], node.reads[0].shape[at], args["start"], args["end"])
-    whole = count if back else extent(dims[at])
-    start, _, step = slice(args["start"], args["end"], args["step"]).indices(whole)
-    tap = Tap(dims[at], new_axes(count, str(count)), (), step, -start, transposed=back)
+    at, selects = node.args["dim"], node.op == "select"
+    whole = _fixed(node.reads[0].shape[at], start, end or 0)
+    first, last = (
+        f"({whole} - {min(-n, whole)})" if n < 0 else str(min(n, whole))
+        for n in (start, whole if end is None else end)
+    )
+    length = length or (f"({last} - {first})" if start else last)
+    length = length if step == 1 else f"(({length} + {step} - 1) // {step})"
+    target = () if selects else new_axes(_fixed(made.shape[at]), length)
+    tap = Tap(dims[at], target, stride=step, start=first * bool(start))
+    dims = (*dims[:at], *[target] * (not selects), *dims[at + 1 :])
+    return View(_shifted(lowering, term, [tap], dims, made), dims)
+
+
+def _slice_backward(lowering: Lowering, node: Node) -> View:
+    args, at, result = node.args, node.args["dim"], node.makes[0]
+    term, dims = lowering.views[node.reads[0]]
+    count = _fixed(result.shape[at], node.reads[0].shape[at], args["start"], args["end"])
+    start, _, step = slice(args["start"], args["end"], args["step"]).indices(count)
+    tap = Tap(dims[at], new_axes(count, str(count)), (), step, -start, transposed=True)
     dims = (*dims[:at], tap.target, *dims[at + 1 :])
-    return View(_shifted(lowering, term, [tap], dims, node), dims)
+    return View(_shifted(lowering, term, [tap], dims, result), dims)
+
+
+def _pad(lowering: Lowering, node: Node) -> View:
+    args, result = node.args, node.makes[0]
+    if args.get("mode", "constant") != "constant" or args["value"] or min(args["pad"]) < 0:
+        raise Unsupported("padding with anything but zeros")
+    _fixed(*args["pad"])
+    term, given = lowering.views[args["self"]]
+    dims, taps = list(given), []
+    for at, (before, after) in enumerate(zip(args["pad"][::2], args["pad"][1::2], strict=True), 1):
+        if before or after:
+            formula = f"{size(dims[-at])} + {before} + {after}"
+            dims[-at] = _worked_out(lowering, "P", formula, result.shape[-at])
+            taps.insert(0, Tap(given[-at], dims[-at], padding=before))
+    return View(_shifted(lowering, term, taps, dims, result), tuple(dims))
 
 
 def _cat(lowering: Lowering, node: Node) -> View:
     """The sum of its parts, each shifted to its place and zero elsewhere."""
     parts, at = [lowering.views[each] for each in node.args["tensors"]], node.args["dim"]
-    count = _fixed(node.makes[0].shape[at])
-    joined = new_axes(count, str(count))
+    lengths, result = tuple(own[at] for _, own in parts), node.makes[0]
+    joined = _worked_out(lowering, "J", " + ".join(map(size, lengths)), result.shape[at])
     dims = lowering.broadcast(*((*own[:at], joined, *own[at + 1 :]) for _, own in parts))
-    terms, start = [], 0
-    for term, own in parts:
-        terms.append(_shifted(lowering, term, [Tap(own[at], joined, (), 1, start)], dims, node))
-        terms[-1].name, start = "piece", start + extent(own[at])
+    terms = []
+    for number, (term, own) in enumerate(parts):
+        tap = Tap(own[at], joined, after=lengths[:number])
+        terms.append(_shifted(lowering, term, [tap], dims, result))
+        terms[-1].name = "piece"
     return View(lowering.term(" + ".join(f"{{{n}}}" for n in range(len(terms))), terms), dims)
 
 
+def _gather(lowering: Lowering, node: Node) -> View:
+    source, index = node.reads
+    term, own = lowering.views[source]
+    places, theirs = lowering.views[index]
+    if not (places.memory and own and union(theirs)):
+        raise Unsupported("indices that are computed, or only one")
+    at = node.args.get("dim", 0)
+    dims = (*own[:at], *theirs, *own[at + 1 :])
+    if node.op == "gather":
+        if (*source.shape[:at], index.shape[at], *source.shape[at + 1 :]) != index.shape:
+            raise Unsupported("indices for only a part of a tensor")
+        dims = lowering.broadcast((*own[:at], (), *own[at + 1 :]), theirs)
+    return View(
+        _shifted(lowering, term, [Tap(own[at], (), index=places)], dims, node.makes[0]), dims
+    )
+
+
+def _worked_out(lowering: Lowering, wish: str, formula: str, count: int) -> Axes:
+    """An axis whose size the launcher computes."""
+    lowering.prelude.append(f"{(name := lowering.reserve(wish))} = {formula}")
+    return new_axes(count, name, name)
+
+
 def _shifted(
-    lowering: Lowering, term: Term, taps: list[Tap], dims: Sequence[Axes], node: Node
+    lowering: Lowering, term: Term, taps: list[Tap], dims: Sequence[Axes], made: Value
 ) -> Term:
     """A window of one element."""
-    space = _space(dims, node.makes[0])
+    space = _space(dims, made)
     return lowering.evaluate("SUM(x)", {}, {"x": term}, (), space, tuple(taps))["y"]
 
 
@@ -158,7 +241,11 @@ SHAPING = {
     **dict.fromkeys(("linear", "matmul", "addmm"), _product),
     **dict.fromkeys(CONVOLUTIONS, _convolution),
     "flip": _flip,
-    **dict.fromkeys(("slice", "slice_backward"), _slice),
+    **dict.fromkeys(("slice", "narrow", "select"), _slice),
+    **dict.fromkeys(("split", "split_with_sizes", "chunk"), _split),
+    "slice_backward": _slice_backward,
+    **dict.fromkeys(("pad", "constant_pad_nd"), _pad),
+    **dict.fromkeys(("gather", "index_select", "embedding"), _gather),
     "cat": _cat,
 }
 
@@ -192,20 +279,19 @@ def _slid(lowering: Lowering, taps: Sequence[Tap], result: Value, args: Any) -> 
     """The result's last dimensions, whose sizes the launcher works out."""
     targets = []
     for at, tap in enumerate(taps, -len(taps)):
-        given, width, stride = size(tap.source), size(tap.step), tap.stride
-        reach = width if tap.dilation == 1 else f"{tap.dilation} * {width}"
-        more = 2 * tap.padding + tap.dilation - 1
+        given, width, stride, padding = size(tap.source), size(tap.step), tap.stride, tap.padding
+        reach = width if tap.dilation == 1 else f"({tap.dilation} * ({width} - 1) + 1)"
+        room = f"{given}{f' + 2 * {padding}' * bool(padding)} - {reach}"
         if tap.transposed:
-            more = _each(args["output_padding"], len(taps))[at] - more
-            formula = f"({given} - 1) * {stride} + {reach} + {more}"
+            more = _each(args["output_padding"], len(taps))[at]
+            formula = f"({given} - 1) * {stride}{f' - 2 * {padding}' * bool(padding)} + {reach}"
+            formula += f" + {more}" * bool(more)
+        elif args.get("ceil_mode"):  # No window starts in the padding.
+            starts = f"triton.cdiv({given} + {padding}, {stride})"
+            formula = f"min(triton.cdiv({room}, {stride}) + 1, {starts})"
         else:
-            more += (stride - 1) * bool(args.get("ceil_mode"))
-            formula = f"({given} + {more} - {reach}) // {stride} + 1"
-            if args.get("ceil_mode"):  # No window starts in the padding.
-                formula = f"min({formula}, ({given} + {tap.padding - 1}) // {stride} + 1)"
-        name = lowering.reserve(("OD", "OH", "OW")[at])
-        lowering.prelude.append(f"{name} = {formula.replace(' + 0', '').replace('+ -', '- ')}")
-        targets.append(new_axes(result.shape[at], name, name))
+            formula = f"({room}) // {stride} + 1"
+        targets.append(_worked_out(lowering, ("OD", "OH", "OW")[at], formula, result.shape[at]))
     return tuple(targets)
 
 

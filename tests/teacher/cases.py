@@ -151,6 +151,11 @@ BY_OPERATOR = [
         "aten.nll_loss_backward(u, x, y, None, 0, 2, z)",
         "9x3 9i - 9",
     ),
+    ("x.triu(), x.exp().tril(-1).sum(1), x.triu(2).flip(1), z.tril(), y.triu()", "2x4x4 1x5 3x5b"),
+    ("x.exp().narrow(1, 1, 3) * 2, x.exp()[:, -2] + 1, x.sin()[:, :-2] + 1", "2x5x3"),
+    ("torch.mul(*x.exp().chunk(2, 1)), x.sin().split([1, 2, 3], 1)[2] + 1", "2x6x3"),
+    ("x.cos().split(4, 1)[1] * 2, F.pad(x.exp(), (1, 0, 0, 2)) + 1", "2x6x3"),
+    ("x.exp().gather(1, y) * 2, x.index_select(1, z), F.embedding(y, x).sum(2)", "3x5 3x4i 6i"),
     ("F.silu(x) * y + z", "3x300s 3x300h 300g"),
 ]
 

@@ -1,18 +1,23 @@
 """The teacher on the generator's wide levels."""
 
+import re
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.lessons import worked_out
+from rl.graphs.cutting import as_problem, cut
 from rl.graphs.flatten import flatten
 from rl.scoring.verifier.reference import Reference
+from rl.tasks.flat import with_numbers
 from rl.tasks.generated import load_source, problem_named, worked_solution
-from rl.tasks.generated.wide import FAMILIES, draw_graph
+from rl.tasks.generated.wide import WIDE_LEVELS
 
 
-@pytest.mark.parametrize("level", FAMILIES)
-@settings(max_examples=4)
+@pytest.mark.parametrize("level", WIDE_LEVELS)
+@settings(max_examples=3)
 @given(number=st.integers(0, 10**6), stepwise=st.booleans())
 def test_a_worked_solution_computes_what_its_problem_does(
     interpreted, load, level, number, stepwise
@@ -25,17 +30,26 @@ def test_a_worked_solution_computes_what_its_problem_does(
     found = found if isinstance(found, tuple) else (found,)
     for own, right in zip(found, reference.run(reference.build(0), exact), strict=True):
         error = 1e-3 if own.dtype == torch.float32 else 3e-2
-        size = right.abs().mean().item()
-        torch.testing.assert_close(own.double(), right, rtol=error, atol=error * size)
+        size = right.double().abs().mean().item()
+        torch.testing.assert_close(own.double(), right.double(), rtol=error, atol=error * size)
 
 
-def test_a_drawn_graph_is_the_one_that_flattening_its_problem_gives():
-    def outline(graph):
-        shapes = [(node.op, [tuple(map(int, x.shape)) for x in node.makes]) for node in graph.nodes]
-        return [each for each in shapes if each[0] not in ("clone", "copy_")]
-
-    for problem in load_source("generated/wide-train:26"):
+def test_a_generated_problem_is_shown_as_the_fragment_that_is_cut_from_it():
+    for problem in load_source("generated/wide-train:32"):
+        if "training=True" in problem.source:  # Its copies of the statistics would be copied again.
+            continue
         reference = Reference(problem, {}, "meta")
-        flat = flatten(reference.build(0), reference.inputs(0))
-        drawn = draw_graph("train", problem.level, 0, int(problem.id.rpartition("_")[2]))
-        assert outline(flat) == outline(drawn.graph), problem.source
+        graph = flatten(reference.build(0), reference.inputs(0))
+        [fragment] = cut(graph, lambda _: True, frozenset()).fragments.values()
+        # Tensors without data do not show the range of an index.
+        own, cut_out = (
+            re.sub(r"randint\(0, \d+", "", with_numbers(each))
+            for each in (problem, as_problem("", fragment))
+        )
+        assert own == cut_out
+
+
+def test_a_lesson_has_no_number_that_a_model_would_have_to_work_out():
+    for problem in load_source("generated/wide-train:320"):
+        assert not worked_out(with_numbers(problem), worked_solution(problem)), problem.id
+    assert worked_out("F.max_pool2d(x0, [3, 3])", "for k in range(9):") == {9}

@@ -84,6 +84,18 @@ def _gated(x: Span, c: float) -> Span:
     return Span(max(x.low, -0.4), x.high)
 
 
+def _bounded(x: Span, c: float) -> Span:
+    return within(c)
+
+
+def _above(x: Span, c: float) -> Span:
+    return Span(c, x.high)
+
+
+def _below(x: Span, c: float) -> Span:
+    return Span(x.low, c)
+
+
 def _sum_with_input(x: Span) -> Span:
     return Span(x.low + INPUT.low, x.high + INPUT.high)
 
@@ -142,16 +154,6 @@ ACTIVATIONS = (
         "root", "torch.sqrt(x + 1.0)", lambda x, c: Span(1, math.sqrt(x.high + 1)), _never_negative
     ),
 )
-# Only in the wide levels.
-MORE_ACTIVATIONS = (
-    _unary("mish", "F.mish(x)", _gated, _reaches_zero),
-    _unary("hardswish", "F.hardswish(x)", _gated, _reaches_zero),
-    _unary("hardsigmoid", "F.hardsigmoid(x)", lambda x, c: Span(0, 1), _reaches_zero),
-    _unary("clamp", "F.hardtanh(x, -{c}, {c})", lambda x, c: within(c), _two_sided, (1.0, 2.0)),
-    _unary("clamp", "torch.clamp(x, min=-{c})", lambda x, c: Span(-c, x.high), _two_sided, (1.0,)),
-    _unary("gelu", "F.gelu(x, approximate='tanh')", _gated, _reaches_zero),
-    _unary("elu", "torch.selu(x)", lambda x, c: Span(-2, 1.1 * x.high), _two_sided),
-)
 
 _PRODUCT = _binary("product", "x * {t}", lambda x: within(x.size * INPUT.size))
 ADD = _binary("add", "x + {t}", _sum_with_input)
@@ -180,6 +182,43 @@ SAME_SHAPE = (*CONSTANTS, *ACTIVATIONS, *WITH_TENSOR)
 WITH_COLUMN_VALUES = tuple(replace(each, operand="column") for each in WITH_TENSOR)
 WITH_ROW_VALUES = tuple(replace(each, operand="row") for each in WITH_TENSOR)
 PRODUCTS = (_PRODUCT, replace(_PRODUCT, operand="column"))
+
+TANH = ACTIVATIONS[6]
+SQUASHING = ("clamp", "logistic", "hardsigmoid", "softsign", "wave")
+# What real models have most.
+COMMON = (
+    RELU,
+    *ACTIVATIONS[5:7],
+    _unary("gelu", "F.gelu(x)", _gated, _reaches_zero),
+    _unary("kink", "F.leaky_relu(x, {c})", _gated, _two_sided, (0.01, 0.01, 0.1, 0.2), _FOLD),
+    _unary("mish", "F.mish(x)", _gated, _reaches_zero),
+    _unary("hardswish", "F.hardswish(x)", _gated, _reaches_zero),
+    _unary("silu", "x * torch.sigmoid(x)", _gated, _reaches_zero),
+    _unary("clamp", "F.hardtanh(x, -{c}, {c})", _bounded, _two_sided, (1, 1, 1.0, 2.0, 3.5)),
+    _unary("clamp", "torch.clamp(x, -{c}, {c})", _bounded, _two_sided, (1, 1.0, 2.5, 5.0, 10.0)),
+    # The operand is an earlier value.
+    Operator("reuse", "x + {t}", lambda x, c: _sum_with_input(x)),
+    Operator("reuse", "{t} * x", lambda x, c: within(x.size * INPUT.size)),
+)
+WIDE_ONLY = (
+    _unary("hardsigmoid", "F.hardsigmoid(x)", lambda x, c: Span(0, 1), _reaches_zero),
+    _unary("clamp", "F.hardtanh(x, 0.0, {c})", lambda x, c: Span(0, c), _two_sided, (6.0,)),
+    _unary("clamp", "torch.clamp(x, min={c})", _above, _two_sided, (0, 0.0, -1.0, -0.5, 0.1)),
+    _unary("clamp", "torch.clamp(x, max={c})", _below, _two_sided, (1, 1.0, 0.5, 6.0)),
+    _unary("clamp", "torch.clamp(x, {c} * 0, {c})", _bounded, _two_sided, (1, 1.0, 2.0, 6)),
+    _unary("gelu", "F.gelu(x, approximate='tanh')", _gated, _reaches_zero),
+    _unary("elu", "torch.selu(x)", lambda x, c: Span(-2, 1.1 * x.high), _two_sided),
+    _unary("elu", "F.elu(x, {c})", lambda x, c: Span(-c, x.high), _two_sided, (1.0, 0.5)),
+    _unary("silu", "torch.sigmoid(x) * x", _gated, _reaches_zero),
+    _unary("mish", "torch.tanh(F.softplus(x)) * x", _gated, _reaches_zero),
+    _unary("square", "x ** {c}", lambda x, c: within(x.size**c), _reaches_zero, (2, 2.0, 3, 3.0)),
+    _unary("exp", "torch.exp(x)", lambda x, c: Span(0, math.exp(x.high)), lambda x: x.high < 4),
+    _unary(CONSTANT, "{c} - x", lambda x, c: Span(c - x.high, c - x.low), _always, once="shift"),
+    _unary("negative", "torch.neg(x)", lambda x, c: Span(-x.high, -x.low), _two_sided),
+    _unary("copy", "x.clone()", lambda x, c: x, _always),
+    _unary("copy", "x.clone().detach()", lambda x, c: x, _always),
+    Operator("reuse", "x * {t}", lambda x, c: within(x.size * INPUT.size)),
+)
 
 SUM = Operator("sum", "x.sum(dim=-1)", lambda x, c: x.times(MAX_COLUMNS), _open)
 # The mean of a squashed value, or the extreme at a closed end, is the same in every long row.

@@ -59,5 +59,9 @@ def structure(steps: Iterable[Step]) -> str:
 
 
 def split_of(steps: Iterable[Step]) -> str:
-    digest = hashlib.sha256(f"{SALT} {structure(steps)}".encode()).digest()
+    return split_by(structure(steps))
+
+
+def split_by(structure: str) -> str:
+    digest = hashlib.sha256(f"{SALT} {structure}".encode()).digest()
     return "train" if int.from_bytes(digest[:8]) % _ONE_TEST_STRUCTURE_IN else "test"

@@ -9,11 +9,14 @@ from typing import Any
 from rl.graphs.graph import CONVOLUTIONS, Graph, Node, Value, values_in
 
 _INFIX = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.MatMult: "matmul"}
+_COMPARISONS = {ast.Gt: "gt", ast.GtE: "ge", ast.Lt: "lt", ast.Eq: "eq"}
+_BROADCASTING = ("add", "sub", "mul", "div", "maximum", "minimum")
+_ROW_MAJOR = ("matmul", "linear")
 _MADE_OF = {"square": "x ** 2", "softsign": "x / (torch.abs(x) + 1)"}
 # Of ATen's operators, by their names. Any other takes one tensor.
 _PARAMETERS = {
     "add sub": "self, other, alpha=1",
-    "mul div maximum minimum matmul": "self, other",
+    "mul div maximum minimum matmul gt ge lt eq": "self, other",
     "pow": "self, exponent",
     "leaky_relu": "self, negative_slope",
     "clamp": "self, min=None, max=None",
@@ -22,10 +25,10 @@ _PARAMETERS = {
     "elu": "self, alpha=1, scale=1, input_scale=1",
     "softplus": "self, beta=1, threshold=20",
     "sum mean": "self, dim, keepdim=False, dtype=None",
-    "amax amin max min logsumexp": "self, dim, keepdim=False",
-    "var": "self, dim, keepdim=False, correction=1",
+    "amax amin max min logsumexp argmax argmin": "self, dim, keepdim=False",
+    "var std": "self, dim, keepdim=False, correction=1",
     "norm": "self, dim, keepdim=False, ord=2, dtype=None",
-    "softmax log_softmax cumsum": "self, dim, dtype=None",
+    "softmax log_softmax cumsum cumprod": "self, dim, dtype=None",
     "rms_norm": "input, normalized_shape, weight=None, eps=None",
     "layer_norm": "input, normalized_shape, weight=None, bias=None, eps=1e-5",
     "group_norm": "input, num_groups, weight=None, bias=None, eps=1e-5",
@@ -38,6 +41,15 @@ _PARAMETERS = {
     "adaptive_avg_pool": "self, output_size",
     "mse_loss l1_loss": "self, target, reduction=1",
     "smooth_l1_loss": "self, target, reduction=1, beta=1.0",
+    "huber_loss": "self, target, reduction=1, delta=1.0",
+    "kl_div": "self, target, reduction, log_target=False",
+    "masked_fill": "self, mask, value",
+    "cat": "tensors, dim",
+    "slice": "self, dim, start, end, step=1",
+    "flip": "self, dims",
+    "pad": "self, pad, mode='constant', value=None",
+    "triu tril": "self, diagonal",
+    "gather": "self, dim, index",
     "cross_entropy_loss": "self, target, weight=None, reduction=1, ignore_index=-100",
     "threshold_backward": "grad_output, self, threshold=0",
     "gelu_backward": "grad_output, self, approximate='none'",
@@ -51,7 +63,7 @@ _PARAMETERS = {
 
 class Sketch:
     def __init__(self) -> None:
-        self.scope: dict[str, Value] = {}
+        self.scope: dict[str, Any] = {}
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
 
@@ -67,9 +79,18 @@ class Sketch:
         self.inputs.append(value)
         return value
 
-    def step(self, expression: str) -> Value:
-        """`x = expression`."""
-        value = self.scope["x"] = self._read(ast.parse(expression, mode="eval").body, self.scope)
+    def step(self, expression: str, shape: Sequence[int] | None = None, dtype: str = "") -> Value:
+        """`x = expression`. An operator that has no rule here is given its result's `shape`."""
+        value = self._read(_parsed(expression), self.scope)
+        if shape or dtype:
+            node, shape = self.nodes.pop(), tuple(shape or value.shape)
+            reshapes = node.op == "reshape"
+            strides = _strides(shape, () if reshapes else value.order)
+            value = Value(value.name, shape, dtype or value.dtype, strides)
+            self.nodes.append(
+                Node(node.op, {**node.args, **dict.fromkeys(["shape"] * reshapes, shape)}, (value,))
+            )
+        self.scope["x"] = self.scope[value.name] = value
         return value
 
     def graph(self, **fields: Any) -> Graph:
@@ -79,35 +100,59 @@ class Sketch:
 
     def _read(self, tree: ast.expr, scope: dict[str, Value]) -> Any:
         match tree:
+            case ast.Compare(left, [sign], [right]):
+                given = [self._read(left, scope), self._read(right, scope)]
+                return self._add(_COMPARISONS[type(sign)], given, {})
+            case ast.BinOp(ast.Constant(), _, ast.Constant()):
+                pass
             case ast.BinOp(left, sign, right):
                 op = _INFIX.get(type(sign), "pow")
                 return self._add(op, [self._read(left, scope), self._read(right, scope)], {})
-            case ast.Call(ast.Attribute(ast.Name(owner), op), arguments, keywords):
-                given = [scope[owner]] if owner in scope else []
+            case ast.Constant(number):
+                return number
+            case ast.Name(name):
+                return scope[name]
+            case ast.Tuple(items):
+                return tuple(self._read(each, scope) for each in items)
+            case ast.Call(ast.Attribute(owner, op), arguments, keywords):
+                library = isinstance(owner, ast.Name) and owner.id not in scope
+                given = [] if library else [self._read(owner, scope)]
                 given += [self._read(each, scope) for each in arguments]
                 if op in _MADE_OF:
-                    return self._read(ast.parse(_MADE_OF[op], mode="eval").body, {"x": given[0]})
+                    return self._read(_parsed(_MADE_OF[op]), {"x": given[0]})
                 return self._add(op, given, {k.arg: self._read(k.value, scope) for k in keywords})
         return eval(compile(ast.Expression(tree), "<step>", "eval"), {}, scope)
 
     def _add(self, op: str, given: list[Any], named: dict[Any, Any]) -> Value:
-        args, x = _binder(op.rstrip("123d") if op[-2].isdigit() else op)(*given, **named), given[0]
+        args = _binder(op.rstrip("123d") if op[-2].isdigit() else op)(*given, **named)
+        tensors = list(values_in(tuple(given)))
+        x = max(tensors, key=lambda each: each.numel) if op in _BROADCASTING else tensors[0]
         if "dim" in args:
             dims = args["dim"] if isinstance(args["dim"], tuple) else (args["dim"],)
             dims = tuple(each % len(x.shape) for each in dims)
-            several = "keepdim" in args and op not in ("max", "min")
+            several = "keepdim" in args and op not in ("max", "min", "argmax", "argmin")
             args["dim"] = dims if several else dims[0]
         shape = _shape(op, x, args)
-        order = x.order if len(shape) == len(x.shape) else ()
+        order = (
+            x.order
+            if len(shape) == len(x.shape) and op not in _ROW_MAJOR and "keepdim" not in args
+            else ()
+        )
         count = sum(len(node.makes) for node in self.nodes)
-        dtype = x.dtype
+        dtype = "bool" if op in _COMPARISONS.values() else x.dtype
         outputs: list[Value | None] = [Value(f"t{count}", shape, dtype, _strides(shape, order))]
         if op in ("max", "min"):
             outputs.append(None)
         if op == "batch_norm" and args["training"]:
             outputs += [Value(f"t{count + n}", x.shape[1:2], dtype, (1,)) for n in (1, 2)]
         self.nodes.append(Node("linalg_vector_norm" if op == "norm" else op, args, tuple(outputs)))
-        return self.nodes[-1].makes[0]
+        result = self.nodes[-1].makes[0]
+        return self.scope.setdefault(result.name, result)
+
+
+@functools.lru_cache(4096)
+def _parsed(expression: str) -> ast.expr:
+    return ast.parse(expression, mode="eval").body
 
 
 @functools.cache
@@ -132,7 +177,7 @@ def _shape(op: str, x: Value, args: dict[str, Any]) -> tuple[int, ...]:
     if "stride" in args:
         return _slid(op, x, args)
     shapes = [value.shape for value in values_in(tuple(args.values()))]
-    if op in (*_INFIX.values(), "maximum", "minimum"):
+    if op in _BROADCASTING:
         rank = max(map(len, shapes))
         return tuple(map(max, zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)))
     return x.shape
@@ -149,7 +194,10 @@ def _slid(op: str, x: Value, args: dict[str, Any]) -> tuple[int, ...]:
             sizes.append((given - 1) * stride + reach + args["output_padding"][at] + 1)
             channels = weight[1] if args["groups"] == 1 else weight[1] * args["groups"]
         else:
-            sizes.append((given - reach - 1) // stride + 1)
+            last = given - reach - 1
+            if args.get("ceil_mode"):  # No window starts in the padding.
+                last = min(last + stride - 1, given + args["padding"][at] - 1)
+            sizes.append(last // stride + 1)
     return (x.shape[0], channels, *sizes)
 
 

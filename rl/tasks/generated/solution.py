@@ -1,10 +1,10 @@
 """Has the teacher solve a generated problem, in lines that follow its own."""
 
-from rl.forms.cards import ANY_CARD
 from rl.graphs.graph import Graph
 from rl.tasks.generated.pytorch_source import LINEAR_CONSTRUCTOR
 from rl.tasks.generated.recipe import Recipe
 from rl.tasks.generated.sketch import Sketch
+from rl.teacher import lesson
 from rl.teacher.source import Style, write
 
 
@@ -35,8 +35,8 @@ def solution_of(recipe: Recipe, stepwise: bool = False) -> str:
     return write(sketch.graph(weights={name: f"linear.{name}" for name in held}), style)
 
 
-def wide_solution(graph: Graph, stepwise: bool = False) -> str:
+def flat_solution(graph: Graph, stepwise: bool = False) -> str | None:
     from rl.graphs.spelling import statements  # Imports torch.
 
     remarks = {node.makes[0].name: statements(node)[-1] for node in graph.nodes if stepwise}
-    return write(graph, Style(remarks=remarks), card=ANY_CARD)
+    return lesson(graph, remarks)

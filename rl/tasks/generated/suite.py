@@ -1,5 +1,6 @@
 """Generated problems by source and by id, and their worked solutions."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -8,14 +9,15 @@ from typing import NamedTuple
 from rl.errors import ProblemError
 from rl.problem import Problem
 from rl.tasks.generated.composer import LEVELS, compose
+from rl.tasks.generated.operators import CONSTANT
 from rl.tasks.generated.pytorch_source import pytorch_source
 from rl.tasks.generated.recipe import SPLITS, VERSION, Recipe, structure
-from rl.tasks.generated.solution import solution_of, wide_solution
-from rl.tasks.generated.wide import FAMILIES, draw_graph
+from rl.tasks.generated.solution import flat_solution, solution_of
+from rl.tasks.generated.wide import WIDE_LEVELS, draw_graph, structure_in
 
 SUITE = "generated"
 PREFIX = f"{SUITE}/"
-WORKED_LEVELS = (1, 2, 3, 4, *FAMILIES)
+WORKED_LEVELS = (1, 2, 3, 4, *WIDE_LEVELS)
 MAX_COUNT = 100_000
 
 _NUMBER = "(0|[1-9][0-9]{0,17})"
@@ -50,9 +52,19 @@ def load_source(source: str) -> list[Problem]:
         raise ProblemError(
             f'"{source}": the count must be from 1 to {MAX_COUNT}. For more, add other seeds.'
         )
-    numbers = FAMILIES if match[1] else LEVELS
-    levels = itertools.cycle([_distinct_problems(split, level, seed) for level in numbers])
-    return [next(level) for level in itertools.islice(levels, count)]
+    return list(_problems(split, bool(match[1]), count, seed))
+
+
+@functools.lru_cache(4)
+def _problems(split: str, wide: bool, count: int, seed: int) -> list[Problem]:
+    shares = (
+        {n: share for n, (_, share) in WIDE_LEVELS.items()} if wide else dict.fromkeys(LEVELS, 1)
+    )
+    drawn = {level: _distinct_problems(split, level, seed) for level in shares}
+    turns = [
+        level for turn in range(max(shares.values())) for level in shares if turn < shares[level]
+    ]
+    return [next(drawn[level]) for level in itertools.islice(itertools.cycle(turns), count)]
 
 
 def problem_named(name: str) -> Problem | None:
@@ -71,15 +83,15 @@ def worked_solution(problem: Problem | str, stepwise: bool = False) -> str | Non
         return None
     if problem.source != _problem_at(address).source:
         return None
-    if address.level in FAMILIES:
-        return wide_solution(draw_graph(*address).graph, stepwise)
+    if address.level in WIDE_LEVELS:
+        return flat_solution(draw_graph(*address).graph, stepwise)
     return solution_of(compose(*address), stepwise)
 
 
 def structure_of(problem: Problem) -> str | None:
     address = address_of(problem.id) if problem.suite == SUITE else None
-    if address and address.level in FAMILIES:
-        return draw_graph(*address).structure
+    if address and address.level in WIDE_LEVELS:
+        return structure_in(problem.source) or CONSTANT
     return structure(compose(*address).steps) if address else None
 
 
@@ -96,8 +108,8 @@ def address_of(name: str) -> Address | None:
         raise ProblemError(
             f'"{name}" is from version {match[1]} of the generator, and this is version {VERSION}.'
         )
-    if int(match[3]) not in (*LEVELS, *FAMILIES):
-        raise ProblemError(f'"{name}": generated problems have levels 1 to {max(FAMILIES)}.')
+    if int(match[3]) not in (*LEVELS, *WIDE_LEVELS):
+        raise ProblemError(f'"{name}": generated problems have levels 1 to {max(WIDE_LEVELS)}.')
     return Address(match[2], int(match[3]), int(match[4]), int(match[5]))
 
 
@@ -111,11 +123,9 @@ def _distinct_problems(split: str, level: int, seed: int) -> Iterator[Problem]:
 
 
 def _problem_at(address: Address) -> Problem:
-    if address.level in FAMILIES:
-        from rl.graphs.spelling import problem_source  # Imports torch.
-
+    if address.level in WIDE_LEVELS:
         drawn = draw_graph(*address)
-        source, cpu_sizes = problem_source(drawn.graph), drawn.cpu_sizes
+        source, cpu_sizes = drawn.source, drawn.cpu_sizes
     else:
         recipe = compose(*address)
         small = _CPU_MATMUL_SIZES if recipe.is_matmul else _CPU_SIZES

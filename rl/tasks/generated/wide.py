@@ -1,320 +1,480 @@
-"""Draws flat graphs as wide as the fragments of real models. Each level is one family."""
+"""Draws flat graphs as wide as the fragments of real models. Each level is one kind of them."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
-from rl.graphs.graph import Graph, Size, Value
+from rl.graphs.graph import VIEWS, Graph, Size
+from rl.tasks.flat import steps_in
 from rl.tasks.generated import operators as ops
-from rl.tasks.generated.composer import may_follow
-from rl.tasks.generated.operators import Operator
-from rl.tasks.generated.recipe import SALT, Step, split_of, structure
-from rl.tasks.generated.sketch import Sketch
-from rl.tasks.generated.spans import INPUT, Span
+from rl.tasks.generated.drawing import CHANNELS, MOST_ELEMENTS, POINTWISE, WIDTHS, Draw, Unfit
+from rl.tasks.generated.recipe import SALT, split_by
+from rl.tasks.generated.spans import INPUT, Span, within
 
-# For each rank and dimension: the sizes to choose from, and the one for the CPU.
-_CHANNELS = (16, 32, 48, 64, 128), 8
-_SIDES = (30, 32, 56, 64, 126)
-_SHAPES: dict[int, list[tuple[Sequence[int], int]]] = {
-    1: [((1 << 22, 5_000_000), 1100)],
-    2: [((1024, 3000, 4096), 37), ((64, 200, 1000, 1024, 4096, 8192), 24)],
-    3: [((16, 32, 64), 3), _CHANNELS, ((768, 1000, 2048, 4096), 37)],
-    4: [((16, 32, 64), 2), _CHANNELS, (_SIDES, 11), (_SIDES, 13)],
-    5: [((8, 16), 2), _CHANNELS, ((7, 14, 16), 5), ((15, 30, 32), 6), ((15, 30, 32), 7)],
+_Move = Callable[[Draw], None]
+_LONG_ROWS = [((16, 128, 256, 1024), 3), ((32_768, 50_000, 65_535, 131_072, 400_000), 4500)]
+# An operator's word in a structure, where that is not its name. They are those of levels 1 to 6.
+_WORDS = {
+    **dict.fromkeys(("relu", "leaky_relu", "abs"), "kink"),
+    **dict.fromkeys(("sigmoid", "tanh"), "logistic"),
+    **dict.fromkeys(("max", "min", "amax", "amin"), "extreme"),
+    **dict.fromkeys(("maximum", "minimum"), "choice"),
+    **dict.fromkeys(("sin", "cos"), "wave"),
+    **dict.fromkeys(("clone", "detach", "reshape", "to"), ""),
+    **{"sub": "add", "mul": "product", "div": "quotient", "pow": "square", "mean": "sum"},
+    **{"hardtanh": "clamp", "selu": "elu", "log1p": "log", "sqrt": "root", "var": "variance"},
+    **{"linalg_vector_norm": "length", "layer_norm": "centre rms_norm"},
 }
-_LONG_ROWS = [((16, 256, 512), 3), ((32_768, 50_000, 131_072), 4500)]
-_WIDTHS = (256, 768, 1000, 1024, 2048, 4096)
-_POINTWISE = (*ops.SAME_SHAPE, *ops.WITH_TENSOR[:3], *ops.MORE_ACTIVATIONS)
-# The families that the other levels have too. Alone, any other is always in the training split.
-_SHARED = {each.family for each in (*ops.REDUCTIONS, *ops.NORMALISATIONS, *ops.SOFTMAXES)}
-_SHARED.add(ops.LINEAR.family)
+# Alone, a word that levels 1 to 6 lack is always in the training split.
+_SHARED = {
+    each.family
+    for each in (*ops.SAME_SHAPE, *ops.REDUCTIONS, *ops.NORMALISATIONS, *ops.SOFTMAXES, ops.LINEAR)
+}
 
 
 @dataclass(frozen=True)
 class Drawn:
     graph: Graph
+    """With its sizes as numbers."""
+    source: str
     cpu_sizes: dict[str, int]
-    structure: str
 
 
-class _Draw:
-    """A graph as it grows, with the span of its last value."""
-
-    def __init__(self, random: Random) -> None:
-        self.random, self.pick, self.sketch = random, random.choice, Sketch()
-        self.dtype = self.pick(("float32",) * 7 + ("bfloat16", "bfloat16", "float16"))
-        self.steps: list[Step] = []
-        self.sizes: dict[str, tuple[int, int]] = {}
-        self.span = INPUT
-
-    @property
-    def x(self) -> Value:
-        return self.sketch.scope["x"]
-
-    def size(self, choices: Sequence[int], small: int) -> Size:
-        self.sizes[name := f"n{len(self.sizes)}"] = self.pick(choices), small
-        return Size(self.sizes[name][0], name)
-
-    def start(self, *ranks: int, dims: Sequence[tuple[Sequence[int], int]] = ()) -> int:
-        shape = [self.size(*dim) for dim in dims or _SHAPES[self.pick(ranks)]]
-        last = len(shape) > 3 and self.random.random() < 0.5
-        order = (0, *range(2, len(shape)), 1) if last else ()
-        self.sketch.scope["x"] = self.sketch.given("x0", shape, self.dtype, order)
-        return len(shape)
-
-    def tensor(
-        self, *shape: int, order: Sequence[int] = (), span: Span | None = None, dtype: str = ""
-    ) -> str:
-        name = f"x{len(self.sketch.inputs)}"
-        return self.sketch.given(name, shape, dtype or self.dtype, order, span).name
-
-    def add(self, family: str, expression: str, span: Span | None = None) -> None:
-        self.steps.append(Step(Operator(family, expression, lambda x, c: x), 0.0))
-        self.sketch.step(expression)
-        self.span = span or self.span
-
-    def pointwise(
-        self, fewest: int, most: int, pool: Sequence[Operator] = _POINTWISE, keep_open: bool = False
-    ) -> None:
-        """With `keep_open`, for what would flatten a value that has been squashed or cut off."""
-        for _ in range(self.random.randint(fewest, most)):
-            shapes = self._operand_shapes()
-            fitting = [
-                each
-                for each in pool
-                if each.suits(self.span)
-                and may_follow(each, self.steps)
-                and (shapes or not each.operand)
-                and (span := each.span(self.span, each.constants[-1])).size < 1e8
-                and (not keep_open or (span.two_sided and span.size < 1e5))
-                # A broadcast bound can level a whole row, whose norm is then only rounding.
-                and not (keep_open and each.family == "choice")
-            ]
-            if not fitting:
-                return
-            operator, operand = self.pick(fitting), ""
-            if operator.operand:
-                shape = self.pick(shapes)
-                operand = self.tensor(*shape, order=self.x.order * (shape == self.x.shape))
-            self.steps.append(step := Step(operator, self.pick(operator.constants), operand))
-            self.sketch.step(step.spell(operator.pytorch))
-            self.span = operator.span(self.span, step.constant)
-
-    def _operand_shapes(self) -> list[tuple[int, ...]]:
-        """Of the sizes that the problem has names for."""
-        shape = self.x.shape
-        by_channel = (*shape[1:2], *(1,) * (len(shape) - 2))
-        shapes = [shape, by_channel, by_channel, shape[-1:], (1, *by_channel)][: 2 * len(shape) - 1]
-        return [each for each in shapes if all(isinstance(n, Size) or n == 1 for n in each)]
-
-    def dim(self) -> int:
-        long = [at for at, size in enumerate(self.x.shape) if size > 1]
-        return self.pick(long + [at for at in long if at == 1] * 2)
-
-
-def _reduce(draw: _Draw, dim: int | None = None) -> None:
-    rank, keep = len(draw.x.shape), draw.pick((True, False))
-    families = {"sum": "sum", "mean": "sum", "max": "extreme", "min": "extreme"}
-    families |= {"amax": "extreme", "logsumexp": "logsumexp", "var": "variance", "norm": "length"}
-    op = draw.pick(list(families))
+def _reduce(draw: Draw, dim: int | None = None) -> None:
+    rank, keep = len(draw.x.shape), draw.chance(0.6)
+    kinds = ["max", "max", "min", "min", "amax", *["logsumexp"] * 2 * (not draw.has("softmax"))]
+    # The mean of what has been normalised is a constant.
+    if not (draw.sketch.nodes and draw.sketch.nodes[-1].op.endswith(("_norm", "softmax"))):
+        kinds += ["sum", "mean"] * 4 + [draw.pick(("var", "std", "norm"))]
+    op = draw.pick(kinds)
     dims: object = draw.dim() if dim is None else dim
-    if op in ("sum", "mean", "amax") and rank > 3 and draw.random.random() < 0.4:
-        dims = tuple(range(2, rank))
-    span = Span(0, draw.span.size) if op in ("var", "norm") else draw.span
-    span = Span(span.low, 0) if op == "min" else span
-    draw.add(families[op], f"torch.{op}(x, {dims}, {keep})", span)
+    if op in ("sum", "mean", "amax") and rank > 3 and draw.chance(0.45):
+        dims = tuple(range(draw.pick((2, 2, 2, 1)), rank))
+    elif op not in ("var", "std") and 1 in draw.x.shape[1:] and draw.chance(0.4):
+        dims = draw.x.shape.index(1, 1)
+    span = Span(0, draw.span.size) if op in ("var", "std", "norm") else draw.span
+    draw.add(f"torch.{op}(x, {dims}, {keep})", Span(span.low, 0) if op == "min" else span)
 
 
-def _softmax(draw: _Draw, dim: int | None = None) -> None:
-    op = draw.pick(("softmax", "softmax", "log_softmax"))
+def _softmax(draw: Draw, dim: int | None = None) -> None:
+    if draw.has("softmax"):
+        raise Unfit
+    op, shape = draw.pick(("softmax",) * 3 + ("log_softmax",)), draw.x.shape
     span = Span(0, 1) if op == "softmax" else Span(-2 * draw.span.size, 0)
-    draw.add(op, f"torch.{op}(x, {draw.dim() if dim is None else dim})", span)
+    if len(shape) > 3 and all(isinstance(n, Size) for n in shape) and draw.chance(0.12):
+        area = Size(math.prod(shape[2:]), f"({' * '.join(map(repr, shape[2:]))})")
+        _reshape(draw, *shape[:2], area)
+        draw.add(f"torch.{op}(x, 2)", span)
+        _reshape(draw, *shape)
+    else:
+        draw.add(f"torch.{op}(x, {draw.dim() if dim is None else dim})", span)
 
 
-def _normalise(draw: _Draw, kinds: Sequence[str] = ()) -> None:
+def _reshape(draw: Draw, *shape: int) -> None:
+    draw.add("x.reshape()", shape=shape)
+
+
+def _normalise(draw: Draw, kinds: Sequence[str] = ()) -> None:
     shape = draw.x.shape
-    kinds = kinds or ["layer", "rms", "group", "group", "batch", "batch", "instance"]
+    kinds = kinds or ["layer", "layer", "rms", "instance"] + ["group", "batch"] * 4
     kind = draw.pick([each for each in kinds if each != "instance" or len(shape) > 2])
-    along = shape[-1:] if kind in ("layer", "rms") else shape[1:2]
-    affine = kind == "batch" or draw.random.random() < 0.75
+    last = shape[-draw.pick((1, 1, 1, 1, len(shape) - 1)) :]
+    along = last if kind in ("layer", "rms") else shape[1:2]
+    few = math.prod(shape[2:] if kind == "instance" else along) < 3
+    if few or len(shape) < 2 or draw.has("softmax") or not all(isinstance(n, Size) for n in along):
+        raise Unfit
+    affine = kind == "batch" or draw.chance(0.3 if kind == "instance" else 0.85)
     weight, bias = (draw.tensor(*along) if affine and n else None for n in (1, kind != "rms"))
+    eps = draw.pick((1e-5,) * 6 + (1e-6, 1e-3))
     if kind == "rms":
-        family, call = "rms_norm", f"x.shape[-1:], {weight}, 1e-5"
+        call = f"x.shape[-{len(along)}:], {weight}"
     elif kind == "layer":
-        family, call = "centre rms_norm", f"x.shape[-1:], {weight}, {bias}"
+        call = f"x.shape[-{len(along)}:], {weight}, {bias}"
     elif kind == "group":
-        groups = draw.pick([n for n in (2, 4, 8, 16) if shape[1] % n == 0 and shape[1] >= 4 * n])
-        draw.sizes[repr(shape[1])] = shape[1], groups * (2 if len(shape) > 2 else 5)
-        family, call = "group_norm", f"{groups}, {weight}, {bias}"
+        least, most = (2, 32) if math.prod(shape[2:]) > 1 else (8, 512)
+        counts = [2**n for n in range(1, 10) if 2**n <= min(most, shape[1] // least)]
+        if draw.has("group_norm") or not (counts := [n for n in counts if shape[1] % n == 0]):
+            raise Unfit
+        groups = draw.pick(counts)
+        draw.sizes[repr(shape[1])] = shape[1], groups * (2 if least == 2 else 5)
+        call = f"{groups}, {weight}, {bias}"
     elif kind == "batch":
         running = f"{draw.tensor(*along)}, {draw.tensor(*along, span=Span(0.5, 1.5))}"
-        family, call = "batch_norm", f"{weight}, {bias}, {running}, {draw.pick((True, False))}"
+        momentum = draw.pick((0.1,) * 5 + (0.01, 0.2))
+        call = f"{weight}, {bias}, {running}, {draw.chance(0.8)}, {momentum}"
     else:
-        family, call = "instance_norm", f"{weight}, {bias}"
-    draw.add(family, f"F.{kind}_norm(x, {call})", INPUT)
+        call = f"{weight}, {bias}"
+    draw.add(f"F.{kind}_norm(x, {call}, eps={eps})", INPUT)
 
 
-def _pool(draw: _Draw) -> None:
-    count, width = len(draw.x.shape) - 2, draw.pick((2, 2, 3, 4))
-    # The mean of what has been normalised is a constant.
-    levelled = any(node.op.endswith(("_norm", "softmax")) for node in draw.sketch.nodes)
-    kind = draw.pick(("max", "max", "avg", "avg", *["adaptive_avg"] * (not levelled)))
-    if kind == "avg" and count == 3 and draw.dtype != "float32":
+def _pool(draw: Draw) -> None:
+    count = len(draw.x.shape) - 2
+    if count != len(draw.sketch.inputs[0].shape) - 2 or min(draw.x.shape[2:], default=1) == 1:
+        raise Unfit
+    levelled = draw.sketch.nodes and draw.sketch.nodes[-1].op.endswith(("_norm", "softmax"))
+    kind = draw.pick(("max",) * 4 + ("avg",) * 3 + ("adaptive_avg",) * 2 * (not levelled))
+    if kind != "max" and count == 3 and draw.dtype != "float32":
         kind = "max"  # PyTorch has no such average on the CPU.
-    numbers = [width, draw.pick((width, width, 1, 2)), draw.pick((0, 0, width // 2))]
-    numbers += [draw.pick((1, 1, 1, 2)) if width < 4 else 1] * (kind == "max")
-    call = ", ".join(str((n,) * count) for n in ([1] if kind == "adaptive_avg" else numbers))
-    draw.add(f"{kind}_pool", f"F.{kind}_pool{count}d(x, {call})")
+    if kind == "adaptive_avg":
+        return draw.add(f"F.adaptive_avg_pool{count}d(x, {(1,) * count})")
+    width = draw.pick((2, 2, 2, 2, 3, 3, 4, *((5, 8, 12) if count == 1 else ())))
+    stride, padding, dilation, up = width, 0, 1, False
+    if draw.chance(0.35) and width**count < 64:
+        stride, padding = draw.pick((1, 2, 2, 3)), draw.pick((0, 1, width // 2))
+        dilation = draw.pick((1, 1, 1, 2, 3)) if kind == "max" else 1
+        up = draw.chance(0.3) and not padding
+    draw.room = (draw.room + 2 * padding - dilation * (width - 1) - 1) // stride + 1
+    if draw.room < 1 + (not draw.has("pool1d", "pool2d", "pool3d")):
+        raise Unfit
+    numbers = [width, stride, padding, *[dilation] * (kind == "max")]
+    draw.add(f"F.{kind}_pool{count}d(x, {', '.join(str((n,) * count) for n in numbers)}, {up})")
 
 
-def _around(step: Callable[[_Draw], None], *ranks: int) -> Callable[[_Draw], None]:
-    def family(draw: _Draw) -> None:
-        draw.start(*ranks)
-        draw.pointwise(0, 2, keep_open=True)
-        step(draw)
-        _tail(draw, 2)
-
-    return family
-
-
-def _tail(draw: _Draw, most: int, keep_open: bool = False) -> None:
+def _tail(draw: Draw, most: int, keep_open: bool = False) -> None:
     """A softmax's values are so small that a sum would drown them. Its logarithm is far from zero,
     where most activations are flat."""
-    families = {step.operator.family for step in draw.steps}
-    pool: Sequence[Operator] = _POINTWISE
-    if families & {"softmax", "log_softmax", "logsumexp"}:
-        pool = (ops.SCALE, ops.PRODUCTS[0], *[ops.ADD] * ("softmax" not in families))
-    elif families & {each.family for each in ops.REDUCTIONS}:  # One side would always win.
-        pool = [each for each in pool if each.family != "choice"]
-    draw.pointwise(0, most, pool, keep_open)
+    pool: Sequence[ops.Operator] = POINTWISE
+    if draw.has("softmax"):
+        pool = (ops.SCALE, ops.PRODUCTS[0], ops.ADD if draw.has("log_softmax") else ops.TANH)
+    elif draw.has("sum", "max", "min", "exp", "var", "std", "vector_norm"):
+        # One side would always win, or a curve be flat.
+        pool = [each for each in pool if each.family not in ("choice", *ops.SQUASHING)]
+    draw.pointwise(0, max(most, 0), pool, keep_open)
 
 
-def _broadcasts(draw: _Draw) -> None:
-    draw.start(1, 2, 3, 4, 4, 5)
-    draw.pointwise(1, 5)
+def _chain(draw: Draw, *moves: _Move) -> None:
+    """With elementwise steps before, between and after them."""
+    for done, move in enumerate(moves):
+        spare = 5 - draw.work - len(moves) + done
+        _tail(draw, min(spare, 3 - len(moves) // 2 - done), keep_open=True)
+        move(draw)
+    _tail(draw, 5 - draw.work)
 
 
-def _scan(draw: _Draw) -> None:
+def _any_moves(draw: Draw, counts: Sequence[int]) -> None:
+    pools = [_pool] * 5 * (len(draw.x.shape) > 2)
+    moves: list[_Move] = [*[_reduce] * 4, *[_softmax] * 2, *[_normalise] * 4, *pools]
+    if count := draw.pick(counts):
+        _chain(draw, *(draw.pick(moves) for _ in range(count)))
+    else:
+        draw.pointwise(1 - draw.work, 5 - draw.work)
+
+
+def _around(move: _Move, *ranks: int) -> _Move:
+    def level(draw: Draw) -> None:
+        draw.start(*ranks)
+        move(draw) if draw.chance(0.2) else _chain(draw, move)
+
+    return level
+
+
+def _elementwise(draw: Draw) -> None:
+    shape = draw.shape(1, 2, 2, 2, 3, 4, 4, 5)
+    if len(shape) > 1 and draw.chance(0.15):  # As a reduction leaves it.
+        shape = draw.pick(([shape[0], 1, *shape[2:]], [*shape[:2], *[1] * (len(shape) - 2)]))
+    draw.start(shape=shape, order=(1, 0, 2) * (len(shape) == 3 and draw.chance(0.15)))
+    draw.pointwise(1, draw.pick((1, 2, 3, 5)))
+
+
+def _two_steps(draw: Draw) -> None:
+    draw.start(2, 3, 4, 4, 5)
+    _any_moves(draw, (2,))
+
+
+def _after_convolution(draw: Draw) -> None:
+    draw.start(3, 4, 4, 4, 4, 5, 5, 5, 5)
+    draw.add(f"x + {draw.tensor(*draw.by_channel())}")
+    _any_moves(draw, (0, 0, 0, 1, 1, 1, 1, 1, 2, 2, 2, 3))
+
+
+def _after_product(draw: Draw) -> None:
+    if draw.chance(0.9):
+        draw.start(2, 2, 2, 2, 3)
+    else:  # As one channel, for a pool or a norm that is meant for images.
+        rows, columns = draw.shape(2)
+        pools, width = draw.chance(0.7), draw.pick((2, 2, 3, 4, 8, 12))
+        draw.start(shape=[rows, 1, *[1] * (not pools and draw.chance(0.5)), columns])
+        window = f"x, ({width},), ({width},), (0,)"
+        pool = draw.pick((f"F.avg_pool1d({window})", f"F.max_pool1d({window}, (1,))"))
+        draw.add(pool if pools else "F.instance_norm(x)")
+        _reshape(
+            draw, rows, Size(columns // width, f"({columns} // {width})") if pools else columns
+        )
+    _any_moves(draw, (0, 0, 1, 1, 1, 1, 2))
+
+
+def _scan(draw: Draw) -> None:
     draw.dtype = "float32"
-    _around(lambda draw: draw.add("scan", f"torch.cumsum(x, {draw.dim()})"), 2, 2, 3)(draw)
-
-
-def _loss(draw: _Draw) -> None:
-    draw.dtype, op = "float32", draw.pick(("mse", "l1", "smooth_l1", "cross_entropy"))
-    draw.start(*((2,) if op == "cross_entropy" else (1, 2, 2, 3)))
-    draw.pointwise(0, 2, keep_open=True)
-    if op == "cross_entropy":
-        target = draw.tensor(draw.x.shape[0], span=Span(0, 23), dtype="int64")
+    if draw.chance(0.25):
+        draw.start(shape=draw.shape(dims=_LONG_ROWS))
     else:
-        target = draw.tensor(*draw.x.shape)
-    draw.add(f"{op}_loss", f"F.{op}_loss(x, {target}, reduction={draw.pick((1, 1, 2))})")
-
-
-def _long_rows(draw: _Draw) -> None:
-    draw.dtype = "float32"
-    draw.start(dims=_LONG_ROWS)
-    draw.pointwise(0, 2, keep_open=True)
-    if step := draw.pick((_reduce, _softmax, None)):
-        step(draw, 1)
-    else:
-        _normalise(draw, ("layer", "rms"))
-    _tail(draw, 2)
-
-
-def _product(draw: _Draw) -> None:
-    kind = draw.pick(("linear", "linear", "linear", "matmul", "batched"))
-    batch = [((4, 16), 3)] * (kind == "batched")
-    draw.start(dims=[*batch, ((128, 1000, 1024, 4096), 37), (_WIDTHS, 45)])
-    *batches, _, depth = draw.x.shape
-    columns = draw.size(_WIDTHS, 70)
-    if kind == "linear":
-        weight = draw.tensor(columns, depth)
-        bias = draw.tensor(columns) if draw.random.random() < 0.7 else None
-        draw.add(kind, f"F.linear(x, {weight}, {bias})")
-    else:
-        order = draw.pick(((), (1, 0))) * (not batches)
-        draw.add("matmul", f"x @ {draw.tensor(*batches, depth, columns, order=order)}")
-    draw.pointwise(0, 4)
-
-
-def _convolution(draw: _Draw, transposed: bool = False) -> None:
-    count = draw.start(3, 4, 4, 5) - 2
-    inputs, outputs, groups = draw.x.shape[1], draw.size((16, 32, 64), 6), "1"
-    widths = [draw.pick((1, 3, 3, 3, 5)) for _ in range(count)]
-    widths = widths if draw.random.random() < 0.3 else widths[:1] * count
-    stride, padding = draw.pick((1, 1, 2)), draw.pick((0, min(widths) // 2))
-    dilation = draw.pick((1, 1, 1, 2)) if max(widths) < 5 else 1
-    shape: tuple[int, int] = (inputs, outputs) if transposed else (outputs, inputs)
-    if not transposed and draw.random.random() < 0.2:
-        del draw.sizes[repr(outputs)]
-        shape, groups = (inputs, 1), "x.shape[1]"
-    weight = draw.tensor(*shape, *widths, order=draw.x.order)
-    bias = draw.tensor(shape[transposed]) if draw.random.random() < 0.5 else None
-    each = [(n,) * count for n in (stride, padding, draw.pick((0, stride - 1)), dilation)]
-    call = [*each[:3], groups, each[3]] if transposed else [*each[:2], each[3], groups]
-    op = "conv_transpose" if transposed else "conv"
-    draw.add(op, f"F.{op}{count}d(x, {weight}, {bias}, {', '.join(map(str, call))})")
-    draw.pointwise(0, draw.pick((0, 3)))
-
-
-_PAIRS: list[tuple[Callable[[_Draw], None], Callable[[_Draw], None]]] = [
-    (_normalise, _pool),
-    (_normalise, _softmax),
-    (_softmax, _pool),
-    (_pool, lambda draw: _softmax(draw, 1)),
-    (_pool, lambda draw: _reduce(draw, 1)),
-]
-
-
-def _two_steps(draw: _Draw) -> None:
-    draw.start(4, 5)
-    draw.pointwise(0, 1, keep_open=True)
-    first, second = draw.pick(_PAIRS)
-    first(draw)
+        draw.start(2, 2, 3, 4)
     _tail(draw, 1, keep_open=True)
-    second(draw)
-    _tail(draw, 1)
+    dim, kind = draw.dim(), draw.pick(("plain",) * 3 + ("reversed", "product"))
+    if kind == "product":  # Of factors near 1.
+        draw.add(f"torch.cumprod(torch.tanh(x) * 0.01 + 1, {dim})")
+    elif kind == "reversed":
+        draw.add(f"torch.flip(torch.cumsum(torch.flip(x, ({dim},)), {dim}), ({dim},))")
+    else:
+        draw.add(f"torch.cumsum(x, {dim})")
+        _tail(draw, 1)
 
 
-def _gradient(draw: _Draw) -> None:
+def _loss(draw: Draw) -> None:
+    draw.dtype = "float32"
+    op = draw.pick(("mse", "l1", "smooth_l1", "huber", "cross_entropy", "kl", "", "", ""))
+    draw.start(*((2,) if op in ("cross_entropy", "kl") else (1, 2, 2, 2, 3)))
+    shape, reduction = draw.x.shape, draw.pick((1, 1, 2))
+    if op == "kl":
+        target = draw.tensor(*shape)
+        return draw.add(f"F.kl_div(torch.log(x), {target}, 2) / {draw.random.randint(2, 9999)}")
+    draw.pointwise(0 if op else 1, 2, keep_open=True)
+    if not op:
+        last = draw.pick(("x ** 2", "torch.abs(x)", "torch.clamp(x, min=0)", "torch.relu(x)"))
+        return draw.add(f"torch.{draw.pick(('mean', 'sum'))}({last}, {tuple(range(len(shape)))})")
+    if op == "cross_entropy":
+        target = draw.tensor(shape[0], span=Span(0, 40), dtype="int64")
+    else:
+        target = draw.tensor(*shape)
+    draw.add(f"F.{op}_loss(x, {target}, reduction={reduction})")
+
+
+def _long_rows(draw: Draw) -> None:
+    draw.dtype = "float32"
+    draw.start(shape=draw.shape(dims=_LONG_ROWS))
+    moves: list[_Move] = [
+        functools.partial(_reduce, dim=1),
+        functools.partial(_softmax, dim=1),
+        functools.partial(_normalise, kinds=("layer", "rms")),
+        _written_out,
+    ]
+    draw.pick(moves)(draw) if draw.chance(0.3) else _chain(draw, draw.pick(moves))
+
+
+def _product(draw: Draw) -> None:
+    kind = draw.pick(("linear", "linear", "matmul", "matmul", "matmul", "batched", "vector"))
+    count = 1 if kind == "batched" else draw.pick((0, 0, 0, 1, 2)) * (kind != "vector")
+    rows = (128, 256, 1000, 1024, 2048, 3001, 4096)
+    shape = draw.shape(dims=[*[((4, 8, 16), 2)] * count, (rows, 19), ((*WIDTHS, 2949), 45)])
+    turned = (1, 0) * (not count and kind == "matmul" and draw.chance(0.3))
+    draw.sketch.scope["x"] = draw.sketch.given("x0", shape, draw.dtype, turned)
+    columns = 1 if kind == "vector" else draw.size((*WIDTHS[:-3], 777), 70)
+    if kind == "linear":
+        weight = draw.tensor(columns, shape[-1])
+        draw.add(f"F.linear(x, {weight}, {draw.tensor(columns) if draw.chance(0.7) else None})")
+    else:
+        batches = shape[:-2] * (kind == "batched")
+        order = (1, 0) * (kind == "matmul" and draw.chance(0.3))
+        draw.add(f"x @ {draw.tensor(*batches, shape[-1], columns, order=order)}")
+    draw.pointwise(0, draw.pick((0, 1, 4)))
+
+
+def _convolution(draw: Draw, transposed: bool = False) -> None:
+    count = draw.pick((1, 2, 2, 2, 3, 3))
+
+    def each(*choices: int) -> tuple[int, ...]:
+        numbers = tuple(draw.pick(choices) for _ in range(count))
+        return numbers if draw.chance(0.3) else numbers[:1] * count
+
+    widths = each(1, 2, 3, 3, 3, 3, 4, 5, 5, 7)
+    strides, dilations = each(1, 1, 1, 1, 2, 2, 3), each(*(1,) * 8, 2, 3)
+    padded = draw.pick((0, 0, 1, 9))
+    paddings = tuple(min(padded, width // 2) for width in widths)
+    shape = draw.shape(count + 2)
+    for at, side in enumerate(shape[2:]):
+        reach = 0 if transposed else dilations[at] * (widths[at] - 1)
+        draw.sizes[repr(side)] = int(side), reach + 3 + at + 30 * (count == 1)
+        if side < reach + 3 or math.prod(widths) > 125:
+            raise Unfit
+    inputs = own = shape[1]
+    outputs: int = draw.size(CHANNELS[0][:-3], 5)
+    draw.sizes[repr(inputs)], groups, made = (int(inputs), 3), 1, outputs
+    if not transposed and draw.chance(0.2):
+        groups, own, outputs, made = inputs, 1, inputs, inputs
+    elif draw.chance(0.12):
+        groups = draw.pick((2, 4))
+        shape[1], made = (Size(groups * n, f"({groups} * {n})") for n in (inputs, outputs))
+    draw.start(shape=shape)
+    sides = (shape[1], outputs) if transposed else (made, own)
+    weight = draw.sketch.given("x1", (*sides, *widths), draw.dtype, draw.x.order).name
+    bias = draw.tensor(made) if draw.chance(0.4) else None
+    more = tuple(map(min, each(0, 1, 1), (stride - 1 for stride in strides)))
+    draw.sketch.scope["groups"] = groups
+    call = f"{more}, groups, {dilations}" if transposed else f"{dilations}, groups"
+    op = "conv_transpose" if transposed else "conv"
+    draw.add(f"F.{op}{count}d(x, {weight}, {bias}, {strides}, {paddings}, {call})")
+    draw.pointwise(0, draw.pick((0, 1, 3)))
+
+
+def _gradient(draw: Draw) -> None:
     draw.start(2, 3, 4)
     op = draw.pick(("threshold", "gelu", "silu", "sigmoid", "tanh"))
-    saved = draw.tensor(*draw.x.shape, order=draw.x.order)
-    draw.add(f"{op}_backward", f"aten.{op}_backward(x, {saved})")
+    draw.add(f"aten.{op}_backward(x, {draw.tensor(*draw.x.shape, order=draw.x.order)})")
     draw.pointwise(0, 2, (ops.SCALE, ops.PRODUCTS[0], ops.ADD))
-    if draw.random.random() < 0.5:
-        draw.add("sum", f"torch.sum(x, {(0, *range(2, len(draw.x.shape)))})")
+    if draw.chance(0.5):
+        draw.add(f"torch.sum(x, {(0, *range(2, len(draw.x.shape)))})")
 
 
-FAMILIES: dict[int, Callable[[_Draw], None]] = {
-    7: _broadcasts,
-    8: _around(_reduce, 2, 3, 4, 4, 5),
-    9: _around(_softmax, 2, 3, 4, 4, 5),
-    10: _around(_normalise, 2, 3, 4, 4, 5),
-    11: _around(_pool, 3, 4, 4, 5),
-    12: _two_steps,
-    13: _long_rows,
-    14: _scan,
-    15: _loss,
-    16: _gradient,
-    17: _product,
-    18: _convolution,
-    19: lambda draw: _convolution(draw, transposed=True),
+def _written_out(draw: Draw) -> None:
+    """A norm, as a model's own code has it."""
+    along, eps = f"{draw.dim()}, True", draw.pick((1e-5, 1e-6, 1e-8))
+    forms = (
+        f"x / torch.sqrt(torch.mean(x ** 2, {along}) + {eps})",
+        f"x * torch.rsqrt(torch.mean(x ** 2, {along}) + {eps})",
+        f"x / torch.{draw.pick(('mean', 'sum'))}(torch.abs(x), {along})",
+        f"x / torch.norm(x, {along}, {draw.pick((2, 2.0))})",
+        f"x - torch.{draw.pick(('mean', 'mean', 'amax', 'max', 'logsumexp'))}(x, {along})",
+    )
+    draw.add(draw.pick(forms), within(100))
+
+
+def _scores(draw: Draw) -> None:
+    """Of attention, with a mask."""
+    *batch, length = draw.shape(dims=[((2, 8, 16), 2), ((4, 8, 12), 3), ((128, 197, 512, 1024), 9)])
+    draw.sketch.scope["x"] = draw.sketch.given("x0", (*batch, length, length), draw.dtype)
+    draw.pointwise(0, 1, ops.CONSTANTS[:2])
+    mask = draw.tensor(*draw.pick(((), (1, 1))), length, length, dtype=draw.pick(("bool", "")))
+    if draw.sketch.scope[mask].floating:
+        mask = f"{mask} {draw.pick(('> 1', '< -0.5', '>= 0.8'))}"
+    elif draw.chance(0.5):
+        mask = draw.pick((f"torch.bitwise_not({mask})", f"{mask} == 0"))
+    # A row that is masked whole with -inf has no softmax.
+    softmax, relu = "torch.softmax(x, 3)", "torch.relu(x)"
+    fill, last = draw.pick(
+        ((-1e4, softmax), (-6e4, softmax), ("-inf", relu), (0.0, "x"), (-1, "x"))
+    )
+    draw.add(f"x.masked_fill({mask}, float('{fill}'))")
+    draw.add(last)
+
+
+def _by_hand(draw: Draw) -> None:
+    if draw.chance(0.3):
+        return _scores(draw)
+    _around(_written_out, 2, 2, 3, 3, 4)(draw)
+
+
+def _moved(draw: Draw) -> None:
+    kind = draw.pick(("cat",) * 4 + ("slice", "flip", "pad", "triangle", "gather", "position"))
+    shape = draw.shape(2, 3, 4, 4)
+    at = draw.pick((1, 1, len(shape) - 1))
+
+    def resized(size: int) -> list[int]:
+        return [*shape[:at], size, *shape[at + 1 :]]
+
+    if kind == "slice":  # Its ends are numbers, so the CPU has that size too.
+        shape[at] = draw.pick((8, 12, 16, 24))
+    draw.start(shape=shape)
+    draw.pointwise(kind == "slice", 1, (ops.RELU, ops.SCALE, ops.TANH, *[ops.ADD] * (at == 1)))
+    if kind == "cat":
+        lengths = [draw.size((16, 32, 48, 96), 3 + n) for n in range(draw.pick((1, 1, 2)))]
+        parts = [draw.tensor(*resized(n), order=draw.x.order) for n in lengths]
+        parts = [draw.pick((x, x, f"torch.relu({x})")) for x in parts]
+        total = Size(shape[at] + sum(lengths), f"({' + '.join(map(repr, [shape[at], *lengths]))})")
+        draw.add(f"torch.cat(({', '.join(['x', *parts])}), {at})", shape=resized(total))
+        if draw.chance(0.25):
+            _normalise(draw, ("batch",))
+    elif kind == "slice":
+        start, end = draw.pick(((0, 4), (2, 6), (4, None), (-3, None), (0, -2)))
+        length = len(range(shape[at])[start:end])
+        draw.add(f"x.slice({at}, {start}, {end})", shape=resized(length))
+        draw.pointwise(1, 1, (ops.SCALE, *ops.CONSTANTS[2:]))
+    elif kind == "flip":
+        draw.add(f"torch.flip(x, ({at},))")
+    elif kind == "pad":
+        ends = [draw.random.randint(0, 3) for _ in range(draw.pick((1, 3)))] + [draw.pick((1, 2))]
+        for back, (before, after) in enumerate(zip(ends[::2], ends[1::2], strict=True), 1):
+            shape[-back] += before + after
+        draw.add(f"F.pad(x, {tuple(ends)})", shape=shape)
+    elif kind == "triangle":
+        draw.add(f"torch.{draw.pick(('triu', 'tril'))}(x, {draw.pick((0, 0, 1, -1))})")
+    elif kind == "gather":
+        picked = resized(draw.pick((1, draw.size((4, 16), 3))))
+        index = draw.tensor(*picked, span=Span(0, 2), dtype="int64")
+        draw.add(f"torch.gather(x, {at}, {index})", shape=picked)
+    else:
+        op = draw.pick(("argmax", "argmin"))
+        if draw.dtype != "float32" or draw.has("relu", "tanh"):  # Many would tie.
+            raise Unfit
+        return draw.add(f"torch.{op}(x, {at}, {draw.chance(0.3)})", dtype="int64")
+    draw.pointwise(0, 1)
+
+
+# With each level, its share of a source. Most of a model's fragments follow a library's call.
+WIDE_LEVELS: dict[int, tuple[_Move, int]] = {
+    7: (_elementwise, 3),
+    8: (_around(_reduce, 2, 3, 3, 4, 4, 5), 1),
+    9: (_around(_softmax, 2, 3, 4, 4, 5), 1),
+    10: (_around(_normalise, 2, 3, 4, 4, 4, 5), 2),
+    11: (_around(_pool, 3, 4, 4, 5), 1),
+    12: (_two_steps, 1),
+    13: (_long_rows, 1),
+    14: (_scan, 1),
+    15: (_loss, 1),
+    16: (_gradient, 1),
+    17: (_product, 1),
+    18: (_convolution, 1),
+    19: (functools.partial(_convolution, transposed=True), 1),
+    20: (_after_convolution, 9),
+    21: (_after_product, 4),
+    22: (_by_hand, 1),
+    23: (_moved, 1),
 }
+
+
+def structure_in(source: str) -> str:
+    """As `recipe.structure`, of a flat problem."""
+    arithmetic = ("add", "sub", "mul", "div")
+    ops_ = (x.op for x in steps_in(source) if x.tensors > 1 or x.op not in arithmetic)
+    return " ".join(sorted(word for op in ops_ for word in _WORDS.get(op, op).split()))
 
 
 @functools.lru_cache(8)
 def draw_graph(split: str, level: int, seed: int, index: int) -> Drawn:
+    from rl.graphs.cutting import cut  # These import torch.
+    from rl.graphs.spelling import problem_source
+
     random = Random(f"{SALT} {split} {level} {seed} {index}")
     while True:
-        FAMILIES[level](draw := _Draw(random))
-        sums = any(node.op in ("sum", "linalg_vector_norm") for node in draw.sketch.nodes)
-        if sums and draw.dtype == "float16":  # It could overflow.
+        try:
+            WIDE_LEVELS[level][0](draw := Draw(random))
+        except Unfit:
             continue
-        found = structure(draw.steps)
-        alone = " " not in found and found not in _SHARED and level != 7
-        if found and ("train" if alone else split_of(draw.steps)) == split:
-            sizes = {name: (int(real),) * 3 for name, (real, _) in draw.sizes.items()}
+        if not (graph := _finished(draw)):
+            continue
+        # Cutting names, orders and draws the tensors as it does for any fragment.
+        if len(fragments := cut(graph, lambda _: True, frozenset()).fragments) != 1:
+            continue
+        [fragment] = fragments.values()
+        found = structure_in(source := problem_source(fragment))
+        alone = " " not in found and found not in _SHARED
+        if ("train" if alone else split_by(found)) == split:
             small = {name: each for name, (_, each) in draw.sizes.items()}
-            return Drawn(draw.sketch.graph(sizes=sizes), small, found)
+            return Drawn(_in_numbers(fragment), source, small)
+
+
+def _finished(draw: Draw) -> Graph | None:
+    made = [node.makes[0] for node in draw.sketch.nodes if node.op not in VIEWS]
+    overflows = draw.dtype == "float16" and draw.has("sum", "vector_norm", "pow")
+    if not made or overflows or max(x.numel for x in made) > 2 * MOST_ELEMENTS:
+        return None
+    if draw.work > 5 and draw.chance(0.8):
+        return None
+    sizes = {name: (int(real),) * 3 for name, (real, _) in draw.sizes.items()}
+    graph = draw.sketch.graph(sizes=sizes)
+    # What is cut from a longer chain may have to hand on an earlier value too.
+    if len(made) > 1 and draw.chance(0.15 if len(made) == 5 else 0.04):
+        return replace(graph, outputs=(*graph.outputs, draw.pick(made[-4:-1])))
+    return graph
+
+
+def _in_numbers(graph: Graph) -> Graph:
+    def plain(each: object) -> object:
+        if isinstance(each, tuple):
+            return tuple(map(plain, each))
+        return int(each) if isinstance(each, Size) else each
+
+    graph = graph.with_values(lambda x: replace(x, shape=tuple(map(int, x.shape))))
+    nodes = (replace(x, args={k: plain(v) for k, v in x.args.items()}) for x in graph.nodes)
+    return replace(graph, nodes=tuple(nodes), sizes={})

@@ -1,5 +1,4 @@
 import hashlib
-import itertools
 import subprocess
 import sys
 from collections import Counter
@@ -14,12 +13,13 @@ from rl.tasks.catalog import find_problem, load_problems
 from rl.tasks.generated import WORKED_LEVELS, load_source, problem_named, worked_solution
 from rl.tasks.generated.recipe import VERSION
 from rl.tasks.generated.suite import structure_of
-from rl.tasks.generated.wide import FAMILIES, draw_graph
+from rl.tasks.generated.wide import WIDE_LEVELS
 
 TRAIN = load_source("generated/train:600")
 TEST = load_source("generated/test:200")
 # Results are only comparable while these hold. A change to a problem needs a new VERSION.
 DIGESTS = {2: ("6367220b43659239", "dfef4d62cef704c5")}
+WIDE_DIGESTS = {2: ("a2308cfee3da650d", "a6afa3f87af518da")}
 
 
 def digest(source):
@@ -31,16 +31,9 @@ def test_an_id_names_the_same_problem_throughout_a_version():
     assert (digest("generated/train:3000"), digest("generated/test:1200:7")) == DIGESTS[VERSION]
 
 
-def test_a_wide_id_names_the_same_graph_throughout_a_version():
-    content = []
-    for address in itertools.product(("train", "test"), FAMILIES, (0,), range(8)):
-        drawn = draw_graph(*address)
-        content += [(x.shape, x.strides, x.dtype, x.span) for x in drawn.graph.inputs]
-        content += [(node.op, sorted(node.args.items())) for node in drawn.graph.nodes]
-        content += [drawn.graph.sizes, drawn.cpu_sizes]
-    assert (
-        hashlib.sha256(repr(content).encode()).hexdigest()[:16] == {2: "f5cd1d86250ed7cc"}[VERSION]
-    )
+def test_a_wide_id_names_the_same_problem_throughout_a_version():
+    found = digest("generated/wide-train:320"), digest("generated/wide-test:64")
+    assert found == WIDE_DIGESTS[VERSION]
 
 
 def test_a_source_gives_its_count_of_distinct_problems_evenly_over_the_levels():
@@ -52,8 +45,10 @@ def test_a_source_gives_its_count_of_distinct_problems_evenly_over_the_levels():
 
 
 def test_the_wide_levels_share_a_count_and_keep_their_test_structures_out_of_training():
-    train, test = load_source("generated/wide-train:520"), load_source("generated/wide-test:130")
-    assert Counter(problem.level for problem in train) == dict.fromkeys(range(7, 20), 40)
+    train, test = load_source("generated/wide-train:310"), load_source("generated/wide-test:62")
+    assert Counter(problem.level for problem in train) == {
+        level: 10 * share for level, (_, share) in WIDE_LEVELS.items()
+    }
     assert find_problem(test[-1].id) == test[-1]
     assert not {*map(structure_of, train + TRAIN)} & {*map(structure_of, test + TEST)}
 
@@ -83,7 +78,7 @@ def test_the_catalog_narrows_a_generated_source_like_any_other():
 def test_only_the_lower_levels_of_the_training_split_have_worked_solutions():
     solved = [problem for problem in TRAIN + TEST if worked_solution(problem)]
     assert solved == [problem for problem in TRAIN if problem.level in WORKED_LEVELS]
-    assert set(range(1, 20)) - set(WORKED_LEVELS) == {5, 6}
+    assert set(range(1, 24)) - set(WORKED_LEVELS) == {5, 6}
     assert not any(map(worked_solution, load_source("generated/wide-test:13")))
     assert worked_solution(find_problem("relu")) is None
     assert worked_solution(replace(TRAIN[0], source=TEST[0].source)) is None
@@ -109,8 +104,8 @@ def test_a_bad_source_is_told_how_to_be_written(source, message):
 def test_an_id_of_another_version_or_level_is_refused():
     with pytest.raises(ProblemError, match="from version 99 of the generator"):
         problem_named("gen99_train_L1_s0_0")
-    with pytest.raises(ProblemError, match="levels 1 to 19"):
-        problem_named(f"gen{VERSION}_train_L20_s0_0")
+    with pytest.raises(ProblemError, match="levels 1 to 23"):
+        problem_named(f"gen{VERSION}_train_L24_s0_0")
     assert problem_named("softmax") is None
 
 
