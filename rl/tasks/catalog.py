@@ -10,7 +10,7 @@ from pathlib import Path
 from rl.errors import MissingLevel, ProblemError, did_you_mean
 from rl.paths import user_path
 from rl.problem import Problem
-from rl.tasks import folders, generated, level0, parquet
+from rl.tasks import folders, fragments, generated, level0, parquet
 from rl.tasks.problem_source import require_problem_format
 from rl.tasks.public_suites import KERNELBENCH, problem_folder
 from rl.tasks.suites import core, gemm, gptq
@@ -39,8 +39,8 @@ def load_problems(
     """The problems of all sources, in a fixed order, narrowed to `levels` and `ids` if given.
 
     A source is a built-in suite's name, a Python or Parquet file, a folder of either, a checkout
-    of KernelBench or kernrl, "hf:OWNER/NAME", or "generated/SPLIT:COUNT[:SEED]". An id may hold the
-    wildcards `*` and `?`.
+    of KernelBench or kernrl, "hf:OWNER/NAME", "generated/SPLIT:COUNT[:SEED]" or
+    "fragments/LIBRARY[:MODELS]". An id may hold the wildcards `*` and `?`.
     """
     if isinstance(sources, str) and "\n" in sources:
         return [find_problem(sources)]
@@ -108,6 +108,8 @@ def _load_source(source: str) -> list[Problem]:
         problems = _load_path(path)
     elif source.partition("/")[0] == generated.SUITE:
         problems = generated.load_source(source)
+    elif source.partition("/")[0] == fragments.SUITE:
+        problems = fragments.load_source(source)
     elif (hub_name := _ALIASES.get(source, source)).startswith(HUB_PREFIX):
         problems = parquet.load_hub_dataset(hub_name.removeprefix(HUB_PREFIX))
     else:
@@ -188,5 +190,10 @@ def _natural_order(name: str) -> list[str | int]:
 
 
 def _source_advice() -> str:
-    names = [*BUILT_IN_SUITES, *_ALIASES, f"{generated.SUITE}/train:COUNT"]
+    names = [
+        *BUILT_IN_SUITES,
+        *_ALIASES,
+        f"{generated.SUITE}/train:COUNT",
+        f"{fragments.SUITE}/LIBRARY",
+    ]
     return f"Name a path, or one of: {', '.join(names)}."

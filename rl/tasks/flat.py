@@ -73,11 +73,17 @@ def shape_of(drawn: str) -> list[str]:
 def flat_mark(source: str) -> str | None:
     """Equal for the same steps and constants on tensors of the same ranks and broadcasts, whatever
     their sizes, dtypes and order in memory. `source` may lie amid other text."""
-    if not (found := _FORWARD.search(source)):
-        return None
     try:
+        if not (found := _FORWARD.search(written_out(source))):
+            return None
         shapes = [[size == "1" for size in shape_of(line)] for line in found[3].splitlines()]
-    except (IndexError, ValueError):  # It only looks like one.
+    except (
+        ArithmeticError,
+        LookupError,
+        NameError,
+        SyntaxError,
+        ValueError,
+    ):  # It only looks like one.
         return None
     names: dict[str, str] = {}
     lines: list[str] = []
@@ -92,5 +98,5 @@ def flat_mark(source: str) -> str | None:
             continue
         line = re.sub(r"\bt\d+\b", renamed, line)
         line = _SIZED_CALL.sub(lambda call: f"{call[1]}{call[2].count(',')}", line)
-        lines.append(re.sub(r"(?<=\d)\.0\b", "", line))
+        lines.append(re.sub(r"(?<=\d)\.0\b|(?<=groups=)\d+", "", line))
     return MARK + text_digest(repr((lines, shapes)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rl.config.tasks import TasksConfig
 from rl.problem import Problem
+from rl.tasks.flat import flat_mark
 from rl.tasks.generated.suite import structure_of
 from rl.tasks.prompts import kernel_prompt
 from rl.tasks.protocol import Task
@@ -31,7 +32,7 @@ class KernelTask:
 
     @property
     def family(self) -> str:
-        return structure_of(self.problem) or self.id
+        return structure_of(self.problem) or flat_mark(self.problem.source) or self.id
 
     def prompt(self) -> list[Message]:
         return kernel_prompt(self.problem, self.settings)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from rl.digests import text_digest
 from rl.tasks import level0
+from rl.tasks.flat import flat_mark
 from rl.tasks.kernels import KernelTask
 from rl.tasks.model_code import model_gist
 from rl.tasks.protocol import Task, family_of, prompt_of
@@ -33,11 +34,16 @@ def gist(task: Task) -> str:
 def marks(task: Task) -> list[str]:
     """A task that has one of these is like `task`. An id alone says nothing of the content."""
     family = family_of(task)
-    return [gist(task)] if family == task.id else [gist(task), family]
+    return [gist(task), *_flat(task), *[family] * (family != task.id)]
+
+
+def _flat(task: Task) -> list[str]:
+    mark = flat_mark(task.problem.source) if isinstance(task, KernelTask) else None
+    return [mark] if mark else []
 
 
 def by_mark(tasks: Mapping[str, Task]) -> dict[str, str]:
-    return {mark: id for id, task in tasks.items() for mark in (gist(task), family_of(task))}
+    return {mark: id for id, task in tasks.items() for mark in (*marks(task), family_of(task))}
 
 
 def twins(tasks: Mapping[str, Task], known: Mapping[str, str]) -> dict[str, str]:
@@ -54,7 +60,19 @@ def posed(texts: Iterable[tuple[str, str]]) -> dict[str, str]:
             gists = list(filter(None, map(model_gist, blocks)))
             amid_prose = filter(None, map(model_gist, _MODEL_CLASS.findall(text)))
             found |= dict.fromkeys(gists or amid_prose, origin)
+            found |= dict.fromkeys(filter(None, [flat_mark(text)]), origin)
     return found
+
+
+def taught_in_parts(
+    parts: Mapping[str, str], known: Mapping[str, str], texts: Iterable[tuple[str, str]]
+) -> dict[str, str]:
+    """For each problem with a fragment that is `known`, or that one of the `texts` poses, where
+    that is from. `parts` is from `marks_of_parts`."""
+    if not parts:
+        return {}
+    found = posed(texts) | {**known}
+    return {id: f"{found[mark]}, in a fragment," for mark, id in parts.items() if mark in found}
 
 
 def excerpted(tasks: Mapping[str, Task], known: Mapping[str, str]) -> dict[str, str]:

@@ -15,6 +15,8 @@ from rl.problem import Problem
 from rl.seeds import derive_seed
 from rl.tasks.catalog import find_problem, load_problems
 from rl.tasks.families import GROUPS, group_of
+from rl.tasks.flat import flat_mark
+from rl.tasks.fragments import marks_of_parts
 from rl.tasks.kernels import KernelTask
 from rl.tasks.likeness import by_mark, marks, twins
 from rl.tasks.plugins import check_signature, explain, import_function
@@ -49,7 +51,35 @@ def training_tasks(config: Config, section: Section = "tasks") -> dict[str, Task
             raise UsageError(
                 f"{key} leaves nothing to train on: each task is held out, or is like one that is."
             )
-    return _in_groups(tasks, config.tasks, GROUPS[: 1 if section == "sft" else 2])
+    tasks = _in_groups(tasks, config.tasks, GROUPS[: 1 if section == "sft" else 2])
+    return _without_measured_fragments(tasks, config)
+
+
+def measured_parts(config: Config) -> dict[str, str]:
+    """As `marks_of_parts`, of the whole benchmark and of the problems of `eval.sources`."""
+    problems = load_problems(config.table.sources) if config.table.sources else []
+    tasks = load_tasks(config, "eval").values() if config.eval.sources else ()
+    problems += [x.problem for x in tasks if isinstance(x, KernelTask) and not _is_flat(x)]
+    return marks_of_parts(problems, config.table)
+
+
+def _is_flat(task: Task) -> bool:
+    return isinstance(task, KernelTask) and flat_mark(task.problem.source) is not None
+
+
+def _without_measured_fragments(tasks: dict[str, Task], config: Config) -> dict[str, Task]:
+    """Models share fragments, and the generator draws them by chance, so no user could tell."""
+    if not (config.table.sources or config.eval.sources):
+        return tasks
+    if not (flat := {id: task for id, task in tasks.items() if _is_flat(task)}):
+        return tasks
+    measured = by_mark(load_tasks(config, "eval")) if config.eval.sources else {}
+    alike = twins(flat, measured_parts(config) | measured)
+    if len(alike) == len(tasks):
+        raise UsageError(
+            "nothing is left to train on: each task is like a part of what is measured."
+        )
+    return {id: task for id, task in tasks.items() if id not in alike}
 
 
 def _in_groups(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rl.errors import ProblemError
 from rl.problem import Problem
+from rl.tasks import fragments
 from rl.tasks.generated.composer import LEVELS, compose
 from rl.tasks.generated.operators import CONSTANT
 from rl.tasks.generated.pytorch_source import pytorch_source
@@ -74,10 +75,13 @@ def problem_named(name: str) -> Problem | None:
 
 
 def worked_solution(problem: Problem | str, stepwise: bool = False) -> str | None:
-    """A complete file with `ModelNew`, for a training problem of `WORKED_LEVELS` or its id."""
+    """A complete file with `ModelNew`, for a training problem of `WORKED_LEVELS` or its id, and
+    for most fragments of a `fragments/` source."""
     if isinstance(problem, str):
         named = problem_named(problem)
         return worked_solution(named, stepwise) if named else None
+    if problem.suite == fragments.SUITE:
+        return fragments.solution_of(problem, stepwise)
     address = address_of(problem.id) if problem.suite == SUITE else None
     if not address or address.split != "train" or address.level not in WORKED_LEVELS:
         return None

@@ -1,0 +1,103 @@
+"""The process that cuts models and problems. It answers each job with a line of JSON."""
+
+import json
+import os
+import signal
+import sys
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from rl.digests import text_digest
+from rl.errors import ProblemError
+from rl.graphs.cutting import cut, work_in
+from rl.graphs.flatten import arguments, flatten
+from rl.graphs.graph import CONVOLUTIONS, Graph
+from rl.graphs.spelling import problem_source
+from rl.tasks.flat import flat_mark
+from rl.tasks.fragments.cuts import cut_for_model, without_dropout
+from rl.tasks.fragments.models import model_and_inputs, without_data
+from rl.tasks.fragments.shrinking import with_names
+from rl.tasks.generated.solution import flat_solution
+from rl.tasks.plugins import explain
+
+_SIZE, _MOST_INPUTS, _MOST_ELEMENTS = 5, 16, 1 << 28
+_LIBRARY_OPS = ("convolution", "addmm", "mm")
+_SECONDS_FOR_A_JOB = 900
+# No generated problem or fragment has more operators.
+_MOST_AS_A_WHOLE = 16
+
+
+def of_model(library: str, model: str, version: str) -> list[dict[str, Any]]:
+    module, inputs = model_and_inputs(library, model)
+    fragments: dict[str, Graph] = {}
+    batch_norms = any(hasattr(each, "running_mean") for each in module.modules())
+    for training in (False, True)[: 1 + batch_norms]:
+        graph, tensors = _traced(module.train(training), inputs)
+        for last in (False, True)[: 1 + any(node.op in CONVOLUTIONS for node in graph.nodes)]:
+            fragments |= cut_for_model(graph, tensors, _SIZE, _LIBRARY_OPS, last).fragments
+    records = {}
+    for name, fragment in fragments.items():
+        values = (*fragment.inputs, *fragment.outputs)
+        too_much = len(values) > _MOST_INPUTS or max(x.numel for x in values) > _MOST_ELEMENTS
+        id = f"{name.rpartition('_')[0]}_{text_digest(problem_source(fragment))[:10]}"
+        if any(x.floating for x in fragment.outputs) and not too_much and id not in records:
+            named, small = with_names(fragment)
+            solutions = [flat_solution(fragment, stepwise) for stepwise in (False, True)]
+            source = problem_source(named)
+            records[id] = {"id": id, "source": source, "small": small, "solutions": solutions}
+    return list(records.values())
+
+
+def of_problem(
+    source: str, mode: str | None, library_ops: list[str], size: int, last: bool
+) -> list[str]:
+    """One that cannot be traced is never posed by fragments, and has none."""
+    namespace: dict[str, Any] = {"__name__": __name__}
+    try:
+        exec(source, namespace)
+        given = namespace.get("get_init_inputs", list)() or ()
+        model = without_data(lambda: namespace["Model"](*given))
+        with torch.device("meta"):
+            inputs = namespace["get_inputs"]()
+        graph, tensors = _traced(model.train(mode == "train") if mode else model, inputs)
+    except Exception:
+        return []
+    cuts = [cut_for_model(graph, tensors, size, library_ops, last)]
+    if work_in(graph) <= _MOST_AS_A_WHOLE:
+        cuts.append(cut(graph, lambda _: True, frozenset()))
+    marks = {flat_mark(problem_source(x)) for each in cuts for x in each.fragments.values()}
+    return sorted(filter(None, marks))
+
+
+def _traced(module: torch.nn.Module, inputs: Any) -> tuple[Graph, list[torch.Tensor]]:
+    def on(device: str) -> tuple[Graph, list[torch.Tensor]]:
+        given = tree_map_only(torch.Tensor, lambda x: torch.empty_like(x, device=device), inputs)
+        graph = without_dropout(flatten(module.to_empty(device=device), given))
+        return graph, [each.to("meta") for each in arguments(graph, module, given)]
+
+    try:
+        # Nothing touches this memory. Without any, a model's own `torch.tensor` has no value.
+        return on("cpu")
+    except (ProblemError, RuntimeError):
+        return on("meta")
+
+
+def _serve() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # A model may print.
+    torch.backends.mha.set_fastpath_enabled(False)  # As in the Scorer.
+    for job in json.load(sys.stdin):
+        signal.alarm(_SECONDS_FOR_A_JOB)
+        answer: object
+        try:
+            with torch.no_grad():
+                answer = of_model(**job) if "model" in job else of_problem(**job)
+        except Exception as error:  # Any of another library's code may be in it.
+            answer = str(error) if isinstance(error, ProblemError) else explain(error)[:300]
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    _serve()
