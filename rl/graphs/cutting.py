@@ -101,7 +101,8 @@ def _writes_last(graph: Graph) -> tuple[Node, ...]:
             target = node.reads[0]
             others = [*graph.nodes[at + 1 :], *(n for n in graph.nodes if n.op in VIEWS)]
             seen = any(target in other.reads for other in others)
-            if seen or node.makes or target not in graph.inputs or not node.op.endswith("_"):
+            # An argument may share its memory with another.
+            if seen or node.makes or target.name not in graph.weights or not node.op.endswith("_"):
                 return graph.nodes
     return (*(node for node in graph.nodes if not node.mutates), *writes)
 

@@ -2,13 +2,14 @@
 
 import contextlib
 import copy
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from rl.graphs.package.guard import described
 
@@ -56,6 +57,8 @@ def observe(
     versions = [x._version for x in inputs]
     gpus = list({x.device for x in inputs if x.is_cuda})
     with state_kept(model), torch.random.fork_rng(gpus), torch.set_grad_enabled(gradients):
+        if not gradients:  # Frozen weights take this way too, and a model may ask for it.
+            model.requires_grad_(False)
         torch.manual_seed(0)
         structure = described((model if call is None else call)(*args, **kwargs), outputs)
         # Two calls give two objects, such as a cache, which are not equal.
@@ -75,22 +78,26 @@ def observe(
 
 
 def copied(inputs: Any, gradients: bool) -> Any:
-    """With their strides, which `clone` does not keep."""
+    """With their strides, which `clone` does not keep. A tensor that is given twice stays one."""
 
     def fresh(x: Tensor) -> Tensor:
         storage = x.untyped_storage().clone()
         x = x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
         return x.requires_grad_(gradients and x.is_floating_point())
 
-    return tree_map(lambda x: fresh(x) if isinstance(x, Tensor) else copy.deepcopy(x), inputs)
+    new = {id(x): fresh(x) for x in tree_leaves(inputs) if isinstance(x, Tensor)}
+    return tree_map(lambda x: new[id(x)] if isinstance(x, Tensor) else copy.deepcopy(x), inputs)
 
 
 @contextlib.contextmanager
 def state_kept(model: nn.Module) -> Iterator[None]:
     before = {name: x.clone() for name, x in _state(model).items()}
+    trained = [x for x in model.parameters() if x.requires_grad]
     try:
         yield
     finally:
+        for x in trained:
+            x.requires_grad_()
         for name, x in _state(model).items():
             if name in before and x.shape == before[name].shape and not x.equal(before[name]):
                 x.copy_(before[name])
@@ -100,7 +107,9 @@ def expect(model: nn.Module, args: Any, kwargs: Any, gradients: bool) -> Expecte
     structure, own = observe(model, args, kwargs, gradients)
     try:
         wide = tree_map_only(
-            Tensor, lambda x: x.double() if x.is_floating_point() else x, (args, kwargs)
+            Tensor,
+            functools.cache(lambda x: x.double() if x.is_floating_point() else x),
+            (args, kwargs),
         )
         exact = observe(copy.deepcopy(model).double(), wide[0], wide[1], gradients)[1]
     except RuntimeError:  # It does not run in float64, or that does not fit.

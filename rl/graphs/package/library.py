@@ -27,9 +27,10 @@ class Operator:
         sizes: Sequence[Sequence[int]],
         spans: Sequence[tuple[float, float] | None],
         gradient: tuple[Callable[..., Any], Sequence[int], Sequence[int], Sequence[int]] | None,
+        needs_tf32: bool = False,
     ) -> None:
         self.name, self.kernel, self.plain, self.forms = name, kernel, plain, forms
-        self.sizes, self.spans, self.gradient = sizes, spans, gradient
+        self.sizes, self.spans, self.gradient, self.needs_tf32 = sizes, spans, gradient, needs_tf32
         self.count, results = map(len, forms(*sizes[0]))
         given = [f"Tensor x{at}" for at in range(self.count)]
         given += [f"SymInt n{at}" for at in range(len(sizes[0]))]
@@ -54,7 +55,10 @@ class Operator:
         tensors = [laid_out(x, form) for x, form in zip(given, inputs, strict=False)]
         # Triton launches on the current GPU, whichever holds the tensors.
         with torch.cuda.device(given[0].device) if given[0].is_cuda else contextlib.nullcontext():
-            results = as_tuple(self.kernel(*tensors))
+            if self.needs_tf32 and torch.backends.cuda.matmul.fp32_precision != "tf32":
+                results = as_tuple(self.plain(*tensors, *given[self.count :]))
+            else:
+                results = as_tuple(self.kernel(*tensors))
         results = tuple(laid_out(x, form) for x, form in zip(results, outputs, strict=True))
         return results if len(results) > 1 else results[0]
 
@@ -66,16 +70,36 @@ class Operator:
     def _keep(self, ctx: Any, inputs: Any, output: Any) -> None:
         assert self.gradient
         _, reads, follows, _ = self.gradient
-        ctx.save_for_backward(*(inputs[at] for at in reads))
+        ctx.kept = range(self.count) if len(follows) > 1 else reads
+        ctx.save_for_backward(*(inputs[at] for at in ctx.kept))
+        ctx.set_materialize_grads(False)
         ctx.sizes = inputs[self.count :]
         ctx.mark_non_differentiable(
             *(x for at, x in enumerate(as_tuple(output)) if at not in follows)
         )
 
-    def _backward(self, ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
+    def _backward(self, ctx: Any, *seeds: Any) -> tuple[Tensor | None, ...]:
         assert self.gradient
-        function, _, follows, gives = self.gradient
-        found = function(*ctx.saved_tensors, *(seeds[at] for at in follows), *ctx.sizes)
+        function, reads, follows, gives = self.gradient
+        kept = dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
+        found: Any = [None] * len(gives)
+        if (used := [at for at in follows if seeds[at] is not None]) == list(follows):
+            found = function(*(kept[at] for at in reads), *(seeds[at] for at in used), *ctx.sizes)
+        elif used:
+            # Zeros for an unused output would give zeros or NaN where PyTorch gives no gradient.
+            again = torch.is_grad_enabled()
+            with torch.enable_grad():
+                inputs = [x.view_as(x) for x in kept.values()]
+                results = as_tuple(self.plain(*inputs, *ctx.sizes))
+            gives = [at for at in gives if inputs[at].requires_grad]
+            used = [at for at in used if results[at].requires_grad]
+            found = torch.autograd.grad(
+                [results[at] for at in used],
+                [inputs[at] for at in gives],
+                [seeds[at] for at in used],
+                create_graph=again,
+                allow_unused=True,
+            )
         by_place = dict(zip(gives, as_tuple(found), strict=True))
         return tuple(by_place.get(at) for at in range(self.count + len(ctx.sizes)))
 

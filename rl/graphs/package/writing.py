@@ -13,7 +13,7 @@ from typing import Any
 
 from rl.graphs.cutting import Cut, sizes_to_try
 from rl.graphs.gradient import Gradient
-from rl.graphs.graph import Graph, Value
+from rl.graphs.graph import PRODUCTS, Graph, Value
 from rl.graphs.spelling import function_source, imports_for
 
 _COPIED = ("library.py", "guard.py", "checking.py", "test_kernels.py")
@@ -124,6 +124,7 @@ def import_package(folder: Path) -> ModuleType:
         assert spec and spec.loader
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
+        sys.modules[name].guard.IMPORTABLE = False
     return sys.modules[name]
 
 
@@ -156,7 +157,9 @@ def _operators(
             f"    kernel=_kernel({name!r}),\n    plain={name}_plain,\n"
             f"    forms={forms},\n"
             f"    sizes={[list(each.values()) for each in sizes_to_try(fragment)]},\n"
-            f"    spans={[x.span for x in fragment.inputs]},\n    gradient={gradient},\n)\n"
+            f"    spans={[x.span for x in fragment.inputs]},\n    gradient={gradient},\n"
+            + "    needs_tf32=True,\n" * _needs_tf32(blueprint, fragment)
+            + ")\n"
         )
     body = "\n\n".join([*parts, f"OPERATORS = [{', '.join(kernels)}]\n"])
     return (
@@ -200,6 +203,12 @@ def _forward(blueprint: Blueprint, cuts: Mapping[str, Cut]) -> str:
         + "".join(f"from .operators import {name}\n" for name in used)
         + f"\n\n{body}"
     )
+
+
+def _needs_tf32(blueprint: Blueprint, fragment: Graph) -> bool:
+    """A module's user may switch it off again. A problem allows it for good."""
+    products = [x for x in fragment.nodes if x.op in PRODUCTS and x.reads[0].dtype == "float32"]
+    return bool(products) and blueprint.allow_tf32 and not blueprint.problem
 
 
 def _lambda(names: Iterable[str]) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 import tempfile
 import threading
@@ -38,11 +39,11 @@ class Machine:
 
     def run(self, function: Callable[..., Result], *arguments: Any, **how: Any) -> Result:
         """As `apart` does. A confined process is not trusted to take turns."""
-        if self._lock and not how.get("confined"):
+        on_gpu, confined = not how.get("interpret"), how.get("confined")
+        if self._lock and on_gpu and not confined:
             cores = max(1, len(os.sched_getaffinity(0)) // self.at_once)
-            given = self._lock, cores, function, *arguments
-            return apart(in_turns, *given, stop=self._stopping, **how)
-        with self._turn():
+            function = functools.partial(in_turns, self._lock, cores, function)
+        with self._turn() if on_gpu and confined else contextlib.nullcontext():
             return apart(function, *arguments, stop=self._stopping, **how)
 
     def judge(self, config: Config) -> Judge:

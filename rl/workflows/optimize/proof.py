@@ -16,6 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from rl.config.scoring import COMPILE_MODES
 from rl.errors import RunError
 from rl.graphs.cutting import sizes_to_try
 from rl.graphs.flatten import as_call, tensors_of
@@ -31,7 +32,6 @@ from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of, sel
 from rl.workflows.optimize.survey import Survey, seconds_of, steady
 from rl.workflows.optimize.turns import holding_gpu
 
-COMPILE_MODES = {"eager": None, "compiled": "default", "max_autotune": "max-autotune-no-cudagraphs"}
 NOISE = 1.03
 SECONDS_PER_CASE = 900.0  # Max-autotune takes minutes.
 _ROUNDS, _CONTENDS = 5, 1.2

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_map_only
 
 from rl.errors import UsageError
 from rl.graphs.flatten import Inputs, as_call, by_name, tensors_of
+from rl.graphs.package.checking import copied
 from rl.graphs.package.guard import remove
 from rl.paths import user_path
 from rl.problem import Problem
@@ -84,7 +85,9 @@ def subjects_of(
     if isinstance(wanted, nn.Module):
         _checked(wanted, inputs)
         pickled = _pickled(wanted, inputs, 'Name a function that makes it, as "file.py:function"')
-        tf32 = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+        # `allow_tf32` raises for whoever has set these.
+        products, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+        tf32 = products.fp32_precision == "tf32", convolutions.fp32_precision == "tf32"
         return [Subject(type(wanted).__name__, pickled, tf32)]
     if isinstance(wanted, str) and (named := re.fullmatch(r".+\.py:(\w+)", wanted)):
         return [Subject(named[1], wanted)]
@@ -112,7 +115,7 @@ def inputs_inside(model: nn.Module, inputs: dict[str, Any]) -> dict[str, dict[st
     hooks = [module.register_forward_pre_hook(note, with_kwargs=True) for module in paths]
     try:
         with torch.no_grad():
-            args, kwargs = as_call(inputs)
+            args, kwargs = copied(as_call(inputs), gradients=False)
             model(*args, **kwargs)
     except Exception as error:
         raise UsageError(f"the model fails on its example inputs: {explain(error)}") from None

@@ -5,6 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Any
 
 import torch
@@ -159,6 +160,8 @@ def _traced(path: str, module: nn.Module, inputs: dict[str, Any], gradients: boo
     graph = _measured(graph, tensors)
     weights = range(len(tensors) - len(graph.weights), len(tensors))
     first = {id(tensors[at]): at for at in reversed(weights)}
+    ties = [(first[id(tensors[at])], at) for at in weights if first[id(tensors[at])] != at]
+    ties += [(a, b) for a, b in combinations(range(weights.start), 2) if tensors[a] is tensors[b]]
     parameters = inspect.signature(module.forward).parameters.values()
     defaults = {
         x.name: x.default for x in parameters if _is_literal(x.default) and "0" not in inputs
@@ -171,7 +174,7 @@ def _traced(path: str, module: nn.Module, inputs: dict[str, Any], gradients: boo
         "settings": settings,
         "code": fingerprints(module),
         "weights": [each.split(".") for each in graph.weights.values()],
-        "ties": [(first[id(tensors[at])], at) for at in weights if first[id(tensors[at])] != at],
+        "ties": ties,
         "sizes": [_where(graph, name) + size[1:] for name, size in graph.sizes.items()],
     }
     return Traced("", graph, guard, _written(results[0], iter(range(len(graph.outputs)))))

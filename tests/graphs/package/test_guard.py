@@ -18,7 +18,7 @@ from rl.workflows.optimize.proof import prove, trials_of
 from rl.workflows.optimize.report import in_words, report_of
 from rl.workflows.optimize.subjects import subjects_of
 from rl.workflows.optimize.survey import survey
-from tests.blocks import Scaled
+from tests.blocks import Calling, Scaled
 
 
 def in_pytorch(fragment, change=""):
@@ -82,6 +82,10 @@ def test_the_kernel_runs_on_every_call_like_the_example(package):
     assert model.state_dict().keys() == Scaled().state_dict().keys()
     assert list(inspect.signature(model.forward).parameters) == ["x", "flip"]
     assert ran(model(torch.randn(3, 4))) and ran(model.eval()(x=torch.randn(20, 4), flip=False))
+    with pytest.warns(UserWarning, match="saved without its kernels"):
+        saved = pickle.dumps(model)
+    assert b"kernels_" not in saved and type(pickle.loads(saved)) is Scaled
+    package.guard.IMPORTABLE = True
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         nn.init.zeros_(twin.norm.weight)
         assert twin(torch.randn(6, 4))["y"].eq(7).all()
@@ -155,6 +159,7 @@ def test_a_gradient_of_the_gradient_is_right(package):
         (lambda m: changed(m, m.norm, bias=nn.Parameter(torch.ones(4))), "value of bias"),
         (lambda m: changed(m, m, twin=nn.Parameter(torch.ones(4))), "untied"),
         (lambda m: changed(m, m.norm, forward=torch.neg), "hooks"),
+        (lambda m: m(torch.randn(6, 4).as_subclass(type("Mine", (torch.Tensor,), {}))), "subclass"),
         (with_a_global_hook, "hooks on all"),
         (lambda m: torch.autocast("cpu")(m)(torch.randn(6, 4)), "autocast"),
         (lambda m: torch.func.vmap(lambda x: {"y": m(x)["y"]})(torch.ones(2, 6, 4)), "torch.func"),
@@ -163,6 +168,61 @@ def test_a_gradient_of_the_gradient_is_right(package):
 def test_pytorch_stands_in_on_what_was_not_verified(package, call, words):
     with pytest.warns(UserWarning, match=f"PyTorch stands in.*{words}"):
         assert not ran(call(package.apply(Scaled())))
+
+
+def packaged(model, inputs, folder, way=("fused", None), change=""):
+    with torch.random.fork_rng():
+        found = survey(subjects_of(model, inputs, None)[0], with_model=False)
+    [case] = found.blueprint.cases
+    case.ways = {False: [way], True: [way]}
+    fragments = found.blueprint.fragments(case.cuts.values(), found.costs)
+    write_package(folder, found.blueprint, {x: in_pytorch(fragments[x], change) for x in fragments})
+    return on_the_cpu(folder).apply(model)
+
+
+def test_arguments_that_share_memory_give_pytorchs_result(tmp_path):
+    model = Calling(lambda x, y: (x.add_(1), y.exp() * 2)[1])
+    packaged(model, (torch.randn(3), torch.randn(3)), tmp_path)
+    x = torch.zeros(3)
+    torch.testing.assert_close(model(x, x.view(3)), 2 * torch.ones(3).exp())
+    with pytest.warns(UserWarning, match="one tensor for two arguments"):
+        model(x, x)
+
+
+def test_an_unused_output_adds_nothing_to_the_gradient(tmp_path):
+    model = Calling(lambda x, w: (((y := x.sin()) * w).abs().sqrt(), y * 2))
+    packaged(model, (torch.randn(3), torch.randn(3)), tmp_path)
+    x, w = torch.zeros(3, requires_grad=True), torch.ones(3, requires_grad=True)
+    (used := model(x, w)[1]).sum().backward()
+    assert "kernels_" in used.grad_fn.name() and x.grad.tolist() == [2, 2, 2] and w.grad is None
+
+
+def test_a_kernel_in_tf32_gives_way_once_that_is_switched_off(tmp_path):
+    model, products = nn.Linear(2, 2), torch.backends.cuda.matmul
+    before, products.allow_tf32 = products.allow_tf32, True
+    try:
+        packaged(model, torch.ones(2, 2), tmp_path, ("own_products", None), " + 7")
+        assert model(torch.zeros(2, 2)).min() > 6
+        products.allow_tf32 = False
+        assert model(torch.zeros(2, 2)).max() < 1
+    finally:
+        products.allow_tf32 = before
+
+
+def test_where_pytorch_was_fastest_the_guard_costs_nothing_and_hooks_still_run(
+    tmp_path, monkeypatch
+):
+    compile, matched = torch.compile, []
+    monkeypatch.setattr(torch, "compile", lambda function, **_: compile(function, backend="eager"))
+    monkeypatch.setattr(torch._dynamo.config, "skip_nnmodule_hook_guards", True)
+    model = packaged(Scaled(), x := torch.randn(2, 4), tmp_path, (None, "default"))
+    try:
+        assert model(x)["y"].any()
+        monkeypatch.setattr(on_the_cpu(tmp_path).guard.Case, "match", matched.append)
+        model.norm.register_forward_hook(lambda *given: given[-1] * 0)
+        assert not model(x)["y"].any() and not matched
+    finally:
+        torch._dynamo.reset()
 
 
 def test_without_the_interpreter_the_cpu_is_no_verified_device(package, monkeypatch):
