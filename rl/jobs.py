@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -84,7 +84,9 @@ def optimize(
         raise UsageError("only a module takes example inputs. Give a config as `config=`.")
     settings, progress = load_config(config, **sections), Progress()
     chosen = {} if output is None else {"output": output}
-    if config is None and "model" not in sections and not settings.optimize.server:
+    model = sections.get("model") or {}
+    named = not isinstance(model, Mapping) or "name" in model or settings.optimize.server
+    if config is None and not named:
         chosen |= {"samples": sections.get("optimize", {}).get("samples", 0)}
     settings = load_config(settings, optimize=chosen)
     gpus = () if settings.run.device == "cpu" else default_gpus(settings.scorer)

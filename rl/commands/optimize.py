@@ -1,6 +1,8 @@
 """`kernelsmith optimize`: a model or a problem in, a package with its fastest kernels out."""
 
 from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
 
 from rl.config.files import load_config
 from rl.config.flags import apply_overrides, parse_command_line
@@ -21,11 +23,14 @@ def main(arguments: Sequence[str]) -> int:
         raise UsageError(
             "name the problem first: kernelsmith optimize PROBLEM, or FILE.py:FUNCTION"
         )
+    given: dict[str, Any] = {}
     if {"-h", "--help", "--config"} & keys:
-        config, _ = parse_command_line(flags, "kernelsmith optimize SUBJECT", _SUMMARY, {})
-    else:
-        asks = {"--model.name", "--optimize.server"} & keys
-        config = apply_overrides(load_config(optimize={} if asks else {"samples": 0}), flags)
+        given["config"], _ = parse_command_line(flags, "kernelsmith optimize SUBJECT", _SUMMARY, {})
+    else:  # Key by key, as it matters which of them were named.
+        config = apply_overrides(load_config(), flags)
+        for key in (each[2:].replace("-", "_") for each in keys if each.startswith("--")):
+            section, name = key.split(".")
+            given.setdefault(section, {})[name] = attrgetter(key)(config)
     from rl.jobs import optimize
 
-    return 0 if optimize(arguments[0], config=config) else 1
+    return 0 if optimize(arguments[0], **given) else 1

@@ -13,6 +13,8 @@ import pytest
 import torch
 
 import rl
+import rl.jobs
+from rl.commands.optimize import main
 from rl.errors import RunError, UsageError
 from rl.graphs.flatten import as_call, by_name
 from rl.graphs.package.checking import expect, observe
@@ -111,6 +113,23 @@ def test_the_teachers_kernels_outlive_a_crash_of_a_language_models(monkeypatch):
 def test_a_mistaken_call_is_told_before_any_work(arguments, words):
     with pytest.raises(UsageError, match=words):
         rl.optimize(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("flags", "samples"),
+    [
+        ("--optimize.max-autotune false --scorer.gpus None", 0),
+        ("--model.name=theirs", 8),
+        ("--optimize.server http://localhost/v1", 8),
+        ("--optimize.samples 2", 2),
+        ("--config quickstart", 8),
+    ],
+)
+def test_a_model_is_asked_only_where_one_is_named(flags, samples, monkeypatch, tmp_path):
+    asked = []
+    monkeypatch.setattr(rl.jobs, "make_faster", lambda _, x, *__: asked.append(x.optimize.samples))
+    main(["relu", "--optimize.output", str(tmp_path / "fast"), *flags.split()])
+    assert asked == [samples]
 
 
 @pytest.mark.gpu
