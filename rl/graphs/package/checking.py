@@ -96,8 +96,8 @@ def state_kept(model: nn.Module) -> Iterator[None]:
     try:
         yield
     finally:
-        for x in trained:
-            x.requires_grad_()
+        for weight in trained:
+            weight.requires_grad_()
         for name, x in _state(model).items():
             if name in before and x.shape == before[name].shape and not x.equal(before[name]):
                 x.copy_(before[name])

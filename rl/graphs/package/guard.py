@@ -310,7 +310,7 @@ def _empty(*how: Any) -> Any:
     return object.__new__(_with_kernels(*how))
 
 
-class _Maker(functools.partial):  # type: ignore[type-arg]
+class _Maker(functools.partial):
     """A copy calls it, and a pickle holds it."""
 
     def __reduce__(self) -> Any:

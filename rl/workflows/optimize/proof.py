@@ -136,8 +136,8 @@ def prove(
             for name, cut in case.cuts.items()
             if cut.fragments.keys() & kernels or name == "channels_last"
         ]
-        ways: list[Way] = [(name, mode) for name in worth for mode in modes[:2]]
-        case.ways[False] = [*ways, *((None, mode) for mode in modes)]
+        ours: list[Way] = [(name, mode) for name in worth for mode in modes[:2]]
+        case.ways[False] = [*ours, *((None, mode) for mode in modes)]
     with tempfile.TemporaryDirectory(prefix="kernelsmith-") as scratch:
         write_package(Path(scratch, "all"), blueprint, kernels)
         package = import_package(Path(scratch, "all"))
