@@ -20,7 +20,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as hooks
+
+from rl.graphs.package.contexts import unverified_context
+from rl.graphs.package.library import has_strides
 
 STANDS_IN = "PyTorch stands in"
 IMPORTABLE = True  # By its name, in another process too.
@@ -110,7 +112,7 @@ class Case:
         if not all(each[2] <= n <= each[3] for n, each in zip(sizes, self.sizes, strict=True)):
             return "at this size"
         for x, (shape, strides, dtype) in zip(tensors, self.forms(*sizes), strict=True):
-            if x.shape != shape or x.stride() != strides or x.dtype != dtype:
+            if x.shape != shape or x.dtype != dtype or not has_strides(x, strides):
                 return "with these shapes, strides or types"
         return [*tensors, *sizes]
 
@@ -268,7 +270,8 @@ def _with_kernels(kind: Any, cases: Any, path: str, device: str, prefer_kernels:
 
     @functools.wraps(kind.forward)
     def forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        own, reasons, key = kind.forward, _transforms(), None
+        own, context, key = kind.forward, unverified_context(), None
+        reasons = [context] if context else []
         if not reasons and not torch.compiler.is_compiling():
             forms = [(x.shape, x.dtype) for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
             if (key := (own, module.training, torch.is_grad_enabled(), *forms)) in unguarded:
@@ -319,14 +322,3 @@ class _Maker(functools.partial):
         lost = "no other process could import their package. `apply` it again after loading"
         warnings.warn(f"The model is saved without its kernels, as {lost}.", stacklevel=2)
         return functools.partial, (copyreg._reconstructor, self.args[0], object, None)  # type: ignore[attr-defined]
-
-
-def _transforms() -> list[str]:
-    forward = len(hooks._global_forward_hooks) + len(hooks._global_forward_pre_hooks)
-    if forward + len(hooks._global_backward_hooks) + len(hooks._global_backward_pre_hooks):
-        return ["with hooks on all modules"]
-    if torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"):
-        return ["under autocast"]
-    if torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
-        return ["under torch.func or with forward-mode gradients"]
-    return ["under torch.jit.trace"] if torch.jit.is_tracing() else []

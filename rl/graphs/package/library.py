@@ -108,13 +108,16 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
     return (results,) if isinstance(results, Tensor) else tuple(results)
 
 
+def has_strides(tensor: Tensor, strides: Sequence[int]) -> bool:
+    steps = zip(tensor.shape, strides, tensor.stride(), strict=True)
+    return tensor.stride() == tuple(strides) or all(n == 1 or a == b for n, a, b in steps)
+
+
 def laid_out(tensor: Tensor, form: Form) -> Tensor:
-    """With the strides that were verified, by a copy if need be."""
+    """With the strides and the alignment that were verified, by a copy if need be."""
     shape, strides, _ = form
-    if tensor.stride() == tuple(strides):
-        return tensor
-    if all(n == 1 or a == b for n, a, b in zip(shape, strides, tensor.stride(), strict=True)):
-        return tensor.as_strided(shape, strides)
+    if has_strides(tensor, strides) and not tensor.data_ptr() % 16:
+        return tensor if tensor.stride() == tuple(strides) else tensor.as_strided(shape, strides)
     copy = tensor.new_empty_strided(shape, strides)
     once = tuple(slice(None if step else 1) for step in strides)
     copy[once].copy_(tensor[once])

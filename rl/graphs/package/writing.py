@@ -16,7 +16,7 @@ from rl.graphs.gradient import Gradient
 from rl.graphs.graph import PRODUCTS, Graph, Value
 from rl.graphs.spelling import function_source, imports_for
 
-_COPIED = ("library.py", "guard.py", "checking.py", "test_kernels.py")
+_COPIED = ("library.py", "guard.py", "contexts.py", "checking.py", "test_kernels.py")
 _FRONT = '''"""Kernels for {name}, written by kernelsmith. They need only PyTorch and Triton.
 
     model = apply(model)

@@ -8,7 +8,7 @@ from rl.config.scoring import BASELINES
 from rl.report.page import _environment
 from rl.run_folder.durable import write_whole
 from rl.workflows.optimize.journal import Spent
-from rl.workflows.optimize.proof import NOISE
+from rl.workflows.optimize.proof import NOISE, Trial
 from rl.workflows.optimize.report import in_words
 
 
@@ -20,6 +20,7 @@ def write_page(report: Mapping[str, Any], folder: Path) -> None:
         .render(
             report=report,
             outcomes=list(in_words({**report, "notes": [], "fragments": []})),
+            trials=[Trial(**each) for each in report["trials"] if each["seconds"]],
             fragments=[each | _outcome(each) for each in report["fragments"]],
             timed=[x for x in BASELINES if any(x in y["seconds"] for y in report["fragments"])],
             cost=report["search"] and Spent(**report["search"]).in_words(),
@@ -33,7 +34,12 @@ def _outcome(fragment: Mapping[str, Any]) -> dict[str, Any]:
     after = before.pop("candidate", None)
     speedup = after and min(before.values()) / after
     if not fragment["in_package"]:
-        words = "Nothing was won: it stays with PyTorch."
+        alone = speedup and speedup > NOISE
+        words = (
+            "Faster alone, but not in the model."
+            if alone
+            else "Nothing was won: it stays with PyTorch."
+        )
     elif not speedup:
         words = "Verified, and not timed."
     else:

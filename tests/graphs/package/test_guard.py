@@ -189,6 +189,12 @@ def test_arguments_that_share_memory_give_pytorchs_result(tmp_path):
         model(x, x)
 
 
+def test_a_kernel_gets_aligned_tensors_whatever_the_stride_of_a_single_row(tmp_path):
+    change = " + 7 * (x0.data_ptr() % 16 == 0)"
+    model = packaged(nn.Tanh(), torch.ones(1, 3), tmp_path, change=change)
+    assert model(torch.zeros(1, 9)[:, 1:4]).eq(7).all()
+
+
 def test_an_unused_output_adds_nothing_to_the_gradient(tmp_path):
     model = Calling(lambda x, w: (((y := x.sin()) * w).abs().sqrt(), y * 2))
     packaged(model, (torch.randn(3), torch.randn(3)), tmp_path)

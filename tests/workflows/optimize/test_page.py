@@ -52,6 +52,8 @@ def test_a_fragment_has_its_times_its_author_and_its_kernel(tmp_path):
         ({"whole": 10e-6}, "without gradients: Nothing was won."),
         ({"seconds": {"candidate": 9.9e-6, "eager": 10e-6}}, "Nothing was won: it is level"),
         ({"kernel": None, "author": None, "seconds": {}, "in_package": False}, "won: it stays"),
+        ({"in_package": False}, "Faster alone, but not in the model."),
+        ({}, "withoutfusedeager PyTorch5.0 µs"),
         ({"seconds": {}}, "Verified, and not timed."),
     ],
 )
