@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from rl.graphs.package.contexts import unverified_context
 from rl.scoring.signature import call_signature
 
 
@@ -61,12 +62,8 @@ class KernelGuard:
         tensors = [each for each in [*leaves, *weights.values()] if torch.is_tensor(each)]
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
             return "with gradients, and runs under torch.no_grad()"
-        if any(torch.autograd.forward_ad.unpack_dual(each)[1] is not None for each in tensors):
-            return "with forward-mode gradients"
-        if torch.jit.is_tracing():
-            return "under torch.jit.trace"
-        if torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu"):
-            return "under autocast"
+        if context := unverified_context():
+            return context
         if {self._name_of(each) for each in {tensor.device for tensor in tensors}} != {device}:
             return f"on this device, only on {device}"
         if [built["signature"], call_signature(inputs)] not in self.verified["calls"]:

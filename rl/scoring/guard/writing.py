@@ -9,7 +9,7 @@ from rl.types import Verdict
 
 MARK = "\n# kernelsmith guard, version 1: PyTorch stands in wherever the above was not verified.\n"
 _PACKAGE = Path(__file__).parents[2]
-_COPIED = ("scoring/signature.py", "scoring/guard/fallback.py")
+_COPIED = ("graphs/package/contexts.py", "scoring/signature.py", "scoring/guard/fallback.py")
 _READS_MODE = re.compile(r"\btraining\b|\bdef train\b|spectral_norm")
 
 
