@@ -20,9 +20,10 @@ from rl.config.root import Config
 from rl.errors import ProblemError, UsageError
 from rl.run_folder.durable import unused_path
 from rl.run_folder.episodes import read_episodes
-from rl.run_folder.folder import EPISODES, recorded_config
+from rl.run_folder.folder import CONFIG, EPISODES, recorded_config
 from rl.run_folder.inputs import Inputs, code_digests, listed
 from rl.run_folder.opened_files import changed_files
+from rl.run_folder.table import PLAN
 from rl.tasks.loading import HELD_OUT, load_tasks
 from rl.tasks.protocol import Task
 from rl.terminal import printable
@@ -61,7 +62,9 @@ class Tally:
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
-    stored, saved_config = options.run / EPISODES, options.run / "config.toml"
+    if (options.run / PLAN).is_file():
+        return _judge_table(options)
+    stored, saved_config = options.run / EPISODES, options.run / CONFIG
     for path in [stored] if options.config else [stored, saved_config]:
         if not path.is_file():
             raise UsageError(f"{path} does not exist. Is {options.run} the folder of a run?")
@@ -93,12 +96,31 @@ def main(arguments: Sequence[str]) -> int:
     return 1 if any(after == FAULT for _, after in tally.statuses) else 0
 
 
+def _judge_table(options: argparse.Namespace) -> int:
+    if options.output:
+        raise UsageError("a table is kept in its own folder. Leave out --output.")
+    config = load_config(options.config or options.run / CONFIG)
+    config = replace(config, scorer=scorer_settings(options, config.scorer))
+
+    from rl.evaluation.benchmark import in_words
+    from rl.interrupts import run_interruptibly
+    from rl.run_folder.progress import Progress
+    from rl.workflows.table.job import judge_table
+
+    gpus, progress = chosen_gpus(options), Progress(stderr=True)
+    with progress.live():
+        table = run_interruptibly(judge_table(options.run, config, gpus, progress))
+    print(in_words(table))
+    return 0
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kernelsmith rescore",
-        description="Score a run's stored episodes again, into a new file. Nothing is overwritten.",
+        description="Score a run's stored episodes again, into a new file. Nothing is overwritten. "
+        "In the folder of a table, judge the replies that have no verdict yet.",
     )
-    parser.add_argument("run", type=Path, metavar="RUN", help="the run's folder")
+    parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a run or a table")
     parser.add_argument("--output", type=Path, help="default: RUN/rescored-1.jsonl, then -2, ...")
     parser.add_argument("--config", type=Path, help="settings to use instead of the run's own")
     add_judge_flags(parser)

@@ -43,8 +43,6 @@ class EvalConfig:
     """An OpenAI-compatible base URL, which `rl eval` asks for `model.name`."""
     api_key_variable: str | None = None
     """The environment variable with that server's key, as for `optimize.api_key_variable`."""
-    fragment_size: int = 0
-    """`rl eval` solves by fragments of at most this many operators. 0 poses problems whole."""
 
     def __post_init__(self) -> None:
         at_least("eval.every", self.every, 0)
@@ -56,11 +54,9 @@ class EvalConfig:
         at_least("eval.temperature", self.temperature, LOWEST_TEMPERATURE)
         check_truncation("eval", self.truncation)
         at_least("eval.turns", self.turns, 1)
-        at_least("eval.fragment_size", self.fragment_size, 0)
         check_server("eval", self.server)
-        for name in ("server", "fragment_size"):
-            if self.kernels is not None and getattr(self, name):
-                raise UsageError(f"eval.kernels asks no model, so eval.{name} cannot apply.")
+        if self.kernels is not None and self.server:
+            raise UsageError("eval.kernels asks no model, so eval.server cannot apply.")
         if self.max_new_tokens is not None:
             at_least("eval.max_new_tokens", self.max_new_tokens, 1)
 

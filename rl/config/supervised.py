@@ -16,6 +16,8 @@ class SftConfig:
     """Also learn the worked solutions of `[tasks]`: of generated problems, gemm and gptq."""
     schedules: int = 1
     """Worked solutions of each problem of gemm and gptq, each with a random valid schedule."""
+    sources: tuple[str, ...] = ()
+    """The sources of those problems. By default `tasks.sources`."""
     levels: tuple[int, ...] = ()
     """The levels of those problems. By default `tasks.levels`."""
     repairs: float = 0.0

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +19,25 @@ from rl.evaluation.table import gain_lines
 from rl.intervals import interval
 from rl.run_folder.folder import CONFIG, EVALUATIONS, METRICS, config_as_moved
 from rl.run_folder.inputs import Inputs
+from rl.run_folder.kept import VERDICTS, Kept, key_of
 from rl.run_folder.records import EvalRecord, MetricsRecord
 from rl.run_folder.stored_lines import read_records
+from rl.scoring.judge import SCORER_VERSION
 from rl.scoring.scorer import Scorer
+from rl.tasks.families import GROUPS, group_of
 from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import HELD_OUT, load_tasks, training_tasks
 from rl.tasks.protocol import Task, family_of, level_of
-from rl.types import Episode, Group, Turn
+from rl.types import Episode, Group, Reply, Turn, Verdict
 
 FORMAT_VERSION = 1
 
 
 def compare_runs(
-    runs: Sequence[Path], gpus: Sequence[int], doing: Callable[[str], None]
+    runs: Sequence[Path], gpus: Sequence[int], doing: Callable[[str], None], *, keep: bool = False
 ) -> dict[str, Any]:
-    """With `gpus`, a kernel that only the interpreter has passed is verified and timed there."""
+    """With `gpus`, a kernel that only the interpreter has passed is verified and timed there.
+    With `keep`, those verdicts are stored in the run, for the next call."""
     found = {run: (_ends(run), config_as_moved(run)) for run in runs}
     compared = {}
     # Runs that are judged alike share a Scorer, which judges each distinct kernel once.
@@ -56,9 +61,18 @@ def compare_runs(
                 if alike not in scorers:
                     scorers[alike] = stack.enter_context(closing(_scorer(config, gpus)))
                 scorer = scorers[alike]
-                ends = [confirm(end, scorer.by_id(tasks), scorer.workers) for end in ends]
+                score = scorer.by_id(tasks)
+                if keep:
+                    score = partial(_once, score, Kept(run / "eval" / VERDICTS))
+                ends = [confirm(end, score, scorer.workers) for end in ends]
             levels, families = ({id: of(tasks[id]) for id in tasks} for of in (level_of, family_of))
             figures = gains(ends[0], ends[1], levels, families)
+            paired = {group.task for group in ends[0]} & {group.task for group in ends[1]}
+            figures["groups"] = {
+                name: _within(ids, ends, levels, families)
+                for name, ids in _groups(tasks, paired, config).items()
+                if not standstill
+            }
             if standstill:  # Whatever differs between the ends, it is not the model.
                 nothing = {key: [0.0, 0.0, 0.0] for key in figures["gain"]}
                 figures |= {"gain": nothing, "gain_by_family": nothing, "speed": None}
@@ -111,6 +125,35 @@ def gains(
         "gain_by_family": gain(kin.values()),
         "speed": speed_gain(before, after),
     }
+
+
+def _groups(tasks: Mapping[str, Task], ids: set[str], config: Config) -> dict[str, set[str]]:
+    """By where their families of operators and layouts were shown, if a config keeps some out."""
+    found: dict[str, set[str]] = {name: set() for name in GROUPS}
+    for id in ids if config.tasks.untaught or config.tasks.unseen else ():
+        if isinstance(task := tasks[id], KernelTask):
+            found[group_of([task.problem], config.tasks)].add(id)
+    return {name: own for name, own in found.items() if own}
+
+
+def _within(
+    ids: set[str],
+    ends: Sequence[Sequence[Group]],
+    levels: Mapping[str, Any],
+    families: Mapping[str, Any],
+) -> dict[str, Any]:
+    before, after = ([group for group in end if group.task in ids] for end in ends)
+    found = gains(before, after, levels, families)
+    rates = {end: found[end]["levels"]["all"]["pass@1"] for end in ("before", "after")}
+    changes = {key: found[key]["pass@1"] for key in ("gain", "gain_by_family")}
+    return {"problems": found["problems"], **rates, **changes}
+
+
+def _once(score: Callable[[str, Reply], Verdict], kept: Kept, id: str, reply: Reply) -> Verdict:
+    """A run's problems and settings stay as they are, so the id stands for them."""
+    if not (verdict := kept.verdict(key := key_of(SCORER_VERSION, id, reply.text, reply.cut_off))):
+        kept.add_verdict(key, verdict := score(id, reply))
+    return verdict
 
 
 def _ends(run: Path) -> list[EvalRecord]:

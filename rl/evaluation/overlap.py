@@ -9,10 +9,11 @@ from rl.paths import user_path
 from rl.run_folder.inputs import Inputs
 from rl.run_folder.lessons import texts_in
 from rl.run_folder.warm_start import lessons_behind
+from rl.tasks.catalog import load_problems
 from rl.tasks.chats import Lesson, read_chats
 from rl.tasks.kernels import KernelTask
 from rl.tasks.likeness import by_mark, excerpted, quoted, twins
-from rl.tasks.loading import HELD_OUT
+from rl.tasks.loading import HELD_OUT, load_tasks
 from rl.tasks.protocol import Task
 from rl.tasks.timed_kernels import timed_kernels
 
@@ -54,7 +55,9 @@ def check_held_out(config: Config, tasks: Mapping[str, Task], *, begun: bool) ->
     measured, training = sides(tasks)
     seen = trained_on(measured, config.model.name, training)
     if config.eval.holds_out and not begun:
-        refuse_overlap(config, seen)
+        _refuse_overlap(config, seen)
+    if not begun:
+        _require_benchmark_unseen(config, training, ())
     if seen:
         return (
             f"The evaluation is NOT held out: the run trains on {len(seen)} of its "
@@ -63,20 +66,40 @@ def check_held_out(config: Config, tasks: Mapping[str, Task], *, begun: bool) ->
     return f"Evaluating on {len(measured)} held out." if measured else None
 
 
-def refuse_overlap(config: Config, seen: Mapping[str, str]) -> None:
+def require_unseen(config: Config, tasks: Mapping[str, Task], lessons: Sequence[Lesson]) -> None:
+    """No problem that is measured may be like one of the `tasks`, or be in the `lessons`."""
+    if config.eval.holds_out:
+        measured = load_tasks(config, "eval")
+        _refuse_overlap(config, trained_on(measured, config.model.name, tasks, lessons))
+    _require_benchmark_unseen(config, tasks, lessons)
+
+
+def _require_benchmark_unseen(
+    config: Config, tasks: Mapping[str, Task], lessons: Sequence[Lesson]
+) -> None:
+    """All of it, whichever part is measured now."""
+    problems = load_problems(config.table.sources) if config.table.sources else []
+    benchmark = {each.id: KernelTask(each, config.tasks) for each in problems}
+    if seen := trained_on(benchmark, config.model.name, tasks, lessons):
+        raise UsageError(f"{_not_held_out('table.sources', seen)} Take them out of training.")
+
+
+def _not_held_out(key: str, seen: Mapping[str, str]) -> str:
+    (id, like), more = next(iter(seen.items())), len(seen) - 1
+    others = f", and {more} more have their like there" if more else ""
+    return f'{key} is not held out: its "{id}" is like {like} in training{others}.'
+
+
+def _refuse_overlap(config: Config, seen: Mapping[str, str]) -> None:
     """`seen` is from `trained_on`."""
     settings = config.eval
     if not seen:
         return
     key = "eval.sources" if settings.sources else "eval.ids" if settings.ids else "eval.share"
-    (id, like), more = next(iter(seen.items())), len(seen) - 1
     remedy = "Take them out of one side."
     if settings.sources:
         remedy += " Without eval.sources, eval.ids or eval.share holds out a part of [tasks]."
-    raise UsageError(
-        f'{key} is not held out: its "{id}" is like {like} in training'
-        f"{f', and {more} more have their like there' if more else ''}. {remedy}"
-    )
+    raise UsageError(f"{_not_held_out(key, seen)} {remedy}")
 
 
 def _ancestors(model: Path) -> Iterator[tuple[Path, Inputs | None]]:

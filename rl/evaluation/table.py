@@ -5,10 +5,14 @@ from typing import Any
 
 from rl.evaluation.speed import speed_lines
 
+_SHOWN = {"taught": "in the lessons", "untaught": "in RL only", "unseen": "in neither"}
+
 
 def headline(summary: dict[str, Any]) -> str:
     overall = summary["levels"]["all"]
-    rates = (f"{key} {_rate(overall[key])}" for key in ("pass@1", "fast_1") if key in overall)
+    rates = (
+        f"{key} {rate_in_words(overall[key])}" for key in ("pass@1", "fast_1") if key in overall
+    )
     words = f"{'  '.join(rates)} on {overall['problems']} problems{_manner(summary)}"
     return "; ".join([words, *_gaps(summary)])
 
@@ -28,8 +32,6 @@ def table(summary: dict[str, Any]) -> str:
             lines.append(f"  {key:<26}{cells}".rstrip())
     if seen := summary.get("trained_on"):
         lines.append(f"This is not held out: the model was trained on {seen} of these problems.")
-    if cut := summary.get("by_fragments"):
-        lines += _fragments(cut)
     if spent := summary.get("spent"):
         lines.append(
             f"The model at {summary['server']} read {spent['tokens_read']:,} tokens and wrote "
@@ -50,7 +52,7 @@ def _column(summary: dict[str, Any], level: str, headed: bool) -> dict[str, str]
     rates = dict(summary["levels"].get(level, {}))
     problems = str(rates.pop("problems", 0))
     cells = {"checks": summary["checks"], "problems": problems} if headed else {}
-    cells |= {key: _rate(rate) for key, rate in rates.items()}
+    cells |= {key: rate_in_words(rate) for key, rate in rates.items()}
     if (share := summary.get("kernel_share", {}).get(level)) is not None:
         cells["GPU time in own kernels"] = f"{share:.1%}"
     return cells
@@ -64,12 +66,14 @@ def gain_lines(name: str, run: dict[str, Any]) -> Iterator[str]:
     steps = [f"step {step}" for step in run["steps"]]
     yield f"{name}: first turns on {run['problems']} problems of {run['families']} families"
     yield f"  {'':<22}{steps[0]:>9}{steps[1]:>10}   gain in points, 95% by problem and by family"
-    for key, (gain, *by_problem) in run["gain"].items():
+    for key, gain in run["gain"].items():
         if not key.endswith("correct_rate"):
             old, new = (end["levels"]["all"][key][0] for end in ends)
-            ranges = by_problem, run["gain_by_family"][key][1:]
-            shown = " ".join(f"[{100 * low:+.1f}, {100 * high:+.1f}]" for low, high in ranges)
-            yield f"  {key:<22}{old:>9.1%}{new:>10.1%}   {100 * gain:+.1f} {shown}"
+            yield _gain_line(key, old, new, gain, run["gain_by_family"][key])
+    for group, own in run["groups"].items():
+        (old, *_), (new, *_) = own["before"], own["after"]
+        line = _gain_line(f"pass@1, {_SHOWN[group]}", old, new, own["gain"], own["gain_by_family"])
+        yield f"{line} on {own['problems']} problems"
     yield from speed_lines(run["speed"])
     for level in [key for key in ends[1]["levels"] if key in ends[0]["levels"]][1:]:
         old, new = (end["levels"][level]["pass@1"][0] for end in ends)
@@ -90,6 +94,11 @@ def gain_lines(name: str, run: dict[str, Any]) -> Iterator[str]:
         yield "  The release that began this run kept no record of its problems."
 
 
+def _gain_line(name: str, old: float, new: float, *gains: list[float]) -> str:
+    shown = " ".join(f"[{100 * low:+.1f}, {100 * high:+.1f}]" for _, low, high in gains)
+    return f"  {name:<22}{old:>9.1%}{new:>10.1%}   {100 * gains[0][0]:+.1f} {shown}"
+
+
 def _gaps(summary: dict[str, Any]) -> Iterator[str]:
     if summary["not_judged"]:
         yield f"{summary['not_judged']} replies were not judged, and count as failed"
@@ -98,29 +107,15 @@ def _gaps(summary: dict[str, Any]) -> Iterator[str]:
 
 
 def _manner(summary: dict[str, Any]) -> str:
-    turns = f", best of {summary['turns']} turns" if summary.get("turns", 1) > 1 else ""
-    return turns + ", by fragments" * ("by_fragments" in summary)
-
-
-def _fragments(cut: dict[str, Any]) -> Iterator[str]:
-    yield (
-        f"Solved by fragments of up to {cut['size']} operators, so these rates do not compare with "
-        "those of whole problems. Convolutions, attention and most products stay with PyTorch."
-    )
-    yield f"Correct on the {cut['fragments']} fragments alone: {_rate(cut['correct_rate'])}."
-    if cut["uncut"] or cut["unfit"]:
-        yield (
-            f"{cut['uncut']} problems could not be cut, and {cut['unfit']} fragments are unfit. "
-            "Their problems count as failed."
-        )
+    return f", best of {summary['turns']} turns" if summary.get("turns", 1) > 1 else ""
 
 
 def _repairs(rates: dict[str, list[float]]) -> str:
     return (
-        f"Second turns: {_rate(rates['second_turn'])}. Fresh samples: "
-        f"{_rate(rates['fresh_sample'])}. Difference: {_rate(rates['difference'])}."
+        f"Second turns: {rate_in_words(rates['second_turn'])}. Fresh samples: "
+        f"{rate_in_words(rates['fresh_sample'])}. Difference: {rate_in_words(rates['difference'])}."
     )
 
 
-def _rate(rate: list[float]) -> str:
+def rate_in_words(rate: list[float]) -> str:
     return f"{rate[0]:.1%} [{rate[1]:.1%}, {rate[2]:.1%}]"

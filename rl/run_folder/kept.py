@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,15 @@ from rl.errors import UsageError
 from rl.paths import writing_to
 from rl.problem import Problem
 from rl.run_folder.durable import append_lines
-from rl.run_folder.stored_lines import read_records
+from rl.run_folder.episodes import VerdictRecord
+from rl.run_folder.stored_lines import checked, read_records
+from rl.types import Verdict
 
 FORMAT_VERSION = 1
 VERDICTS = "verdicts.jsonl"
+# In the details of a verdict that a problem can never give.
+UNFIT = "unfit"
+_WRITING = threading.Lock()
 
 
 class _Line(BaseModel):
@@ -42,13 +48,30 @@ class Kept(dict[str, Any]):
             self[line.key] = line.value
 
     def add(self, key: str, value: Any) -> None:
-        with writing_to(self.path):
+        with _WRITING, writing_to(self.path):
             line = {"format_version": FORMAT_VERSION, "key": key, "value": value}
             append_lines(self.path, [line])
         self[key] = value
 
+    def verdict(self, key: str) -> Verdict | None:
+        return checked(self[key], VerdictRecord, str(self.path)).restored() if key in self else None
+
+    def add_verdict(self, key: str, verdict: Verdict) -> None:
+        """Unless it may come out otherwise next time."""
+        if (verdict.status != "not_judged" and not verdict.spoiled) or UNFIT in verdict.details:
+            self.add(key, dataclasses.asdict(verdict))
+
 
 def key_of(*parts: object) -> str:
-    """The same on any machine, wherever a problem's file lies."""
-    placeless = [dataclasses.replace(x, origin="") if isinstance(x, Problem) else x for x in parts]
-    return hashlib.sha256(ascii(placeless).encode()).hexdigest()[:32]
+    """The same on any machine."""
+    return hashlib.sha256(ascii(list(map(_content, parts))).encode()).hexdigest()[:32]
+
+
+def _content(part: object) -> object:
+    """Neither a problem's place counts, nor a field that a later release adds."""
+    if not isinstance(part, Problem):
+        return part
+    fields = ((x.name, getattr(part, x.name), x.default) for x in dataclasses.fields(part))
+    return sorted(
+        (name, value) for name, value, usual in fields if value != usual and name != "origin"
+    )

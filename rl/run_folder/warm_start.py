@@ -158,6 +158,7 @@ def _recipe(config: Config) -> dict[str, Any]:
     """The settings that decide what a warm start learns."""
     tables = asdict(config)
     tables["sft"]["schedule"] = config.sft.schedule or config.trainer.schedule
+    tables["tasks"]["sources"] = config.sft.sources or config.tasks.sources
     tables["tasks"]["levels"] = config.sft.levels or config.tasks.levels
     return {
         key: value

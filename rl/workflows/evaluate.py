@@ -23,23 +23,26 @@ from rl.scoring.remote.access import without_login
 from rl.tasks.kernels import subject_of
 from rl.tasks.protocol import Task, level_of
 from rl.types import Completion, Episode, Group, Reply, Turn
-from rl.workflows.by_fragments import by_fragments
 from rl.workflows.kernel_files import read_kernels
 from rl.workflows.optimize.journal import Spent
 from rl.workflows.optimize.meter import Meter
-from rl.workflows.optimize.writers import ServerWriter, writer_and_scorer
+from rl.workflows.optimize.writers import writer_and_scorer
+from rl.workflows.table.job import make_table
+from rl.workflows.table.sampling import server_writer
 
 # Each problem's replies. None stands for one that was lost with a fault of the Scorer.
 Replies = Mapping[str, Sequence[Reply | None]]
-_AT_ONCE, _REPLY_SECONDS = 16, 1200
 
 
 async def evaluate(config: Config, logs: Path, progress: Progress) -> dict[str, Any]:
-    """Of the kernels in `eval.kernels`, or else of the model."""
+    """Of the kernels in `eval.kernels`, or else of the model. With `table.sources`, the table."""
+    if config.table.sources:
+        if config.eval.kernels is not None:
+            raise UsageError("eval.kernels has no row in the table. Unset it, or table.sources.")
+        models = config.table.models or [config.model.name]
+        return await make_table(config, {name: name for name in models}, logs, progress)
     first, *others = configs = _under_each_checks(config)
     tasks, summaries = check_tasks(config, "eval"), dict[str, dict[str, Any]]()
-    if config.eval.fragment_size:
-        return await _in_fragments(config, tasks, logs, progress)
     replies: Replies
     if config.eval.kernels is None:
         summary, groups = await _play(first, tasks, logs, progress)
@@ -66,7 +69,7 @@ async def _play(
     async with contextlib.AsyncExitStack() as stack:
         server = None
         if url:
-            server = ServerWriter(config, "eval", _REPLY_SECONDS, retries=8, at_once=_AT_ONCE)
+            server = server_writer(config)
             stack.push_async_callback(server.aclose)
         starting = writer_and_scorer(config, server, tasks, sampling, logs, "eval")
         writer, scorer = await stack.enter_async_context(starting)
@@ -85,21 +88,6 @@ async def _play(
         "spent": spent.model_dump(exclude={"seconds"}),
     }
     return evaluator.summary(groups) | served, groups
-
-
-async def _in_fragments(
-    config: Config, tasks: Mapping[str, Task], logs: Path, progress: Progress
-) -> dict[str, Any]:
-    if config.tasks.factory or config.eval.both_checks or config.scorer.checks != "strict":
-        raise UsageError(
-            "eval.fragment_size is for kernels under the strict checks. Unset it, or "
-            "tasks.factory, eval.both_checks and scorer.checks."
-        )
-    summary = await by_fragments(
-        config, tasks, lambda x: _play(config, x, logs, progress), progress
-    )
-    seen = None if config.eval.server else len(trained_on(tasks, config.model.name, {}))
-    return summary | {"checks": "strict", "trained_on": seen}
 
 
 def _under_each_checks(config: Config) -> list[Config]:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from rl.config.root import Config
 from rl.config.scoring import RewardConfig
@@ -11,9 +11,7 @@ from rl.config.tasks import TasksConfig
 from rl.controller.preflight import check_machine, choose_placement
 from rl.errors import ProblemError, ScorerFault
 from rl.problem import Problem
-from rl.run_folder.episodes import VerdictRecord
-from rl.run_folder.kept import Kept, key_of
-from rl.run_folder.stored_lines import checked
+from rl.run_folder.kept import UNFIT, Kept, key_of
 from rl.runtime.mesh import together
 from rl.runtime.placement import HERE
 from rl.scoring.judge import SCORER_VERSION
@@ -21,7 +19,6 @@ from rl.scoring.scorer import Scorer
 from rl.types import Reply, Verdict
 
 Submission = tuple[Problem, str]
-UNFIT = "unfit"
 
 
 def judging_gpus(config: Config) -> tuple[int, ...]:
@@ -53,15 +50,14 @@ class KeptVerdicts:
         self._started: tuple[Scorer, ThreadPoolExecutor] | None = None
 
     async def of(self, work: Sequence[Submission], doing: Callable[[str], None]) -> list[Verdict]:
-        """They have no `code`. One that may come out otherwise next time is not kept."""
+        """They have no `code`."""
         keys = [key_of(self._terms, *each) for each in work]
         distinct = dict(zip(keys, work, strict=True))
-        found = {key: self._restored(key) for key in distinct if key in self._kept}
+        found = {key: verdict for key in distinct if (verdict := self._kept.verdict(key))}
 
         async def judge(key: str) -> None:
-            found[key] = verdict = replace(await self._judged(*distinct[key]), code=None)
-            if (verdict.status != "not_judged" and not verdict.spoiled) or UNFIT in verdict.details:
-                self._kept.add(key, asdict(verdict))
+            found[key] = replace(await self._judged(*distinct[key]), code=None)
+            self._kept.add_verdict(key, found[key])
             doing(f"{len(found)} of {len(distinct)}")
 
         await together([judge(key) for key in distinct if key not in found])
@@ -72,9 +68,6 @@ class KeptVerdicts:
             scorer, threads = self._started
             threads.shutdown(wait=False, cancel_futures=True)
             scorer.close()
-
-    def _restored(self, key: str) -> Verdict:
-        return checked(self._kept[key], VerdictRecord, str(self._kept.path)).restored()
 
     async def _judged(self, problem: Problem, text: str) -> Verdict:
         if not self._started:

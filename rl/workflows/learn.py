@@ -13,7 +13,7 @@ from rl.config.files import dump_config
 from rl.config.root import Config
 from rl.controller.preflight import choose_placement, describe_model, prepare
 from rl.errors import RunError, UsageError
-from rl.evaluation.overlap import refuse_overlap, trained_on
+from rl.evaluation.overlap import require_unseen
 from rl.models.hub import HubUnavailable
 from rl.paths import make_folder, user_path
 from rl.run_folder.durable import write_whole
@@ -27,6 +27,7 @@ from rl.tasks.loading import load_tasks, training_tasks
 from rl.workflows.dry_run import dry_run
 from rl.workflows.sft.examples import tokenise
 from rl.workflows.sft.job import check_data, warm_start
+from rl.workflows.table.job import check_table
 
 
 async def learn(config: Config, progress: Progress) -> list[Path]:
@@ -48,6 +49,12 @@ async def learn(config: Config, progress: Progress) -> list[Path]:
     return [Path(run.run.output_dir) for run in runs]
 
 
+def table_rows(config: Config) -> dict[str, str]:
+    """The recipe's models, by their names in the table."""
+    trained = {f"RL, seed {x.run.seed}": str(RunFolder(x).model) for x in seed_configs(config)}
+    return {"base": config.model.name, "warm start": str(WarmStartFolder(config).model), **trained}
+
+
 def dry_run_recipe(config: Config) -> None:
     run = _check_recipe(config, hypothetical=True)
     if not WarmStartFolder(config).up_to_date:
@@ -67,6 +74,8 @@ def _check_recipe(config: Config, *, hypothetical: bool = False) -> Config:
         raise UsageError(
             'learn.together would disturb the timing of kernels. It needs scorer.device = "cpu".'
         )
+    if config.table.sources:
+        check_table(config)
     require_held_out(config)
     changes = " and in ".join(folder.changes())
     kept = folder.finished and not changes
@@ -114,12 +123,10 @@ def seed_configs(config: Config) -> list[Config]:
 def require_held_out(config: Config) -> None:
     """No problem that is measured may be asked in training, or be of a family that is."""
     tasks = training_tasks(config)
-    if config.sft.worked_solutions and config.sft.levels:
+    if config.sft.worked_solutions and (config.sft.sources or config.sft.levels):
         tasks |= load_tasks(config, "sft")
     lessons = [lesson for source in config.sft.data for lesson in read_lessons(source)]
-    refuse_overlap(
-        config, trained_on(load_tasks(config, "eval"), config.model.name, tasks, lessons)
-    )
+    require_unseen(config, tasks, lessons)
 
 
 async def _warm_start_once(config: Config, progress: Progress) -> None:

@@ -13,9 +13,7 @@ from tests.scoring.catalogue.problems import RELU
 from tests.toy_task import toy_settings
 
 
-def test_a_warm_start_teaches_the_task_eval_measures_it_and_learn_goes_on_from_it(
-    tiny_model, tmp_path
-):
+def test_a_warm_start_teaches_the_task_and_learn_goes_on_from_it_to_the_table(tiny_model, tmp_path):
     chats = (
         [{"role": "user", "content": f"task {number}"}, {"role": "assistant", "content": "abc"}]
         for number in range(40)
@@ -33,14 +31,10 @@ def test_a_warm_start_teaches_the_task_eval_measures_it_and_learn_goes_on_from_i
     logged = [event.value for event in tensorboard_events(tmp_path / "sft").Scalars("eval/loss")]
     assert logged == pytest.approx([json.loads(line)["loss"] for line in losses])
 
-    job = Job(
-        settings, "--model.name", str(tmp_path / "sft" / "model"), "--json", module="rl eval"
-    ).wait()
-    overall = json.loads(job.output.splitlines()[-1])["levels"]["all"]
-    assert overall["problems"] == 3 and overall["pass@1"][0] > 0.7
-    assert not job.survivors()
-
     settings["eval"] = {"sources": ["unseen "], "samples": 4}
+    (tmp_path / "relu.py").write_text(RELU.source)
+    settings["table"] = {"sources": [str(tmp_path / "relu.py")], "samples": 2, "judge": False}
+    settings["table"]["output_dir"] = str(tmp_path / "table")
     (tmp_path / "run").mkdir()
     mine = [tmp_path / "run" / name for name in ("seed-5.toml", "report.html")]
     for file in mine:
@@ -52,6 +46,13 @@ def test_a_warm_start_teaches_the_task_eval_measures_it_and_learn_goes_on_from_i
     assert folder.endswith("seed-5") and run["steps"] == [0, 1] and run["problems"] == 3
     assert run["before"]["levels"]["all"]["pass@1"][0] > 0.7
     assert [each.step for each in tensorboard_events(Path(folder)).Scalars("eval/pass@1")] == [0, 1]
+    replies = {}
+    for line in (tmp_path / "table/replies.jsonl").read_text().splitlines():
+        stored = json.loads(line)["value"]
+        replies.setdefault(stored["row"], []).extend(each["text"] for each in stored["replies"])
+    counts = {row: len(texts) for row, texts in replies.items()}
+    assert counts == dict.fromkeys(("base", "warm start", "RL, seed 5"), 1 + 1 + 2)
+    assert replies["base"] != replies["warm start"] and not job.survivors()
 
 
 def test_sft_never_writes_into_a_folder_that_holds_something(tmp_path, capsys):

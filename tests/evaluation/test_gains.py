@@ -1,13 +1,18 @@
 import json
+import re
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from rl.config.files import load_config
 from rl.errors import ScorerFault, UsageError
 from rl.evaluation.gains import compare_runs, describe, gains
 from rl.evaluation.stored import confirm, read_groups
 from rl.run_folder.episodes import episode_record
+from rl.tasks import families
+from rl.tasks.loading import load_tasks
 from rl.types import Verdict
 from tests.episodes import group_of
 from tests.evaluation.test_rates import timed
@@ -103,3 +108,26 @@ def test_what_a_gain_does_not_show_is_said(tmp_path, verdict, speed, trained):
     comparison = compare_runs([tmp_path], (), print)
     assert comparison["runs"][str(tmp_path)]["speed_was_rewarded"] == speed
     assert ("problems that it trained on" in describe(comparison)) == (trained == "core")
+
+
+def test_families_in_the_lessons_in_rl_only_and_in_neither_are_reported_apart(tmp_path):
+    settings = 'tasks = {untaught = ["softmax"], unseen = ["sum"], sources = ["level0"]}'
+    (tmp_path / "config.toml").write_text(f'{settings}\neval.sources = ["generated/test:60"]')
+    (tmp_path / "eval.jsonl").write_text('{"step": 0, "levels": {}}\n{"step": 1, "levels": {}}\n')
+    (tmp_path / "eval").mkdir()
+    rates = {"taught": (1.0, 1.0), "untaught": (0.0, 1.0), "unseen": (1.0, 0.0)}
+    config = load_config(tmp_path / "config.toml")
+    tasks = load_tasks(config, "eval")
+    groups = {id: families.group_of([task.problem], config.tasks) for id, task in tasks.items()}
+    for step in (0, 1):
+        played = (group_of(rates[group][step], task=id).episodes[0] for id, group in groups.items())
+        records = [episode_record(step, episode) for episode in played]
+        records[0]["turns"][0]["completion"] = f"The reply of step {step}."
+        (tmp_path / f"eval/step-{step}.jsonl").write_text("\n".join(map(json.dumps, records)))
+    comparison = compare_runs([tmp_path], (), print)
+    found = comparison["runs"][str(tmp_path)]["groups"]
+    assert {name: each["gain"][0] for name, each in found.items()} == {
+        name: after - before for name, (before, after) in rates.items()
+    }
+    assert {name: each["problems"] for name, each in found.items()} == Counter(groups.values())
+    assert re.search(r"in RL only +0.0% +100.0% +\+100.0 \[", describe(comparison))

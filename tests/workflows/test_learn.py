@@ -10,10 +10,12 @@ from rl.config.files import dump_config, load_config
 from rl.config.flags import apply_overrides
 from rl.config.schema import from_tables
 from rl.errors import UsageError
+from rl.evaluation.overlap import check_held_out
 from rl.run_folder.episodes import episode_record
 from rl.run_folder.own_files import own_file
 from rl.run_folder.progress import Progress
 from rl.run_folder.warm_start import WarmStartFolder
+from rl.tasks.catalog import find_problem
 from rl.tasks.loading import load_tasks
 from rl.workflows.learn import learn, require_held_out
 from rl.workflows.sft.job import check_data
@@ -182,3 +184,16 @@ def test_a_problem_whose_earlier_kernels_its_prompt_shows_is_not_held_out(tmp_pa
     require_held_out(showing(config.tasks.ids[0]))
     with pytest.raises(UsageError, match=r"not held out.*timed_kernels"):
         require_held_out(showing(config.eval.ids[0]))
+
+
+def test_no_problem_of_the_tables_benchmark_is_trained_on_even_in_the_half_left_out(tmp_path):
+    (level := tmp_path / "KernelBench/level1").mkdir(parents=True)
+    for name, id in (("2_even", "matvec"), ("3_odd", "softmax")):
+        (level / f"{name}.py").write_text(find_problem(id).source)
+    table = {"sources": [str(tmp_path)], "ids": ["L1_2_even"]}
+    tasks = {"sources": ["core"], "ids": ["softmax"]}
+    config = load_config(tasks=tasks, table=table)
+    for check in (require_held_out, lambda x: check_held_out(x, load_tasks(x), begun=False)):
+        check(load_config(config, tasks={"ids": ["relu"]}))
+        with pytest.raises(UsageError, match='sources is not held out: its "L1_3_odd" is like'):
+            check(config)

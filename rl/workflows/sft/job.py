@@ -10,7 +10,7 @@ from rl.config.root import Config
 from rl.config.schema import to_tables
 from rl.controller.preflight import check_machine, choose_placement, describe_model, ready_weights
 from rl.errors import UsageError
-from rl.evaluation.overlap import refuse_overlap, trained_on
+from rl.evaluation.overlap import require_unseen
 from rl.report.ending import OwnReport
 from rl.run_folder.kept import VERDICTS, Kept
 from rl.run_folder.lessons import read_lessons
@@ -19,7 +19,6 @@ from rl.run_folder.progress import Progress
 from rl.run_folder.warm_start import WarmStartFolder
 from rl.runtime.node.checks import check_node
 from rl.tasks.chats import Lesson, read_chats
-from rl.tasks.loading import load_tasks
 from rl.workflows.kept_verdicts import judging_gpus
 from rl.workflows.sft.examples import hold_out, tokenise
 from rl.workflows.sft.loop import Imitation
@@ -33,10 +32,7 @@ def check_data(config: Config) -> list[Lesson]:
     if not taught and not config.sft.data:
         raise UsageError("there is nothing to learn from. Set sft.data or sft.worked_solutions.")
     lessons = [lesson for source in config.sft.data for lesson in read_lessons(source)]
-    if config.eval.holds_out:
-        refuse_overlap(
-            config, trained_on(load_tasks(config, "eval"), config.model.name, taught, lessons)
-        )
+    require_unseen(config, taught, lessons)
     return lessons
 
 

@@ -36,6 +36,7 @@ def solved_tasks(config: Config) -> dict[str, KernelTask]:
     }
     if not tasks:
         where = "at sft.levels" if config.sft.levels else "of [tasks]"
+        where = "of sft.sources" if config.sft.sources else where
         raise UsageError(f"sft.worked_solutions is on, but no problem {where} has one.")
     return tasks
 

@@ -1,0 +1,1 @@
+"""One table of models on a benchmark: pose its problems, sample replies, judge them."""

@@ -1,0 +1,166 @@
+import asyncio
+import itertools
+import json
+import shutil
+from collections import defaultdict
+
+import pytest
+
+import rl
+from rl.__main__ import main
+from rl.config.files import load_config
+from rl.errors import ScorerFault, UsageError
+from rl.forms.cards import ANY_CARD
+from rl.run_folder.progress import Progress
+from rl.tasks.catalog import load_problems
+from rl.types import Verdict
+from rl.workflows.table.job import judge_table
+from rl.workflows.table.posing import Posing, pose_all
+from tests.chat_server import chat_server, says
+from tests.runs import ROOT
+from tests.timed import timed_verdict
+
+RELU = (ROOT / "tests/solutions/relu.py").read_text()
+PROBLEM = """
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x, y):
+        return {}
+
+def get_inputs():
+    return [torch.randn(8, 16), torch.randn(16, 4)]
+"""
+PROBLEMS = {
+    "level2/2_both": "torch.relu(torch.relu(x) @ y)",
+    "level2/4_half": "torch.tanh(torch.relu(x) @ y)",
+    "level2/5_odd": "torch.relu(x @ y)",
+}
+
+
+@pytest.fixture
+def sampled(tmp_path, monkeypatch):
+    """Stores the replies of a model that knows only relu. Returns the requests that it took."""
+    for name, line in PROBLEMS.items():
+        (file := tmp_path / f"KernelBench/{name}.py").parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(PROBLEM.format(line))
+    # Here, which spares a process. Torch cannot trace on a thread that ends.
+    posed = pose_all(load_problems(tmp_path), Posing(False, 5, False, ANY_CARD))
+
+    def apart(work, problems, posing):
+        return [each for each in posed if each.problem in problems]
+
+    monkeypatch.setattr("rl.workflows.table.job.apart", apart)
+
+    def answer(request):
+        if "relu" not in request.chat[-1] or "@" in request.chat[-1]:
+            return says("I cannot.")
+        return says(RELU.replace("1024", str(next(blocks[request.chat[-1]]))))
+
+    def sample(sizes=(1024,), **table):
+        blocks.default_factory, before = lambda: itertools.cycle(sizes), len(seen)
+        table = {"sources": [str(tmp_path)], "output_dir": str(tmp_path / "table")} | table
+        settings = {"run": {"device": "cpu"}, "model": "mine", "eval": {"server": url}}
+        with monkeypatch.context() as patch:
+            patch.setattr("rl.workflows.kept_verdicts.Scorer", None)
+            assert rl.evaluate(**settings, table={"judge": False, "samples": 3} | table) == {}
+        return len(seen) - before
+
+    blocks = defaultdict()
+    with chat_server(answer) as (url, seen):
+        yield sample
+
+
+def outcomes(table, checks, row, column, key="status"):
+    return {
+        id[3:]: found.get(key)
+        for cell in table["cells"]
+        if (cell["checks"], cell["row"], cell["column"]) == (checks, row, column)
+        for id, found in cell["problems"].items()
+    }
+
+
+def test_stored_replies_are_judged_elsewhere_and_only_strict_checks_need_every_fragment(
+    sampled, tmp_path, capsys, monkeypatch
+):
+    sampled()
+    copy = shutil.move(tmp_path / "table", tmp_path / "copy")
+    shutil.rmtree(tmp_path / "KernelBench")
+    assert main(["rescore", str(copy), "--device", "cpu", "--workers", "2"]) == 0
+    printed, table = capsys.readouterr().out, json.loads((copy / "results.json").read_text())
+    right = {"2_both": "correct", "4_half": "correct"}
+    assert outcomes(table, "strict", "mine", "fragments") == right | {"4_half": "no_code"}
+    assert outcomes(table, "kernelbench", "mine", "fragments") == right
+    assert outcomes(table, "strict", "teacher", "fragments") == right
+    assert outcomes(table, "strict", "teacher", "flat") == right
+    for column in ("raw", "flat"):
+        assert set(outcomes(table, "kernelbench", "mine", column).values()) == {"no_code"}
+    assert "Level 2, 2 even problems, strict checks" in printed and "reduced sizes" in printed
+
+    monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", None)
+    assert main(["rescore", str(copy), "--device", "cpu"]) == 0
+    assert capsys.readouterr().out == printed
+
+
+def test_nothing_is_sampled_twice_and_the_odd_half_only_when_asked_for(sampled, tmp_path):
+    # Two raw, two flat, and three fragments, of which the first relu is in both problems.
+    assert [sampled(), sampled()] == [2 + 2 + 3 * 3, 0]
+    assert "5_odd" not in (tmp_path / "table/problems.jsonl").read_text()
+    assert sampled(odd=True) == 2
+    with pytest.raises(UsageError, match=r"For a finished recipe, set table\.odd"):
+        sampled(ids=["L2_5_*"])
+    with pytest.raises(UsageError, match="holds files that are no table"):
+        sampled(output_dir=str(tmp_path))
+    lines = (file := tmp_path / "table/replies.jsonl").read_text()
+    file.write_text(lines[:-20])
+    with pytest.raises(UsageError, match=r"replies\.jsonl is incomplete"):
+        asyncio.run(judge_table(file.parent, load_config(), (), Progress()))
+    assert sampled(odd=True) == 1
+
+
+def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_again(
+    sampled, tmp_path, monkeypatch
+):
+    asked, faulty = [], ["5_odd"]
+
+    class Scripted:
+        workers = 1
+
+        def __init__(self, config, gpus):
+            self.settings = config.scorer
+
+        def score(self, problem, reply):
+            asked.append((self.settings.checks, problem, reply.text))
+            assert self.settings.time_compiled == (problem.suite != "fragments")
+            if problem.id[3:] in faulty:
+                raise ScorerFault("it fell over")
+            if "BLOCK=64" in reply.text and "relu_kernel" in reply.text:
+                return Verdict("incorrect", 0)
+            return timed_verdict(2e-5 if "BLOCK=128" in reply.text else 2e-4)
+
+        def close(self):
+            pass
+
+    def judged():
+        asked.clear()
+        return asyncio.run(judge_table(tmp_path / "table", load_config(), [0], Progress()))
+
+    sampled((64, 256, 128), odd=True)
+    monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
+    table = judged()
+    assert len(set(map(repr, asked))) == len(asked)
+    speedups = outcomes(table, "strict", "mine", "fragments", "eager")
+    assert speedups == {"2_both": pytest.approx(5), "4_half": None, "5_odd": None}
+    even, odd = (
+        next(x["rates"] for x in table["cells"] if (x["half"], x["row"], x["column"]) == place)
+        for place in ((half, "mine", "fragments") for half in ("even", "odd"))
+    )
+    assert [even[key][0] for key in ("correct", "eager", "compiled")] == [0.5, 0.5, 0]
+    assert odd["correct"] == [0, 0, 0.975]
+    assert "got no verdict, and count as failed" in (tmp_path / "table/results.txt").read_text()
+    listing = (tmp_path / "table/fastest.md").read_text()
+    assert listing.count("## 5.00x") == listing.count("\n## ") == 2 and "teacher" not in listing
+
+    faulty.clear()
+    assert outcomes(judged(), "strict", "mine", "fragments")["5_odd"] == "correct"
+    assert {problem.id for _, problem, _ in asked} == {"L2_5_odd"}
