@@ -6,13 +6,15 @@ from pathlib import Path
 from rl.config.root import Config
 from rl.errors import UsageError
 from rl.paths import user_path
+from rl.problem import Problem
 from rl.run_folder.inputs import Inputs
 from rl.run_folder.lessons import texts_in
 from rl.run_folder.warm_start import lessons_behind
 from rl.tasks.catalog import load_problems
 from rl.tasks.chats import Lesson, read_chats
+from rl.tasks.fragments import marks_of_parts
 from rl.tasks.kernels import KernelTask
-from rl.tasks.likeness import by_mark, excerpted, quoted, twins
+from rl.tasks.likeness import by_mark, excerpted, quoted, taught_in_parts, twins
 from rl.tasks.loading import HELD_OUT, load_tasks
 from rl.tasks.protocol import Task
 from rl.tasks.timed_kernels import timed_kernels
@@ -23,8 +25,10 @@ def trained_on(
     model: str,
     tasks: Mapping[str, Task],
     lessons: Sequence[Lesson] = (),
+    parts: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
-    """For each such problem, its like: in `tasks`, in `lessons` or in the past of `model`."""
+    """For each such problem, its like: in `tasks`, in `lessons` or in the past of `model`.
+    With the `parts` that `marks_of_parts` gives, the like of one of its fragments counts too."""
     if not measured:
         return {}
     known: dict[str, str] = {}
@@ -36,11 +40,12 @@ def trained_on(
     found = excerpted(measured, known)
     known |= {lesson.family: f'"{lesson.origin}"' for lesson in lessons if lesson.family}
     known |= {mark: f'"{id}"' for mark, id in by_mark(tasks).items()}
-    texts = ((f'"{origin}"', text) for origin, text in texts_in(lessons))
+    texts = [(f'"{origin}"', text) for origin, text in texts_in(lessons)]
     for id, task in measured.items():
         shown = timed_kernels(task.problem, task.settings) if isinstance(task, KernelTask) else []
         if any(kernel.problem == task.id for kernel in shown):
             found[id] = "a kernel of tasks.timed_kernels"
+    found = taught_in_parts(parts or {}, known, texts) | found
     return found | quoted(measured, texts) | twins(measured, known)
 
 
@@ -74,13 +79,29 @@ def require_unseen(config: Config, tasks: Mapping[str, Task], lessons: Sequence[
     _require_benchmark_unseen(config, tasks, lessons)
 
 
+def benchmark_seen(
+    config: Config,
+    problems: Sequence[Problem],
+    tasks: Mapping[str, Task],
+    lessons: Sequence[Lesson] = (),
+) -> dict[str, str]:
+    """As `trained_on`, for problems that a table asks for by fragments too."""
+    model = config.model.name
+    past = (
+        inputs or lessons_behind(str(folder)) for folder, inputs in _ancestors(user_path(model))
+    )
+    if not (tasks or lessons or any(past)):  # Cutting takes time.
+        return {}
+    benchmark = {each.id: KernelTask(each, config.tasks) for each in problems}
+    return trained_on(benchmark, model, tasks, lessons, marks_of_parts(problems, config.table))
+
+
 def _require_benchmark_unseen(
     config: Config, tasks: Mapping[str, Task], lessons: Sequence[Lesson]
 ) -> None:
     """All of it, whichever part is measured now."""
     problems = load_problems(config.table.sources) if config.table.sources else []
-    benchmark = {each.id: KernelTask(each, config.tasks) for each in problems}
-    if seen := trained_on(benchmark, config.model.name, tasks, lessons):
+    if seen := benchmark_seen(config, problems, tasks, lessons):
         raise UsageError(f"{_not_held_out('table.sources', seen)} Take them out of training.")
 
 

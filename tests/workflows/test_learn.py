@@ -10,12 +10,15 @@ from rl.config.files import dump_config, load_config
 from rl.config.flags import apply_overrides
 from rl.config.schema import from_tables
 from rl.errors import UsageError
-from rl.evaluation.overlap import check_held_out
+from rl.evaluation.overlap import check_held_out, require_unseen
 from rl.run_folder.episodes import episode_record
 from rl.run_folder.own_files import own_file
 from rl.run_folder.progress import Progress
 from rl.run_folder.warm_start import WarmStartFolder
-from rl.tasks.catalog import find_problem
+from rl.tasks.catalog import find_problem, load_problems
+from rl.tasks.chats import Lesson
+from rl.tasks.flat import flat_mark
+from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import load_tasks
 from rl.workflows.learn import learn, require_held_out
 from rl.workflows.sft.job import check_data
@@ -186,7 +189,10 @@ def test_a_problem_whose_earlier_kernels_its_prompt_shows_is_not_held_out(tmp_pa
         require_held_out(showing(config.eval.ids[0]))
 
 
-def test_no_problem_of_the_tables_benchmark_is_trained_on_even_in_the_half_left_out(tmp_path):
+def test_no_problem_of_the_tables_benchmark_is_trained_on_even_in_the_half_left_out(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("rl.evaluation.overlap.marks_of_parts", lambda *_: {})
     (level := tmp_path / "KernelBench/level1").mkdir(parents=True)
     for name, id in (("2_even", "matvec"), ("3_odd", "softmax")):
         (level / f"{name}.py").write_text(find_problem(id).source)
@@ -197,3 +203,13 @@ def test_no_problem_of_the_tables_benchmark_is_trained_on_even_in_the_half_left_
         check(load_config(config, tasks={"ids": ["relu"]}))
         with pytest.raises(UsageError, match='sources is not held out: its "L1_3_odd" is like'):
             check(config)
+
+
+def test_a_lesson_on_a_fragment_of_the_benchmark_is_refused(monkeypatch):
+    [fragment] = load_problems("generated/wide-train:1")
+    parts = {flat_mark(fragment.source): "softmax"}
+    monkeypatch.setattr("rl.evaluation.overlap.marks_of_parts", lambda *_: parts)
+    config = load_config(table={"sources": ["core"]})
+    lesson = Lesson(KernelTask(fragment, config.tasks).prompt(), "No.", "mine.jsonl")
+    with pytest.raises(UsageError, match=r'"softmax" is like "mine\.jsonl", in a fragment'):
+        require_unseen(config, {}, [lesson])

@@ -18,6 +18,7 @@ from rl.runtime.mesh import together
 from rl.seeds import derive_seed
 from rl.tasks.chats import Lesson
 from rl.tasks.generated import worked_solution
+from rl.tasks.generated.suite import recipe_of
 from rl.tasks.kernels import KernelTask
 from rl.tasks.prompts import revision_request
 from rl.tasks.suites.scheduled import kind_of, solution, valid_schedules
@@ -100,9 +101,9 @@ def scheduled_solutions(task: KernelTask, count: int, seed: int) -> dict[str, st
 
 
 def _small(task: KernelTask) -> Problem:
-    """A product's forms are the same at any size, and its real ones take the interpreter long."""
+    """Beyond the first levels, the real sizes take the interpreter long. A GPU tries a sample."""
     problem = task.problem
-    return replace(problem, shapes=problem.cpu_shapes or ()) if kind_of(problem) else problem
+    return problem if recipe_of(problem) else replace(problem, shapes=problem.cpu_shapes or ())
 
 
 def _solutions(tasks: Iterable[KernelTask], stepwise: bool) -> dict[str, str]:

@@ -12,7 +12,7 @@ from rl.config.root import Config
 from rl.controller.preflight import choose_placement
 from rl.errors import RunError, UsageError
 from rl.evaluation.benchmark import TEACHER, fastest, half_of, in_words, tabulate
-from rl.evaluation.overlap import trained_on
+from rl.evaluation.overlap import benchmark_seen
 from rl.forms.cards import ANY_CARD, CARDS
 from rl.problem import Problem
 from rl.run_folder.durable import sole_use, write_whole
@@ -23,7 +23,6 @@ from rl.run_folder.strict_json import strict_json
 from rl.run_folder.table import Column, Plan, Posed, Row, TableFolder, require_table_folder
 from rl.runtime.mesh import together
 from rl.tasks.catalog import load_problems
-from rl.tasks.kernels import KernelTask
 from rl.workflows.kept_verdicts import judging_gpus
 from rl.workflows.optimize.apart import apart
 from rl.workflows.table.judging import judge
@@ -58,9 +57,8 @@ async def make_table(
     full_size = choose_placement(config, ["scorer"]).device == "cuda"
     gpus = judging_gpus(config) if config.table.judge else ()
     each_model = {x: replace(config, model=replace(config.model, name=models[x])) for x in models}
-    tasks = {each.id: KernelTask(each, config.tasks) for each in problems}
     rows = [
-        Row(name=name, key=row_key(own), trained_on=_trained_on(own, tasks))
+        Row(name=name, key=row_key(own), trained_on=_trained_on(own, problems))
         for name, own in each_model.items()
     ]
     card = CARDS[config.tasks.card] if config.tasks.card else ANY_CARD
@@ -102,8 +100,8 @@ async def judge_table(
     return table
 
 
-def _trained_on(config: Config, tasks: Mapping[str, KernelTask]) -> int | None:
-    return None if config.eval.server else len(trained_on(tasks, config.model.name, {}))
+def _trained_on(config: Config, problems: Sequence[Problem]) -> int | None:
+    return None if config.eval.server else len(benchmark_seen(config, problems, {}))
 
 
 async def _pose(

@@ -2,29 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from rl.errors import ProblemError
 from rl.forms.cards import Card
-from rl.graphs.cutting import Cut, as_problem, cut, work_in
+from rl.graphs.cutting import Cut, as_problem, cut
 from rl.graphs.flatten import arguments, flatten
-from rl.graphs.graph import CALL, CONVOLUTIONS, Graph, Node
-from rl.graphs.layouts import biases_apart, channels_last, measured
+from rl.graphs.graph import CALL, Graph, Node
+from rl.graphs.layouts import measured
 from rl.graphs.spelling import problem_source
 from rl.problem import Problem, Sizes
 from rl.run_folder.kept import key_of
 from rl.run_folder.table import Parts, Posed
-from rl.scoring.conditions import WithoutDropout
+from rl.tasks.fragments.cuts import LaidOutAsByCudnn, cut_for_model, without_dropout
 from rl.tasks.plugins import explain
-from rl.teacher import covers, solve
+from rl.teacher import solve
 from rl.workflows.table.assembly import forward_source
 
-# Of each of `library_ops`, the operators of a flat graph that need no other.
-_LIBRARY = {"convolution": CONVOLUTIONS, "addmm": {"linear", "addmm"}, "mm": {"matmul"}}
 _Traced = tuple[Graph, list[Tensor]]
 
 
@@ -42,16 +38,9 @@ def pose_all(problems: Sequence[Problem], posing: Posing) -> list[Posed]:
 
 @torch.no_grad()
 def _pose(problem: Problem, posing: Posing) -> Posed:
-    library = frozenset(op for name in problem.library_ops for op in _LIBRARY.get(name, ()))
-
-    def fits(fragment: Graph) -> bool:
-        return work_in(fragment) <= posing.fragment_size and covers(fragment)
-
     def in_fragments(graph: Graph, tensors: list[Tensor]) -> Cut:
-        if library >= CONVOLUTIONS:
-            graph = measured(biases_apart(graph), tensors)
-            graph = channels_last(graph, tensors) if posing.channels_last else graph
-        return cut(graph, fits, library)
+        size, last = posing.fragment_size, posing.channels_last
+        return cut_for_model(graph, tensors, size, problem.library_ops, last)
 
     def parts(way: Callable[..., Cut], allowed: tuple[str, ...]) -> Parts:
         cuts = [way(*each) for each in traced]
@@ -68,10 +57,7 @@ def _pose(problem: Problem, posing: Posing) -> Posed:
         sized = problem if posing.full_size else _reduced(problem)
         traced = [_traced(problem, sizes) for sizes in sized.shapes]
         flat = parts(_whole, problem.library_ops)
-        with _LaidOutAsByCudnn():
-            return Posed(
-                problem=problem, parts={"flat": flat, "fragments": parts(in_fragments, ())}
-            )
+        return Posed(problem=problem, parts={"flat": flat, "fragments": parts(in_fragments, ())})
     except Exception as error:  # Any of PyTorch's operators may be in it.
         cause = str(error) if isinstance(error, ProblemError) else explain(error)
         return Posed(problem=problem, fault=cause[:300])
@@ -94,10 +80,9 @@ def _traced(problem: Problem, sizes: Sizes) -> _Traced:
     def on(device: str) -> _Traced:
         reference = Reference(problem, sizes, device)
         model, inputs = reference.build(0, random_weights=False), reference.inputs(0)
-        with WithoutDropout():
-            graph = flatten(model, inputs)
+        graph = without_dropout(flatten(model, inputs))
         tensors = [each.to("meta") for each in arguments(graph, model, inputs)]
-        with _LaidOutAsByCudnn():
+        with LaidOutAsByCudnn():
             return measured(graph, tensors), tensors
 
     try:
@@ -114,15 +99,3 @@ def _whole(graph: Graph, tensors: list[Tensor]) -> Cut:
     name = f"whole_{key_of(problem_source(graph))[:8]}"
     call = Node(CALL + name, {str(at): x for at, x in enumerate(graph.inputs)}, graph.outputs)
     return Cut(replace(graph, nodes=(call,)), {name: graph})
-
-
-class _LaidOutAsByCudnn(TorchDispatchMode):
-    """Without data, a convolution forgets that its input was channels-last."""
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **(kwargs or {}))
-        if op is torch.ops.aten.convolution.default and not args[0].is_contiguous():
-            for layout in (torch.channels_last, torch.channels_last_3d):
-                if args[0].is_contiguous(memory_format=layout):
-                    return result.contiguous(memory_format=layout)
-        return result
