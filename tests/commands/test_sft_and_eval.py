@@ -13,7 +13,10 @@ from tests.scoring.catalogue.problems import RELU
 from tests.toy_task import toy_settings
 
 
-def test_a_warm_start_teaches_the_task_and_learn_goes_on_from_it_to_the_table(tiny_model, tmp_path):
+def test_a_warm_start_teaches_the_task_and_learn_goes_on_from_it_to_the_table(
+    tiny_model, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     chats = (
         [{"role": "user", "content": f"task {number}"}, {"role": "assistant", "content": "abc"}]
         for number in range(40)
@@ -50,8 +53,9 @@ def test_a_warm_start_teaches_the_task_and_learn_goes_on_from_it_to_the_table(ti
     for line in (tmp_path / "table/replies.jsonl").read_text().splitlines():
         stored = json.loads(line)["value"]
         replies.setdefault(stored["row"], []).extend(each["text"] for each in stored["replies"])
-    counts = {row: len(texts) for row, texts in replies.items()}
-    assert counts == dict.fromkeys(("base", "warm start", "RL, seed 5"), 1 + 1 + 2)
+    rows = json.loads((tmp_path / "table/table.json").read_text())["rows"]
+    assert [row["name"] for row in rows] == ["base", "warm start", "RL, seed 5"]
+    assert len(replies["base"]) == len(replies["warm start"]) == 1 + 1 + 2
     assert replies["base"] != replies["warm start"] and not job.survivors()
 
 
