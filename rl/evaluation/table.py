@@ -70,7 +70,7 @@ def gain_lines(name: str, run: dict[str, Any]) -> Iterator[str]:
         if not key.endswith("correct_rate"):
             old, new = (end["levels"]["all"][key][0] for end in ends)
             yield _gain_line(key, old, new, gain, run["gain_by_family"][key])
-    for group, own in run["groups"].items():
+    for group, own in run.get("groups", {}).items():
         (old, *_), (new, *_) = own["before"], own["after"]
         line = _gain_line(f"pass@1, {_SHOWN[group]}", old, new, own["gain"], own["gain_by_family"])
         yield f"{line} on {own['problems']} problems"
