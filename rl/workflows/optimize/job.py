@@ -69,7 +69,7 @@ def optimize(
         outcomes = job.for_each(job.taught, subjects)
     if not outcomes:
         raise UsageError("none of the problems can be optimised.")
-    (folder / _UNFINISHED).unlink()
+    (folder / _UNFINISHED).unlink(missing_ok=True)
     if not any(outcomes.values()):
         progress.say("No correct kernel was found.")
     return any(outcomes.values())

@@ -19,10 +19,13 @@ from rl.errors import RunError, UsageError
 from rl.graphs.flatten import as_call, by_name
 from rl.graphs.package.checking import expect, observe
 from rl.graphs.package.writing import import_package
+from rl.run_folder.best_kernels import module_name
+from rl.run_folder.progress import Progress
 from rl.workflows.optimize import job
 from rl.workflows.optimize.apart import apart
 from rl.workflows.optimize.job import output_folder
 from rl.workflows.optimize.pieces import Piece
+from rl.workflows.optimize.subjects import Subject
 from tests.blocks import TwoBlocks, llama_block, resnet_block
 from tests.runs import ROOT
 
@@ -82,6 +85,23 @@ def test_a_finished_folder_is_never_overwritten_and_an_unfinished_one_is_taken_u
     (tmp_path / "mine.py").touch()
     with pytest.raises(UsageError, match="would hide"):
         output_folder(str(tmp_path / "mine.py"), "relu")
+
+
+def test_a_folder_goes_on_with_the_problems_that_are_not_done_or_were_edited(tmp_path, monkeypatch):
+    def interrupted(self, subject, machine):
+        begun.append(subject.name)
+        raise RunError("it was cut short.")
+
+    begun, subjects = [], [Subject(x, rl.Problem(x, "new")) for x in ("done", "edited", "half")]
+    for name, source in {"done": "new", "edited": "old", "half": "new"}.items():
+        (home := tmp_path / module_name(name)).mkdir()
+        (home / "problem.py").write_text(source)
+        if name != "half":
+            (home / "report.json").write_text('{"fragments": [{"kernel": "one"}]}')
+    monkeypatch.setattr(job._Job, "_survey", interrupted)
+    config = rl.load_config(optimize={"samples": 0})
+    assert job.optimize(subjects, config, tmp_path, tmp_path, Progress())
+    assert set(begun) == {"edited", "half"}
 
 
 def test_a_confined_process_that_does_not_end_is_ended():
