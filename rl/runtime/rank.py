@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -12,8 +12,6 @@ from rl.runtime.cluster.machine import Endpoint, Machine
 from rl.runtime.placement import HERE, Placement, Role
 from rl.runtime.same_user import close_gloo
 from rl.sync.transports.choice import ADDRESS_VARIABLE
-
-_SLAB_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -53,8 +51,6 @@ class RankContext:
         """On leaving, the device is done, and spare memory is back for roles that share it."""
         import torch
 
-        if self.gpu is not None and self.shares_gpu:
-            _reserve_slabs(self.gpu)
         yield
         if self.gpu is None:
             return_host_memory()
@@ -62,18 +58,6 @@ class RankContext:
         torch.cuda.synchronize()
         if self.shares_gpu:
             torch.cuda.empty_cache()
-
-
-def _reserve_slabs(gpu: int) -> None:
-    """Takes what earlier passes needed in a few pieces, which torch then cuts up. It would ask
-    the driver for each of hundreds of tensors, and give each back by itself."""
-    import torch
-
-    wanted = torch.cuda.max_memory_allocated(gpu) - torch.cuda.memory_reserved(gpu)
-    slabs = []
-    with suppress(torch.OutOfMemoryError):  # This pass may need less.
-        for _ in range(wanted // _SLAB_BYTES):
-            slabs.append(torch.empty(_SLAB_BYTES, dtype=torch.uint8, device=f"cuda:{gpu}"))
 
 
 def return_host_memory() -> None:

@@ -7,7 +7,6 @@ import torch
 import torch.distributed as dist
 
 from rl.models.families import transformers_name
-from rl.runtime.rank import RankContext
 from rl.training.compiled import CompiledOperations
 from rl.training.operations import Operations
 from rl.training.tensor_parallel import whole
@@ -77,18 +76,3 @@ def test_logprobs_and_gradients_are_off_by_no_more_than_bf16(tmp_path, variant, 
             continue
         share = 0.3 if variant == "qwen3_moe" else 0.1
         assert (whole(weight.grad) - wanted).norm() < share * wanted.norm(), name
-
-
-def test_a_second_pass_on_a_shared_gpu_asks_for_few_pieces_and_gives_all_back(tmp_path):
-    context = RankContext(0, 0, 1, 0, True, True, tmp_path, 1.0)
-    torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats()
-    before, pieces = torch.cuda.memory_reserved(), []
-    for _ in range(2):
-        asked = torch.cuda.memory_stats().get("segment.all.allocated", 0)
-        with context.working():
-            held = [torch.empty(1 << 25, dtype=torch.uint8, device="cuda") for _ in range(80)]
-            del held
-        pieces.append(torch.cuda.memory_stats()["segment.all.allocated"] - asked)
-        assert torch.cuda.memory_reserved() <= before
-    assert pieces[1] < pieces[0] / 3
