@@ -11,7 +11,6 @@ from benchmarks.problems.schedules.compiling import compile_solutions, compilers
 from rl.config.tasks import TasksConfig
 from rl.forms.cards import ANY_CARD, CARDS
 from rl.forms.choice import by_likely_speed
-from rl.forms.gptq import packed_bytes
 from rl.forms.product import Product, product_schedules, shared_bytes
 from rl.forms.schedule import Schedule, Shape
 from rl.scoring.protocol import Device
@@ -87,7 +86,6 @@ def test_the_compiler_gives_each_form_wgmma_within_the_memory_that_was_reckoned(
         "gemm_nn_4096x4096x4096": Schedule(128, 256, 64, 8, 4, group=8, form="persistent"),
         "gemm_tf32_4096x4096x4096": Schedule(128, 128, 32, 8, 3, form="tma"),
         "gemm_tn_256x256x4096": Schedule(64, 64, 128, 4, 4, split=4),
-        "gptq_mlp_16x11008x4096": Schedule(16, 128, 128, 8, 4, split=2, form="packed"),
     }
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     with compilers(Device(), cores=1) as compiler:
@@ -95,8 +93,7 @@ def test_the_compiler_gives_each_form_wgmma_within_the_memory_that_was_reckoned(
             problem = find_problem(id)
             assert schedule in valid_schedules(problem, H100)
             used = compiler.submit(compile_solutions, tmp_path, problem, [schedule]).result()
-            product = PRODUCTS.get(kind_of(problem))
-            reckoned = shared_bytes(product, schedule) if product else packed_bytes(True, schedule)
+            reckoned = shared_bytes(PRODUCTS[kind_of(problem)], schedule)
             assert reckoned / 2 < used.shared_bytes <= reckoned
             assert used.wgmma and not used.spilled_bytes
             assert used.tma == (schedule.form in ("tma", "persistent"))

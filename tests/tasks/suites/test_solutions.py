@@ -24,9 +24,15 @@ SCHEDULES = {
     "gemm_nn_1000x1000x1000": Schedule(128, 128, 64, 8, group=8, form="persistent"),
     "gemm_tf32_512x256x256": Schedule(64, 64, 32, form="tma"),
     "gemm_gelu_256x256x1024": Schedule(64, 64, 64, split=4, form="tma"),
-    "gptq_matmul": Schedule(32, 64, 128, form="packed"),
-    "gptq_mlp_3x256x512": Schedule(16, 64, 128, split=2, form="packed"),
     "gptq_mlp_200x256x512": Schedule(128, 64, 64, form="tma"),
+}
+SCHEDULES |= {
+    id: next(
+        each
+        for each in scheduled.valid_schedules(find_problem(id), CARDS["H100"])
+        if each.form == "packed" and each.m == 16
+    )
+    for id in ("gptq_matmul", "gptq_mlp_3x256x512")
 }
 PROBLEMS = {problem.id: problem for problem in [*CORE, *map(find_problem, SCHEDULES)]}
 
