@@ -261,6 +261,8 @@ class Lowering:
             self.prelude.append(f"{', '.join(sizes)} = {name}.shape")
         dims = tuple(map(new_axes, value.shape, sizes, letters))
         memory = Memory(name, value.dtype, dims, value.order, not value.dense)
+        if self.plain and not value.dense:  # It is copied, as any other would be.
+            memory = Memory(name, value.dtype, dims, tuple(range(rank)))
         dtype = "float32" if value.floating else value.dtype
         self.views[value] = View(Term(name, "", (), memory.axes, dtype, memory=memory), dims)
         return memory

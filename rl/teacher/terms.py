@@ -61,7 +61,7 @@ def is_number(size: str) -> bool:
 
 def by_eye(axes: Axes) -> int:
     """The extent to go by for one who cannot multiply: several dimensions count as long."""
-    return max(extent(axes), 1 << 17) if len(atoms(axes)) > 1 else extent(axes)
+    return max(extent(axes), 1 << 30) if len(atoms(axes)) > 1 else extent(axes)
 
 
 def new_axes(count: int, size: str, name: str = "S") -> Axes:

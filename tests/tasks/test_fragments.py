@@ -41,12 +41,6 @@ def get_inputs():
 """
 
 
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(store, "_known", {})
-
-
 def test_a_real_models_fragments_come_once_each_with_solutions_that_are_right(
     interpreted,
     load,
@@ -87,7 +81,9 @@ def test_a_fragment_shrinks_for_the_cpu_and_is_still_shown_as_it_was(expression,
     assert Reference(problem, small, "meta").inputs(0)[0].numel() == largest
 
 
-def test_what_equals_a_fragment_of_the_benchmark_is_seen_and_left_out(tmp_path):
+def test_what_equals_a_fragment_of_the_benchmark_is_seen_and_left_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(store, "_known", {})
     (benchmark := tmp_path / "KernelBench" / "level2").mkdir(parents=True)
     (benchmark / "1_Tail.py").write_text(BENCHMARK)
     (benchmark / "problems.toml").write_text('version = 1\nlibrary_ops = ["convolution"]')
@@ -101,6 +97,7 @@ def test_what_equals_a_fragment_of_the_benchmark_is_seen_and_left_out(tmp_path):
     config = Config(tasks=TasksConfig((str(own),)), table=TableConfig((str(benchmark),)))
     assert list(load_tasks(config)) == list(load_tasks(config, "sft")) == ["other"]
     store._known.clear()  # From the disk now.
+    monkeypatch.delattr(store, "_work")
     parts = measured_parts(config)
     same, other = (KernelTask(each, config.tasks) for each in problems.values())
     for task, seen in ((same, ["L2_1_Tail"]), (other, [])):

@@ -41,10 +41,10 @@ def test_a_generated_problem_is_shown_as_the_fragment_that_is_cut_from_it():
         reference = Reference(problem, {}, "meta")
         graph = flatten(reference.build(0), reference.inputs(0))
         [fragment] = cut(graph, lambda _: True, frozenset()).fragments.values()
-        # Tensors without data do not show the range of an index.
+        # Without data an index has no range, and a function says defaults that its module omits.
+        unsaid = r"randint\(0, \d+|, alpha=1.0|, min_val=-1.0, max_val=1.0"
         own, cut_out = (
-            re.sub(r"randint\(0, \d+", "", with_numbers(each))
-            for each in (problem, as_problem("", fragment))
+            re.sub(unsaid, "", with_numbers(each)) for each in (problem, as_problem("", fragment))
         )
         assert own == cut_out
 

@@ -16,16 +16,16 @@ from rl.tasks.generated.spans import INPUT, Span
 # The sizes to choose from, and the one for the CPU.
 Dim = tuple[Sequence[int], int]
 _BATCHES = (2, 4, 8, 10, 16, 24, 32, 64, 100, 128, 256), 2
-CHANNELS = (3, 8, 12, 16, 16, 24, 32, 32, 48, 64, 64, 96, 128, 128, 192, 256, 512), 6
+CHANNELS = (3, 8, 12, 16, 16, 24, 32, 32, 48, 64, 64, 96, 128, 128, 192, 256, 512), 3
 WIDTHS = (48, 120, 256, 384, 512, 768, 1000, 1024, 2048, 3072, 4096, 4096, 8192, 8192, 16384)
 _SIDES = [side + off for side in (16, 32, 64, 128, 256) for off in (0, 0, 0, -1, -2, -2, -4, 2)]
 _SIDES += [14, 28, 56, 112, 224, 47, 95, 150]
 _SHAPES: dict[int, list[Dim]] = {
     1: [((1 << 20, 1 << 22, 5_000_000), 1100)],
-    2: [((10, 64, 128, 256, 512, 1000, 1024, 1024, 2048, 4096, 16384), 7), (WIDTHS, 45)],
-    3: [_BATCHES, ((16, 32, 64, 128, 197, 512, 1024), 6), (WIDTHS, 37)],
+    2: [((10, 64, 128, 256, 512, 1000, 1024, 1024, 2048, 4096, 16384), 5), (WIDTHS, 45)],
+    3: [_BATCHES, ((16, 32, 64, 128, 197, 512, 1024, 4096), 3), (WIDTHS, 37)],
     4: [_BATCHES, CHANNELS, (_SIDES, 11), (_SIDES, 13)],
-    5: [_BATCHES, CHANNELS, (range(8, 34), 7), (_SIDES[:24], 8), (_SIDES[:24], 9)],
+    5: [_BATCHES, CHANNELS, (range(8, 34), 6), (_SIDES[:24], 7), (_SIDES[:24], 9)],
 }
 # In any tensor, so that the Scorer is done with it in a moment.
 MOST_ELEMENTS = 1 << 27
@@ -82,7 +82,12 @@ class Draw:
         shape = shape or self.shape(*ranks)
         if len(shape) > 3 and self.chance(0.25):
             order = (0, *range(2, len(shape)), 1)
-        self.sketch.scope["x"] = self.sketch.given("x0", shape, self.dtype, order)
+        x = self.sketch.given("x0", shape, self.dtype, order)
+        if not order and len(shape) in (2, 3) and self.chance(0.04):  # Half of a wider tensor.
+            after = [shape[at:] for at in range(1, len(shape))]
+            steps = (Size(2 * math.prod(n), f"(2 * {' * '.join(map(repr, n))})") for n in after)
+            x = self.sketch.inputs[0] = replace(x, strides=(*steps, 1))
+        self.sketch.scope["x"] = self.sketch.scope["x0"] = x
         return len(shape)
 
     def tensor(

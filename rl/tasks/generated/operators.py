@@ -211,7 +211,7 @@ WIDE_ONLY = (
     _unary("elu", "F.elu(x, {c})", lambda x, c: Span(-c, x.high), _two_sided, (1.0, 0.5)),
     _unary("silu", "torch.sigmoid(x) * x", _gated, _reaches_zero),
     _unary("mish", "torch.tanh(F.softplus(x)) * x", _gated, _reaches_zero),
-    _unary("square", "x ** {c}", lambda x, c: within(x.size**c), _reaches_zero, (2, 2.0, 3, 3.0)),
+    _unary("square", "x ** {c}", lambda x, c: within(x.size**2), _reaches_zero, (2, 2.0, 3, 3.0)),
     _unary("exp", "torch.exp(x)", lambda x, c: Span(0, math.exp(x.high)), lambda x: x.high < 4),
     _unary(CONSTANT, "{c} - x", lambda x, c: Span(c - x.high, c - x.low), _always, once="shift"),
     _unary("negative", "torch.neg(x)", lambda x, c: Span(-x.high, -x.low), _two_sided),

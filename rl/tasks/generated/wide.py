@@ -199,9 +199,8 @@ def _after_product(draw: Draw) -> None:
         window = f"x, ({width},), ({width},), (0,)"
         pool = draw.pick((f"F.avg_pool1d({window})", f"F.max_pool1d({window}, (1,))"))
         draw.add(pool if pools else "F.instance_norm(x)")
-        _reshape(
-            draw, rows, Size(columns // width, f"({columns} // {width})") if pools else columns
-        )
+        left = Size(columns // width, f"({columns} // {width})")
+        _reshape(draw, rows, left if pools else columns)
     _any_moves(draw, (0, 0, 1, 1, 1, 1, 2))
 
 
@@ -257,7 +256,8 @@ def _product(draw: Draw) -> None:
     kind = draw.pick(("linear", "linear", "matmul", "matmul", "matmul", "batched", "vector"))
     count = 1 if kind == "batched" else draw.pick((0, 0, 0, 1, 2)) * (kind != "vector")
     rows = (128, 256, 1000, 1024, 2048, 3001, 4096)
-    shape = draw.shape(dims=[*[((4, 8, 16), 2)] * count, (rows, 19), ((*WIDTHS, 2949), 45)])
+    depths = (*WIDTHS, 2949, 65_536, 131_072, 500_000)
+    shape = draw.shape(dims=[*[((4, 8, 16), 2)] * count, (rows, 19), (depths, 45)])
     turned = (1, 0) * (not count and kind == "matmul" and draw.chance(0.3))
     draw.sketch.scope["x"] = draw.sketch.given("x0", shape, draw.dtype, turned)
     columns = 1 if kind == "vector" else draw.size((*WIDTHS[:-3], 777), 70)
@@ -268,7 +268,28 @@ def _product(draw: Draw) -> None:
         batches = shape[:-2] * (kind == "batched")
         order = (1, 0) * (kind == "matmul" and draw.chance(0.3))
         draw.add(f"x @ {draw.tensor(*batches, shape[-1], columns, order=order)}")
+    if kind != "vector" and draw.chance(0.06):
+        _triangle(draw)
     draw.pointwise(0, draw.pick((0, 1, 4)))
+
+
+def _triangle(draw: Draw) -> None:
+    draw.add(f"torch.{draw.pick(('triu', 'tril'))}(x, {draw.pick((0, 0, 1, -1))})")
+
+
+def _position(draw: Draw) -> None:
+    if draw.dtype != "float32":  # Many would tie.
+        raise Unfit
+    draw.pointwise(0, 1, (ops.SCALE, ops.ADD))
+    op = draw.pick(("argmax", "argmin"))
+    draw.add(f"torch.{op}(x, {draw.dim()}, {draw.chance(0.3)})", dtype="int64")
+
+
+def _reduction(draw: Draw) -> None:
+    if draw.chance(0.85):
+        return _around(_reduce, 2, 3, 3, 4, 4, 5)(draw)
+    draw.start(2, 3, 3, 4)
+    _position(draw)
 
 
 def _convolution(draw: Draw, transposed: bool = False) -> None:
@@ -279,18 +300,20 @@ def _convolution(draw: Draw, transposed: bool = False) -> None:
         return numbers if draw.chance(0.3) else numbers[:1] * count
 
     widths = each(1, 2, 3, 3, 3, 3, 4, 5, 5, 7)
-    strides, dilations = each(1, 1, 1, 1, 2, 2, 3), each(*(1,) * 8, 2, 3)
+    # In three dimensions, more would take Triton's interpreter many seconds.
+    far = (2, 3) if count < 3 else (2,)
+    strides, dilations = each(1, 1, 1, 1, 2, *far), each(*(1,) * 8, *far)
     padded = draw.pick((0, 0, 1, 9))
     paddings = tuple(min(padded, width // 2) for width in widths)
     shape = draw.shape(count + 2)
     for at, side in enumerate(shape[2:]):
         reach = 0 if transposed else dilations[at] * (widths[at] - 1)
-        draw.sizes[repr(side)] = int(side), reach + 3 + at + 30 * (count == 1)
+        draw.sizes[repr(side)] = int(side), reach + 2 + at // 2 + 40 // count**3
         if side < reach + 3 or math.prod(widths) > 125:
             raise Unfit
     inputs = own = shape[1]
     outputs: int = draw.size(CHANNELS[0][:-3], 5)
-    draw.sizes[repr(inputs)], groups, made = (int(inputs), 3), 1, outputs
+    draw.sizes[repr(inputs)], groups, made = (int(inputs), 2), 1, outputs
     if not transposed and draw.chance(0.2):
         groups, own, outputs, made = inputs, 1, inputs, inputs
     elif draw.chance(0.12):
@@ -356,7 +379,7 @@ def _by_hand(draw: Draw) -> None:
 
 
 def _moved(draw: Draw) -> None:
-    kind = draw.pick(("cat",) * 4 + ("slice", "flip", "pad", "triangle", "gather", "position"))
+    kind = draw.pick(("cat",) * 4 + ("slice", "flip", "pad", "triangle", "gather"))
     shape = draw.shape(2, 3, 4, 4)
     at = draw.pick((1, 1, len(shape) - 1))
 
@@ -388,23 +411,18 @@ def _moved(draw: Draw) -> None:
             shape[-back] += before + after
         draw.add(f"F.pad(x, {tuple(ends)})", shape=shape)
     elif kind == "triangle":
-        draw.add(f"torch.{draw.pick(('triu', 'tril'))}(x, {draw.pick((0, 0, 1, -1))})")
-    elif kind == "gather":
+        _triangle(draw)
+    else:
         picked = resized(draw.pick((1, draw.size((4, 16), 3))))
         index = draw.tensor(*picked, span=Span(0, 2), dtype="int64")
         draw.add(f"torch.gather(x, {at}, {index})", shape=picked)
-    else:
-        op = draw.pick(("argmax", "argmin"))
-        if draw.dtype != "float32" or draw.has("relu", "tanh"):  # Many would tie.
-            raise Unfit
-        return draw.add(f"torch.{op}(x, {at}, {draw.chance(0.3)})", dtype="int64")
     draw.pointwise(0, 1)
 
 
 # With each level, its share of a source. Most of a model's fragments follow a library's call.
 WIDE_LEVELS: dict[int, tuple[_Move, int]] = {
     7: (_elementwise, 3),
-    8: (_around(_reduce, 2, 3, 3, 4, 4, 5), 1),
+    8: (_reduction, 1),
     9: (_around(_softmax, 2, 3, 4, 4, 5), 1),
     10: (_around(_normalise, 2, 3, 4, 4, 4, 5), 2),
     11: (_around(_pool, 3, 4, 4, 5), 1),
@@ -414,7 +432,7 @@ WIDE_LEVELS: dict[int, tuple[_Move, int]] = {
     15: (_loss, 1),
     16: (_gradient, 1),
     17: (_product, 1),
-    18: (_convolution, 1),
+    18: (_convolution, 2),
     19: (functools.partial(_convolution, transposed=True), 1),
     20: (_after_convolution, 9),
     21: (_after_product, 4),
@@ -457,7 +475,8 @@ def draw_graph(split: str, level: int, seed: int, index: int) -> Drawn:
 def _finished(draw: Draw) -> Graph | None:
     made = [node.makes[0] for node in draw.sketch.nodes if node.op not in VIEWS]
     overflows = draw.dtype == "float16" and draw.has("sum", "vector_norm", "pow")
-    if not made or overflows or max(x.numel for x in made) > 2 * MOST_ELEMENTS:
+    largest = max(x.numel for x in (*made, *draw.sketch.inputs))
+    if not made or overflows or largest > 2 * MOST_ELEMENTS:
         return None
     if draw.work > 5 and draw.chance(0.8):
         return None

@@ -45,7 +45,7 @@ def test_a_source_gives_its_count_of_distinct_problems_evenly_over_the_levels():
 
 
 def test_the_wide_levels_share_a_count_and_keep_their_test_structures_out_of_training():
-    train, test = load_source("generated/wide-train:310"), load_source("generated/wide-test:62")
+    train, test = load_source("generated/wide-train:320"), load_source("generated/wide-test:64")
     assert Counter(problem.level for problem in train) == {
         level: 10 * share for level, (_, share) in WIDE_LEVELS.items()
     }
