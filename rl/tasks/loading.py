@@ -43,6 +43,8 @@ def load_tasks(config: Config, section: Section = "tasks") -> dict[str, Task]:
 
 def training_tasks(config: Config, section: Section = "tasks") -> dict[str, Task]:
     chosen = replace(config.tasks, levels=getattr(config, section).levels or config.tasks.levels)
+    if section == "sft" and config.sft.sources:
+        chosen = replace(chosen, sources=config.sft.sources, ids=(), problem=None)
     tasks, settings = _load(replace(config, tasks=chosen), section), config.eval
     if settings.holds_out and not settings.sources and config.tasks.problem is None:
         alike = twins(tasks, by_mark(_set_aside(config)))
