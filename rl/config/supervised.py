@@ -23,7 +23,7 @@ class SftConfig:
     repairs: float = 0.0
     """The share of generated problems' solutions also taught as the repair of a buggy reply."""
     gpu_sample: int = 16
-    """Worked solutions that a GPU verifies too, at full size. The CPU verifies all."""
+    """Worked solutions that a GPU verifies, at full size. The CPU verifies the rest."""
     output_dir: str = "runs/sft"
     """Where the model and its metrics go. It must be new, empty, or an unfinished warm start."""
     checkpoint_minutes: float = 5.0

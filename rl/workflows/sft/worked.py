@@ -14,7 +14,6 @@ from rl.forms.choice import random_schedule
 from rl.problem import Problem
 from rl.run_folder.kept import Kept
 from rl.run_folder.progress import Progress
-from rl.runtime.mesh import together
 from rl.seeds import derive_seed
 from rl.tasks.chats import Lesson
 from rl.tasks.generated import worked_solution
@@ -45,7 +44,7 @@ def solved_tasks(config: Config) -> dict[str, KernelTask]:
 async def worked_lessons(
     config: Config, gpus: Sequence[int], kept: Kept, progress: Progress
 ) -> list[Lesson]:
-    """The CPU's cores verify all. `gpus` verify a sample at full size, and what the CPU refuses."""
+    """`gpus` verify a sample at full size, and what the CPU refuses. Its cores verify the rest."""
     tasks = solved_tasks(config)
     generated = _solutions(tasks.values(), stepwise=False)
     solutions = dict(generated)
@@ -67,11 +66,11 @@ async def worked_lessons(
         async def verified(replies: Mapping[str, str], sampled: int) -> dict[str, str]:
             order = sorted(replies, key=lambda id: derive_seed(config.run.seed, "sample", id))
             sample = {id: replies[id] for id in order[: sampled if gpus else 0]}
-            verdicts, real = await together([judged(cpu, replies), judged(gpu, sample)])
-            if real:
+            if real := await judged(gpu, sample):
                 _report_sample(real, progress)
+            verdicts = await judged(cpu, {id: replies[id] for id in replies if id not in real})
             # The interpreter cannot run all that a GPU can.
-            refused = {id: replies[id] for id in replies if verdicts[id].status != "correct"}
+            refused = {id: replies[id] for id in verdicts if verdicts[id].status != "correct"}
             verdicts |= await judged(gpu, refused if gpus else {})
             return _accepted(replies, verdicts | real, progress)
 

@@ -46,7 +46,9 @@ async def judge(
         with contextlib.closing(
             KeptVerdicts(settings, gpus, folder.verdicts, time_compiled=whole)
         ) as scorer:
-            verdicts = await scorer.of(work, lambda done: progress.doing(f"{what}: {done}"))
+            # Busy cores can spoil a time. Only such verdicts are missing in the second pass.
+            for _ in range(1 + whole):
+                verdicts = await scorer.of(work, lambda done: progress.doing(f"{what}: {done}"))
         return {(id(problem), code): x for (problem, code), x in zip(work, verdicts, strict=True)}
 
     # A problem's replies lie together, so that they share its trials.

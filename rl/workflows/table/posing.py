@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rl.errors import ProblemError
 from rl.forms.cards import Card
-from rl.graphs.cutting import Cut, as_problem, cut
+from rl.graphs.cutting import Cut, as_problem, cut, work_in
 from rl.graphs.flatten import arguments, flatten
 from rl.graphs.graph import CALL, Graph, Node
 from rl.graphs.layouts import measured
@@ -21,6 +21,8 @@ from rl.tasks.plugins import explain
 from rl.teacher import solve
 from rl.workflows.table.assembly import forward_source
 
+# Beyond this, the teacher takes minutes to write a file that takes longer to compile.
+_MOST_AS_ONE = 64
 _Traced = tuple[Graph, list[Tensor]]
 
 
@@ -42,6 +44,10 @@ def _pose(problem: Problem, posing: Posing) -> Posed:
         size, last = posing.fragment_size, posing.channels_last
         return cut_for_model(graph, tensors, size, problem.library_ops, last)
 
+    def taught(graph: Graph) -> str | None:
+        within = work_in(graph) <= max(_MOST_AS_ONE, posing.fragment_size)
+        return solve(graph, problem.allow_tf32, posing.card) if within else None
+
     def parts(way: Callable[..., Cut], allowed: tuple[str, ...]) -> Parts:
         cuts = [way(*each) for each in traced]
         graphs = {name: graph for each in cuts for name, graph in each.fragments.items()}
@@ -50,7 +56,7 @@ def _pose(problem: Problem, posing: Posing) -> Posed:
             problem=sized,
             forward=forward_source(cuts),
             fragments=[replace(each, library_ops=allowed) for each in fragments],
-            teacher=[solve(each, problem.allow_tf32, posing.card) for each in graphs.values()],
+            teacher=list(map(taught, graphs.values())),
         )
 
     try:
@@ -93,9 +99,10 @@ def _traced(problem: Problem, sizes: Sizes) -> _Traced:
 
 def _whole(graph: Graph, tensors: list[Tensor]) -> Cut:
     """Spelt as a fragment if it is one. Its updates of running statistics then stay outside."""
-    found = cut(graph, lambda _: True, frozenset())
-    if sum(node.op.startswith(CALL) for node in found.graph.nodes) == 1:
-        return found
+    if work_in(graph) <= _MOST_AS_ONE:
+        found = cut(graph, lambda _: True, frozenset())
+        if sum(node.op.startswith(CALL) for node in found.graph.nodes) == 1:
+            return found
     name = f"whole_{key_of(problem_source(graph))[:8]}"
     call = Node(CALL + name, {str(at): x for at, x in enumerate(graph.inputs)}, graph.outputs)
     return Cut(replace(graph, nodes=(call,)), {name: graph})

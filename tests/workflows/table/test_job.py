@@ -2,7 +2,7 @@ import asyncio
 import itertools
 import json
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -148,7 +148,8 @@ def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_ag
     sampled((64, 256, 128), odd=True)
     monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
     table = judged()
-    assert len(set(map(repr, asked))) == len(asked)
+    repeats = Counter((checks, problem.id, code) for checks, problem, code in asked)
+    assert {(id, count) for (_, id, _), count in repeats.items() if count > 1} == {("L2_5_odd", 2)}
     speedups = outcomes(table, "strict", "mine", "fragments", "eager")
     assert speedups == {"2_both": pytest.approx(5), "4_half": None, "5_odd": None}
     even, odd = (
