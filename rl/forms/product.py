@@ -16,24 +16,34 @@ TMA_IMPORT = "from triton.tools.tensor_descriptor import TensorDescriptor\n"
 TMA_ALIGNMENT = 16
 # For barriers, and for a row of the tail's operands.
 _SMALL_BUFFERS = 3072
-# Of a grid's second and third axes.
+# Of a grid's second axis, which counts the rows of tiles.
 _GRID_LIMIT = 65_535
-_SMALL, _MIDDLE = ((128, 3), (256, 3), (256, 6), (512, 4)), ((128, 3), (128, 6), (256, 4))
-_SHARED = {
-    (16, 32, 2): _SMALL,
-    (32, 32, 4): _SMALL,
-    (64, 32, 4): _SMALL,
-    (64, 64, 4): _MIDDLE,
-    (64, 128, 4): _MIDDLE,
-    (128, 64, 4): _MIDDLE,
-    (128, 128, 8): ((128, 3), (128, 6)),
-}
-_LARGE = {(128, 256, 8): ((128, 4),), (256, 128, 8): ((128, 4),)}
-# By form, and by a tile's sides and warps: the bytes along K of a step, and the stages.
-_TILES: dict[Form, dict[tuple[int, int, int], tuple[tuple[int, int], ...]]] = {
-    "plain": _SHARED | {(128, 256, 8): ((128, 3),)},
-    "tma": _SHARED | _LARGE | {(128, 128, 4): ((128, 3),)},
-    "persistent": _LARGE | {(128, 128, 8): ((128, 3), (128, 5))},
+# By form, and by a tile's sides and warps: the bytes along K of a step, and the stages. Of some 110
+# that were timed on an H200, these lose about 1%. The plain form's largest are for other cards.
+_TILES: dict[Form, dict[tuple[int, int, int], list[tuple[int, int]]]] = {
+    "plain": {
+        (16, 16, 2): [(128, 3), (512, 4)],
+        (64, 16, 4): [(128, 3), (256, 3), (256, 6)],
+        (64, 32, 4): [(128, 3), (256, 3), (256, 6)],
+        (64, 64, 4): [(128, 3), (256, 4)],
+        (64, 128, 4): [(128, 3)],
+        (128, 128, 4): [(128, 3)],
+        (128, 256, 8): [(128, 3)],
+    },
+    "tma": {
+        (64, 16, 4): [(256, 3), (512, 4)],
+        (64, 32, 4): [(128, 3), (256, 3), (256, 6), (512, 4)],
+        (64, 64, 4): [(128, 3), (256, 4), (256, 6)],
+        (64, 128, 4): [(128, 3), (128, 6), (256, 4)],
+        (128, 64, 4): [(128, 3), (256, 4)],
+        (128, 128, 4): [(128, 3), (128, 6)],
+        (128, 256, 8): [(128, 4)],
+    },
+    "persistent": {
+        (64, 128, 4): [(128, 3)],
+        (128, 128, 4): [(128, 3), (128, 5)],
+        (128, 256, 8): [(128, 3), (128, 4)],
+    },
 }
 
 
@@ -51,16 +61,27 @@ class Product:
     loads: str = ""
     """Lines that read a row or a column of them for the tail. They run ahead of the sum, which
     hides their wait, and may not read `offsets` or `mask`."""
+    functions: str = ""
+    """The source of those that the tail calls."""
 
 
-def product_source(product: Product, schedule: Schedule) -> str:
-    """Choices, imports, kernels and `matmul(a, b, *operands)`, which takes contiguous tensors."""
-    s, tma, split = schedule, schedule.form != "plain", schedule.split > 1
+def product_source(product: Product, schedule: Schedule, any_split: bool = False) -> str:
+    """Choices, imports, kernels and `matmul(a, b, *operands)`, which takes contiguous tensors.
+
+    With `any_split`, the imports never change, and the form "tma" has one text for all splits.
+    """
+    s, tma = schedule, schedule.form != "plain"
+    parted = s.split > 1 or (any_split and s.form == "tma")
     choices = f"# Form: {s.form}\nBM, BN, SPLIT = {s.m}, {s.n}, {s.split}\n"
-    choices += f"BK, STAGES, WARPS, GROUP = {s.k}, {s.stages}, {s.warps}, {s.group}\n"
-    imports = "import math\n" * (s.form != "persistent" and not split) + IMPORTS + TMA_IMPORT * tma
-    parts = [f"{choices}\n{imports}", _kernel(product, s), *[_finish(product, tma)] * split]
-    return "\n\n".join([*parts, _launch(product, s)])
+    choices += f"BK, STAGES, WARPS = {s.k}, {s.stages}, {s.warps}\n"
+    parts = [
+        f"{choices}\n{IMPORTS}{TMA_IMPORT * (tma or any_split)}",
+        _lines(product.functions),
+        _kernel(product, s.form, parted, whole=s.split == 1 or (any_split and tma)),
+        _finish(product, launched_early=tma) * parted,
+        _launch(product, s.form, parted),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
 def product_schedules(product: Product, shape: Shape, card: Card) -> list[Schedule]:
@@ -73,14 +94,13 @@ def product_schedules(product: Product, shape: Shape, card: Card) -> list[Schedu
         if form != "plain" and not (card.tma and aligned):
             continue
         for (m, n, warps), pipelines in tiles.items():
-            if max(-(-shape.m // m), -(-shape.n // n)) > _GRID_LIMIT:
+            if form != "persistent" and shape.m > m * _GRID_LIMIT:
                 continue
             for depth, stages in pipelines:
                 s = Schedule(m, n, depth // product.itemsize, warps, stages, form=form)
                 if shared_bytes(product, s) <= card.shared_memory:
-                    found.append(replace(s, group=8))
-                    if form != "persistent":
-                        found += [replace(s, split=each) for each in (1, *splits(shape, s, card))]
+                    parts = splits(shape, s, card) if form != "persistent" else []
+                    found += [replace(s, split=each) for each in (1, *parts)]
     return found
 
 
@@ -92,9 +112,7 @@ def shared_bytes(product: Product, schedule: Schedule) -> int:
         operands += s.n * s.k * size  # The tensor cores take TF32 only along K, so b is turned.
     if s.form == "persistent":  # It stores half a tile while the operands of its next arrive.
         return _SMALL_BUFFERS + operands + result // 2
-    # A float32 tile needs no cast, and TMA then takes it before the operands are let go.
-    together = s.form == "tma" and size == 4
-    return _SMALL_BUFFERS + (operands + result if together else max(operands, result))
+    return _SMALL_BUFFERS + max(operands, result)
 
 
 def finishing_kernel(tail: str, operands: tuple[str, ...]) -> str:
@@ -111,56 +129,49 @@ for part in tl.static_range(1, SPLIT):
     return f"@triton.jit\ndef finish({arguments}):\n{indent(body, '    ')}"
 
 
-def _kernel(product: Product, s: Schedule) -> str:
-    tma, tn, split = s.form != "plain", product.layout == "tn", s.split > 1
-    if s.form == "persistent":
-        body = "i, j = tl.swizzle2d(tile // columns, tile % columns, rows, columns, GROUP)\n"
-        body += "i, j = i * BM, j * BN\n"
-    elif split:
-        body = "tl.extra.cuda.gdc_launch_dependents()\n" * tma
-        body += "i, j = tl.program_id(0) * BM, tl.program_id(1) * BN\n"
-    else:  # The grid's own order makes the bands, which spares each program four divisions.
-        body = "i = (tl.program_id(2) * tl.num_programs(0) + tl.program_id(0)) * BM\n"
-        body += "j = tl.program_id(1) * BN\n"
-    if split or product.tail or not tma:
-        body += "row, column = i + tl.arange(0, BM)[:, None], j + tl.arange(0, BN)[None, :]\n"
-    if tma:
-        step = f"x = tl.dot(a.load([i, k]), {'b.load([j, k]).T' if tn else 'b.load([k, j])'}, x)\n"
-    else:
-        right = "column * K + down" if tn else "down * N + column"
+def _kernel(product: Product, form: Form, parted: bool, whole: bool) -> str:
+    """It may leave a part of the sum, or the `whole` with its tail, or either as its grid says."""
+    tn, loads, tail = product.layout == "tn", _lines(product.loads), _lines(product.tail)
+    step = f"x = tl.dot(a.load([i, k]), {'b.load([j, k]).T' if tn else 'b.load([k, j])'}, x)\n"
+    if form == "plain":
         step = f"""\
 across, down = k + tl.arange(0, BK)[None, :], k + tl.arange(0, BK)[:, None]
 left = tl.load(a + row * K + across, (row < M) & (across < K), 0.0)
-right = tl.load(b + {right}, (down < K) & (column < N), 0.0)
+right = tl.load(b + {"column * K + down" if tn else "down * N + column"}, \
+(down < K) & (column < N), 0.0)
 x = tl.dot(left, right, x)
 """
-    # A large tile has no registers to spare while it sums.
-    early, late = (product.loads, "") if s.form != "persistent" else ("", product.loads)
-    steps = "tl.program_id(2) * BK, K, tl.num_programs(2) * BK" if split else "0, K, BK"
-    body += _lines(early) * (not split) + "x = tl.zeros((BM, BN), tl.float32)\n"
-    body += f"for k in range({steps}):\n{indent(step, '    ')}"
-    if split or not tma or "offsets" in product.tail or "mask" in product.tail:
-        body += "offsets, mask = row * N + column, (row < M) & (column < N)\n"
-    body += (_lines(late) + _lines(product.tail)) * (not split)
-    sizes = "BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,"
-    if split:
-        body += "tl.store(c + tl.program_id(2) * M * N + offsets, x, mask)\n"
-    elif s.form == "persistent":
-        body += "left, right = x.to(c.dtype).reshape(BM, 2, BN // 2).permute(0, 2, 1).split()\n"
-        body += "c.store([i, j], left)\nc.store([i, j + BN // 2], right)\n"
-        tiles = "tl.range(tl.program_id(0), rows * columns, tl.num_programs(0), flatten=True)"
-        body = f"for tile in {tiles}:\n{indent(body, '    ')}"
-        body = f"rows, columns = tl.cdiv(M, BM), tl.cdiv(N, BN)\n{body}"
-        sizes += " GROUP: tl.constexpr,"
+    places = "row, column = i + tl.arange(0, BM)[:, None], j + tl.arange(0, BN)[None, :]\n"
+    steps = "tl.program_id(2) * BK, K, tl.num_programs(2) * BK" if parted else "0, K, BK"
+    summing = f"x = tl.zeros((BM, BN), tl.float32)\nfor k in range({steps}):\n{_indented(step)}"
+    offsets = "offsets, mask = row * N + column, (row < M) & (column < N)\n"
+    if form == "persistent":  # Its tiles have no registers to spare for `loads` while they sum.
+        tile = f"""\
+i, j = tl.swizzle2d(tile // columns, tile % columns, rows, columns, 8)
+i, j = i * BM, j * BN
+{places * bool(tail)}{summing}{offsets * ("offsets" in tail or "mask" in tail)}{loads}{tail}\
+left, right = x.to(c.dtype).reshape(BM, 2, BN // 2).permute(0, 2, 1).split()
+c.store([i, j], left)
+c.store([i, j + BN // 2], right)
+"""
+        body = f"""\
+rows, columns = tl.cdiv(M, BM), tl.cdiv(N, BN)
+for tile in tl.range(tl.program_id(0), rows * columns, tl.num_programs(0), flatten=True):
+{_indented(tile)}"""
     else:
-        body += "c.store([i, j], x)\n" if tma else "tl.store(c + offsets, x, mask)\n"
+        if parted and whole and tail:
+            tail = f"if tl.num_programs(2) == 1:\n{_indented(tail)}"
+        body = f"""\
+i, j = tl.program_id(1) * BM, tl.program_id(0) * BN
+{places}{loads * whole}{summing}{offsets}{tail * whole}\
+tl.store(c + {"tl.program_id(2) * M * N + " * parted}offsets, x, mask)
+"""
+        body = "tl.extra.cuda.gdc_launch_dependents()\n" * (parted and form == "tma") + body
     return f"""\
 @triton.jit
-def product(
-    a, b, c, {_listed(() if split else product.operands)}M, N, K,
-    {sizes}
-):
-{indent(body, "    ")}"""
+def product(a, b, c, {_listed(product.operands)}M, N, K, \
+BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+{_indented(body)}"""
 
 
 def _finish(product: Product, launched_early: bool) -> str:
@@ -173,40 +184,42 @@ def _finish(product: Product, launched_early: bool) -> str:
     body += "x = tl.sum(tl.load(parts + tl.arange(0, SPLIT)[:, None] * M * N + offsets, mask), 0)\n"
     body += f"{tail}tl.store(out + offsets, x, mask)\n"
     given = f"parts, out, {_listed(product.operands)}M, N, SPLIT: tl.constexpr, BLOCK: tl.constexpr"
-    return f"@triton.jit\ndef finish({given}):\n{indent(body, '    ')}"
+    return f"@triton.jit\ndef finish({given}):\n{_indented(body)}"
 
 
-def _launch(product: Product, s: Schedule) -> str:
-    tn, split, operands = product.layout == "tn", s.split > 1, _listed(product.operands)
-    tma, persistent = s.form != "plain", s.form == "persistent"
-    body = f"(M, K), N = a.shape, b.shape[{0 if tn else 1}]\nout = a.new_empty(M, N)\n"
-    tiles = "triton.cdiv(M, BM), triton.cdiv(N, BN)"
-    body += f"rows, columns = {tiles}\n" * (not split)
-    if persistent:
-        body += "card = torch.cuda.get_device_properties(a.device)\n"
-        grid = "min(rows * columns, card.multi_processor_count), 1"
-    elif split:
-        body += "c = a.new_empty(SPLIT, M, N, dtype=torch.float32)\n"
-        grid = f"{tiles}, SPLIT"
-    else:
-        body += "band = math.gcd(rows, GROUP)\n"
-        grid = "band, columns, rows // band"
-    if tma:
+def _launch(product: Product, form: Form, parted: bool) -> str:
+    tn, operands = product.layout == "tn", _listed(product.operands)
+    body = f"(M, K), N = a.shape, b.shape[{0 if tn else 1}]\nc = out = a.new_empty(M, N)\n"
+    if form != "plain":
         body += "a = TensorDescriptor.from_tensor(a, [BM, BK])\n"
         body += f"b = TensorDescriptor.from_tensor(b, {'[BN, BK]' if tn else '[BK, BN]'})\n"
-        stored = "[BM, BN // 2]" if persistent else "[BM, BN]"
-        body += f"c = TensorDescriptor.from_tensor(out, {stored})\n" * (not split)
+    grid = f"triton.cdiv(N, BN), triton.cdiv(M, BM){', SPLIT' * parted}"
+    if form == "persistent":  # With few stages, two programs fit on a multiprocessor.
+        body += """\
+c = TensorDescriptor.from_tensor(out, [BM, BN // 2])
+card = torch.cuda.get_device_properties(out.device)
+room = card.multi_processor_count * (2 if STAGES < 4 else 1)
+"""
+        grid = "min(triton.cdiv(N, BN) * triton.cdiv(M, BM), room), 1"
+    body += "if SPLIT > 1:\n    c = out.new_empty(SPLIT, M, N, dtype=torch.float32)\n" * parted
     body += f"""\
 product[{grid}](
-    a, b, {"c" if split or tma else "out"}, {operands * (not split)}M, N, K, BM, BN, BK, \
-{"GROUP, " * persistent}num_warps=WARPS, num_stages=STAGES
+    a, b, c, {operands}M, N, K, BM, BN, BK, num_warps=WARPS, num_stages=STAGES
 )
 """
-    if split:
-        body += "BLOCK = 2048 // SPLIT\nfinish[(triton.cdiv(M * N, BLOCK),)]"
-        body += f"(c, out, {operands}M, N, SPLIT, BLOCK{', launch_pdl=True' * tma})\n"
+    if parted:
+        body += f"""\
+if SPLIT > 1:
+    BLOCK = 2048 // SPLIT
+    finish[triton.cdiv(M * N, BLOCK), 1](c, out, {operands}M, N, SPLIT, BLOCK\
+{", launch_pdl=True" * (form == "tma")})
+"""
     arguments = ", ".join(("a", "b", *product.operands))
-    return f"def matmul({arguments}):\n{indent(body, '    ')}    return out\n"
+    return f"def matmul({arguments}):\n{_indented(body)}    return out\n"
+
+
+def _indented(text: str) -> str:
+    return indent(text, "    ")
 
 
 def _lines(text: str) -> str:

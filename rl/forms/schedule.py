@@ -28,17 +28,13 @@ class Schedule:
     """How many steps' operands are on their way at once."""
     split: int = 1
     """Programs that share a tile's sum. A second kernel adds their parts."""
-    group: int = 1
-    """Tiles are taken down bands of this many rows, so that neighbours share operands in L2."""
     form: Form = "plain"
-    """Loads by pointers; by TMA; by TMA, with one program on each multiprocessor; or, for
+    """Loads by pointers; by TMA; by TMA, with programs that take tile after tile; or, for
     GPTQ alone, by pointers to weights that stay packed."""
 
     def __str__(self) -> str:
-        return (
-            f"{self.form} {self.m}x{self.n}x{self.k} warps={self.warps} stages={self.stages} "
-            f"split={self.split} group={self.group}"
-        )
+        tile = f"{self.m}x{self.n}x{self.k}"
+        return f"{self.form} {tile} warps={self.warps} stages={self.stages} split={self.split}"
 
 
 def splits(shape: Shape, schedule: Schedule, card: Card) -> list[int]:

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from types import SimpleNamespace
 from typing import get_args, get_type_hints
 
@@ -40,21 +39,24 @@ def test_a_product_beyond_32_bit_offsets_has_no_schedule():
 
 
 def test_a_very_tall_product_has_only_tiles_that_a_grid_can_count():
-    assert min(each.m for each in valid_schedules(find_problem("gemm_nn_4194304x64x64"), H100)) > 64
+    valid = valid_schedules(find_problem("gemm_nn_4194304x64x64"), H100)
+    assert min(each.m for each in valid if each.form != "persistent") == 128
 
 
-def test_a_solution_opens_with_its_sizes_and_all_its_choices():
-    schedule = Schedule(64, 32, 128, warps=4, stages=3, split=8, form="tma")
-    opening, _, rest = solution(find_problem("gemm_tn_256x512x8192"), schedule).partition("\n\n")
-    assert opening.splitlines() == [
-        "# M, N, K = 256, 512, 8192",
+def test_a_solution_opens_with_its_problem_and_its_choices_and_only_the_form_changes_the_rest():
+    problem = find_problem("gemm_tn_256x512x8192")
+    assert solution(problem, Schedule(64, 32, 128, 4, 3, 8, "tma")).splitlines()[:5] == [
+        "# a @ b.T with M, N, K = 256, 512, 8192",
         "# Form: tma",
         "BM, BN, SPLIT = 64, 32, 8",
-        "BK, STAGES, WARPS, GROUP = 128, 3, 4, 1",
+        "BK, STAGES, WARPS = 128, 3, 4",
+        "",
     ]
-    other = replace(schedule, m=128, n=64, k=64, warps=8, stages=4, split=2)
-    assert solution(find_problem("gemm_tn"), other).partition("\n\n")[2] == rest
-    assert solution(find_problem("gemm_tn"), other).startswith("# Form")
+    texts = {
+        solution(problem, each).partition("\n\n")[2] for each in valid_schedules(problem, H100)
+    }
+    assert len(texts) == 3
+    assert solution(find_problem("gemm_tn"), Schedule()).startswith("# a @ b.T\n# Form")
 
 
 def test_the_short_gelu_is_pytorchs_to_far_below_float16s_rounding():
@@ -83,9 +85,9 @@ def test_the_compiler_gives_each_form_wgmma_within_the_memory_that_was_reckoned(
     tmp_path, monkeypatch
 ):
     cases = {
-        "gemm_nn_4096x4096x4096": Schedule(128, 256, 64, 8, 4, group=8, form="persistent"),
-        "gemm_tf32_4096x4096x4096": Schedule(128, 128, 32, 8, 3, form="tma"),
-        "gemm_tn_256x256x4096": Schedule(64, 64, 128, 4, 4, split=4),
+        "gemm_nn_4096x4096x4096": Schedule(128, 256, 64, 8, 4, form="persistent"),
+        "gemm_tf32_4096x4096x4096": Schedule(128, 128, 32, 4, 6, form="tma"),
+        "gemm_tn_256x256x4096": Schedule(64, 64, 128, 4, 4),
     }
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     with compilers(Device(), cores=1) as compiler:

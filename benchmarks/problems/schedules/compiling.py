@@ -62,7 +62,7 @@ def model_and_inputs(source: str, device: str) -> tuple[Callable[..., Any], list
 
 
 def compile_solutions(folder: Path, problem: Problem, alike: Sequence[Schedule]) -> Resources:
-    """In one of the `compilers`. These schedules differ in their split and group alone."""
+    """In one of the `compilers`. These schedules differ in their split alone."""
     _module.cache_clear()
     inputs = model_and_inputs(problem.source, "meta")[1]
     for schedule in alike:

@@ -222,12 +222,12 @@ class Sweep:
     def _compile(
         self, problem: Problem, schedules: Sequence[Schedule]
     ) -> dict[Schedule, Future[Resources]]:
-        """Each kernel once: its grid alone holds the group and the number of parts."""
+        """Each kernel once: its grid alone holds the number of parts."""
         # Triton compiles anew for a size of 1, and for one that 16 does not divide.
         variant = kind_of(problem), *((n == 1, n % 16 == 0) for n in shapes_of(problem)[0])
         alike = defaultdict(list)
         for each in schedules:
-            alike[variant, replace(each, split=min(each.split, 2), group=1)].append(each)
+            alike[variant, replace(each, split=min(each.split, 2))].append(each)
         for key, some in alike.items():
             if key not in self._builds:
                 job = self._compilers.submit(compile_solutions, self._scratch, problem, some)

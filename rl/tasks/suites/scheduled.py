@@ -1,5 +1,8 @@
 """The solutions of the suites gemm and gptq: one for each valid schedule."""
 
+from dataclasses import replace
+from textwrap import indent
+
 from rl.forms.cards import Card
 from rl.forms.gptq import gptq_schedules, gptq_source
 from rl.forms.product import Product, product_schedules, product_source
@@ -11,13 +14,31 @@ from rl.problem import Problem
 GELU = """\
 t = tl.abs(x)
 p = 1.151 + t * (0.4596 + t * (0.05215 - t * (0.0072 - t * 0.00049)))
-x = tl.maximum(x, 0) - t * tl.exp2(-1 - t * p)"""
-_BIAS = "shift = tl.load(bias + column, column < N)"
+x = tl.maximum(x, 0) - t * tl.exp2(-1 - t * p)
+"""
+_TAIL = "@triton.jit\ndef tail(x, shift):\n{}    return x"
+# Every kind takes a bias, if only None, so a model has the tail's own lines alone to get right.
+_BARE = Product(
+    tail="x = tail(x, shift)",
+    operands=("bias",),
+    loads="shift = None if bias is None else tl.load(bias + column, column < N)",
+    functions=_TAIL.format(""),
+)
 PRODUCTS = {
-    "nn": Product("nn"),
-    "tn": Product("tn"),
-    "tf32": Product("tn", itemsize=4),
-    "gelu": Product("tn", tail=f"x += shift\n{GELU}", operands=("bias",), loads=_BIAS),
+    "nn": _BARE,
+    "tn": replace(_BARE, layout="tn"),
+    "tf32": replace(_BARE, layout="tn", itemsize=4),
+    "gelu": replace(
+        _BARE, layout="tn", functions=_TAIL.format(indent(f"x += shift\n{GELU}", "    "))
+    ),
+}
+_COMPUTED = {
+    "nn": "a @ b",
+    "tn": "a @ b.T",
+    "tf32": "a @ b.T",
+    "gelu": "gelu(a @ b.T + bias)",
+    "matmul": "a @ weight",
+    "mlp": "silu(a @ gate) * (a @ up)",
 }
 
 
@@ -41,20 +62,22 @@ def valid_schedules(problem: Problem, card: Card) -> list[Schedule]:
         for shape in shapes_of(problem)
     )
     common = set(first).intersection(*others)
+    if any(each.form == "tma" for each in common):  # Only that form launches its finish early.
+        common -= {each for each in common if each.form == "plain" and each.split > 1}
     return [schedule for schedule in first if schedule in common]
 
 
 def solution(problem: Problem, schedule: Schedule) -> str:
-    """A whole file with `ModelNew`. The sizes stand right above the choices that they bear on."""
-    (m, n, k), *others = shapes_of(problem)
-    sizes = f"# M, N, K = {m}, {n}, {k}\n" * (not others)
-    if (product := PRODUCTS.get(kind := kind_of(problem) or "")) is None:
-        return sizes + gptq_source(kind == "mlp", schedule)
-    inputs = ", ".join(("a", "b", *product.operands))
+    """A whole file with `ModelNew`. It restates the problem right above the choices."""
+    kind, ((m, n, k), *others) = kind_of(problem) or "", shapes_of(problem)
+    opening = f"# {_COMPUTED[kind]}" + f" with M, N, K = {m}, {n}, {k}" * (not others)
+    if kind not in PRODUCTS:
+        return f"{opening}\n{gptq_source(kind == 'mlp', schedule)}"
     return f"""\
-{sizes}{product_source(product, schedule)}
+{opening}
+{product_source(PRODUCTS[kind], schedule, any_split=True)}
 
 class ModelNew(torch.nn.Module):
-    def forward(self, {inputs}):
-        return matmul({inputs})
+    def forward(self, a, b, bias=None):
+        return matmul(a, b, bias)
 """

@@ -19,10 +19,11 @@ SOLUTIONS = Path(__file__).parents[2] / "solutions"
 CORE = load_problems(["core"])
 # Each form once. The other problems of these suites differ from them in size alone.
 SCHEDULES = {
-    "gemm_nn": Schedule(64, 64, 64, group=8),
-    "gemm_tn_256x256x1024": Schedule(64, 32, 64, split=2),
-    "gemm_nn_1000x1000x1000": Schedule(128, 128, 64, 8, group=8, form="persistent"),
+    "gemm_nn": Schedule(64, 64, 64),
+    "gemm_tn_256x256x1025": Schedule(64, 32, 64, split=2),
+    "gemm_nn_1000x1000x1000": Schedule(128, 128, 64, form="persistent"),
     "gemm_tf32_512x256x256": Schedule(64, 64, 32, form="tma"),
+    "gemm_gelu_256x256x64": Schedule(64, 32, 64, form="tma"),
     "gemm_gelu_256x256x1024": Schedule(64, 64, 64, split=4, form="tma"),
     "gptq_mlp_200x256x512": Schedule(128, 64, 64, form="tma"),
 }
