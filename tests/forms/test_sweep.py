@@ -96,13 +96,15 @@ def test_only_a_reply_that_is_a_form_leaves_the_sandbox(tmp_path):
 
 def test_the_controls_stand_beside_a_runs_first_replies(tmp_path):
     tables = {"a": {"x": 1, "y": 4, "z": 0.5}, "b": {"x": 4, "y": 2}}
+    queued = {"a": 1.06, "b": 1.1}
     rows = [row("begun", "", card="H100", most=None)]
     rows += [row("idle", "", seconds=0.1), row("do_bench", "", seconds=0.18)]
     for id, seconds in tables.items():
         rows += [
             row("timed", id, eager=2, seconds=seconds, wrong=[], likely="y"),
             row("judged", id, speedup=2 / min(seconds.values()), seconds=1, eager=2),
-            row("do_bench", id, seconds={"a": 1.06, "b": 1.1}[id], eager=2.2, scorer=[1, 2]),
+            row("do_bench", id, as_it_is=[5, 4], queued=[queued[id], 2.2], scorer=[1, 2]),
+            row("precompiled", id, tuning=3),
             row("autotuned", id, max_autotune=4, compiled=1.5, tuning=10),
         ]
     append_lines(tmp_path / LOG, rows)
@@ -118,13 +120,14 @@ def test_the_controls_stand_beside_a_runs_first_replies(tmp_path):
     assert own["speedup"] == controls["best_for_each_shape"] == pytest.approx([2])
     assert found["sets"]["tails"]["speedup"] == pytest.approx([1.5])
     agreeing = [
-        own["do_bench_over_scorer"]["all"][key]["within_3_percent"]
+        own["do_bench_over_scorer"][way]["all"][key]["within_3_percent"]
+        for way in ("as_it_is", "queued")
         for key in ("time", "time_less_floor", "speedup")
     ]
-    assert agreeing == [0, 2, 1]
+    assert agreeing == [0, 0, 0, 0, 2, 1]
     assert (controls["single_schedule"], controls["best_single"]) == ("x", pytest.approx([1]))
     assert controls["max_autotune"] == pytest.approx([0.5])
-    assert controls["max_autotune_core_seconds"] == 20
+    assert controls["max_autotune_core_seconds"] == 26
     run, one_draw = controls[str(tmp_path)], geometric_mean([4 ** (1 / 3), 0.5**0.5])
     means = [*run["warm_start"], *run["after_rl"], *run["random_search"], run["timings"]]
     assert means == pytest.approx([0.25, 0.5, one_draw, 2])

@@ -9,7 +9,7 @@ fastest kernel of each problem.
 import argparse
 import json
 import sys
-from contextlib import closing
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.needs import refuse, require_gpu
@@ -21,6 +21,7 @@ from rl.errors import UsageError
 from rl.problem import Problem
 from rl.run_folder.durable import write_whole
 from rl.run_folder.folder import EVALUATIONS
+from rl.scoring.devices import gpus_for
 from rl.scoring.gpu.stopwatch import describe_device
 from rl.scoring.protocol import Device
 from rl.tasks.catalog import find_problem
@@ -57,35 +58,42 @@ def _sweep(options: argparse.Namespace, sets: dict[str, list[str]]) -> None:
         return [] if options.only_runs else [problems[id] for id in ids]
 
     # In the order of their worth, should the sweep be cut off.
-    held_out, tails = of("held_out"), of("tails")
-    first, last = of("hgemm", "gptq_few", "gptq_many", "ids"), of("tails", "tf32", "held_out")
-    every = of("held_out", "hgemm", "gptq_few", "gptq_many", "ids", "tails", "tf32")
-    if options.until == "compiled":
-        with closing(Sweep(options.folder, Device(), options.most)) as sweep:
-            sweep.compile_ahead(every)
+    held_out, first, tails = of("held_out"), of("hgemm", "ids"), of("tails")
+    packed, last = of("gptq_few", "gptq_many"), of("tf32", "held_out")
+    every = of("held_out", "hgemm", "ids", "gptq_few", "gptq_many", "tails", "tf32")
+    if options.until != "compiled":
+        require_gpu("`--until compiled` needs none.")
+    with ExitStack() as opened:
+        timer = opened.enter_context(fresh_process()) if gpus_for(None) else None
+        device = timer.submit(describe_device).result() if timer else Device()
+        sweep = Sweep(options.folder, device, options.most, gpu=bool(timer))
+        opened.callback(sweep.close)
+        sweep.compile_ahead(every)
+        if options.until == "compiled" or not timer:
             for problem in sweep.lacking("compiled", every):
                 sweep.compiled(problem)
-        return
-    require_gpu("`--until compiled` needs none.")
-    with fresh_process() as timer:
-        device = timer.submit(describe_device).result()
-        with closing(Sweep(options.folder, device, options.most, gpu=True)) as sweep:
-            sweep.compile_ahead(every)
+            return sweep.precompile(held_out + tails if timer else [])
+        if options.until == "timed":
             sweep.time(held_out, timer, whole=True)
-            if options.until == "timed":
-                return sweep.time(every, timer, whole=False)
-            sweep.start_ahead(every)
-            sweep.time(first, timer, whole=False)
-            sweep.autotune_ahead(tails, ["max_autotune", "compiled"])
-            sweep.autotune_ahead(held_out, ["max_autotune"])
-            sweep.judge(first)
-            sweep.bench_again(first)
-            sweep.autotune()
-            sweep.time(last, timer, whole=False)
-            sweep.judge(last)
-            sweep.bench_again(last)
-            for run in options.runs:
-                sweep.bench_replies(fastest_replies(run))
+            return sweep.time(every, timer, whole=False)
+
+        def measure(some: list[Problem]) -> None:
+            sweep.time(some, timer, whole=False)
+            sweep.judge(some)
+            sweep.bench_again(some)
+
+        sweep.time(held_out, timer, whole=True)
+        sweep.start_ahead(every)
+        sweep.autotune_ahead(held_out, ["max_autotune"])
+        measure(first)
+        sweep.autotune()
+        sweep.autotune_ahead(tails, ["max_autotune", "compiled"])
+        measure(packed)
+        measure(tails)
+        sweep.autotune()
+        measure(last)
+        for run in options.runs:
+            sweep.bench_replies(fastest_replies(run))
 
 
 def _parser(sets: list[str]) -> argparse.ArgumentParser:
@@ -106,7 +114,7 @@ def _parser(sets: list[str]) -> argparse.ArgumentParser:
         "--until",
         choices=("figures", "compiled", "timed", "end"),
         default="end",
-        help="figures: only read FOLDER. compiled: for an H100, without a GPU",
+        help="figures: only read FOLDER. compiled: needs no quiet GPU, or none",
     )
     return parser
 

@@ -3,6 +3,7 @@
 They compile side by side, and take turns for all that runs on the GPU.
 """
 
+import contextlib
 import fcntl
 import functools
 import multiprocessing
@@ -25,15 +26,21 @@ from rl.scoring.protocol import Rules
 from rl.scoring.verifier.baseline import time_on_gpu
 
 
+class _Refused(BaseException):
+    """Not an `Exception`, which Inductor would take for one choice's failure."""
+
+
 class Turn:
     """The right to use the GPU, among the processes that name one file."""
 
     def __init__(self, file: Path, finish: Callable[[], None] = lambda: None) -> None:
         self._file, self._finish = file.open("a"), finish
-        self._held, self.waited = False, 0.0
+        self._held, self.refused, self.waited = False, False, 0.0
 
     def hold(self, held: bool) -> None:
         if held and not self._held:
+            if self.refused:
+                raise _Refused
             asked = time.perf_counter()
             fcntl.flock(self._file, fcntl.LOCK_EX)
             self.waited += time.perf_counter() - asked
@@ -63,15 +70,28 @@ def tuners(lock: Path, caches: str, count: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(count, spawn, _settle, (lock, caches))
 
 
-def time_compiled(lock: Path, problem: Problem, baselines: Sequence[str]) -> dict[str, float]:
+def precompile(lock: Path, kernels: Path, problem: Problem) -> dict[str, float]:
+    """In one of the `tuners`. Leaves max-autotune's choices compiled in `kernels`, and stops it
+    before it has timed any, so the GPU need not be quiet."""
+    started, turn = time.perf_counter(), _turn(lock)
+    model, blank = _begin(kernels, problem)
+    turn.refused = True
+    try:
+        with contextlib.suppress(_Refused):
+            torch.compile(model, dynamic=False, mode=COMPILE_MODES["max_autotune"])(*blank)
+    finally:
+        turn.refused = False
+    return {"tuning": time.perf_counter() - started}
+
+
+def time_compiled(
+    lock: Path, kernels: Path, problem: Problem, baselines: Sequence[str]
+) -> dict[str, float]:
     """In one of the `tuners`. Gives each baseline's time, and as `tuning` the seconds that
     max-autotune took on this core, without its waits for the GPU."""
     turn, found = _turn(lock), {}
-    set_matmul_precision(Rules(allow_tf32=True))
-    model, sketches = model_and_inputs(problem.source, "meta")
-    blank = [torch.empty_like(each, device="cuda") for each in sketches]
     for name in baselines:
-        torch._dynamo.reset()
+        model, blank = _begin(kernels, problem)
         started = time.perf_counter() - turn.waited
         compiled = torch.compile(model, dynamic=False, mode=COMPILE_MODES[name])
         try:
@@ -86,6 +106,15 @@ def time_compiled(lock: Path, problem: Problem, baselines: Sequence[str]) -> dic
     return found
 
 
+def _begin(kernels: Path, problem: Problem) -> tuple[Callable[..., Any], list[torch.Tensor]]:
+    """Its inputs have no values, as drawing them would be work on the GPU."""
+    os.environ["TRITON_CACHE_DIR"] = str(kernels)
+    set_matmul_precision(Rules(allow_tf32=True))
+    torch._dynamo.reset()
+    model, sketches = model_and_inputs(problem.source, "meta")
+    return model, [torch.empty_like(each, device="cuda") for each in sketches]
+
+
 @functools.cache
 def _turn(lock: Path) -> Turn:
     return Turn(lock, torch.cuda.synchronize)
@@ -94,8 +123,7 @@ def _turn(lock: Path) -> Turn:
 def _settle(lock: Path, caches: str) -> None:
     os.nice(10)
     # With its earlier results at hand, it would seem to take no time.
-    own = tempfile.mkdtemp(dir=caches)
-    os.environ.update(TORCHINDUCTOR_CACHE_DIR=own, TRITON_CACHE_DIR=own)
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(dir=caches)
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     from torch._inductor import compile_fx, config
     from torch._inductor.codegen.triton import TritonScheduling

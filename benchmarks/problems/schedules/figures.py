@@ -44,7 +44,8 @@ def controls(rows: Rows, ids: Sequence[str], runs: Sequence[Path]) -> dict[str, 
         tuned = [rows["autotuned"][id] for id in ids]
         pairs = zip(timed, tuned, strict=True)
         speedups["max_autotune"] = [row["eager"] / own["max_autotune"] for row, own in pairs]
-        found["max_autotune_core_seconds"] = sum(row["tuning"] for row in tuned)
+        ahead = [rows["precompiled"][id] for id in ids if id in rows["precompiled"]]
+        found["max_autotune_core_seconds"] = sum(row["tuning"] for row in tuned + ahead)
     found |= {name: _mean(each) for name, each in speedups.items()}
     for run in runs:
         timings, (start, end) = timings_in_training(run), speedups_at_both_ends(run, ids)
@@ -115,30 +116,26 @@ def _floor(rows: Rows) -> float | None:
 
 
 def _under_do_bench(rows: Rows, ids: Sequence[str]) -> dict[str, Any] | None:
-    benched, floor = (
-        {id: rows["do_bench"][id] for id in ids if id in rows["do_bench"]},
-        _floor(rows),
-    )
-    if not benched or floor is None:
+    benched = {id: rows["do_bench"][id] for id in ids if id in rows["do_bench"]}
+    if not benched or (floor := _floor(rows)) is None:
         return None
 
-    def compared(some: Sequence[str]) -> dict[str, Any]:
-        times = [
-            (benched[id]["seconds"], benched[id]["eager"], *benched[id]["scorer"]) for id in some
-        ]
+    def compared(some: Sequence[str], way: str) -> dict[str, Any]:
+        times = [(*benched[id][way], *benched[id]["scorer"]) for id in some]
+        net = [max(own - floor, 1e-9) / first for own, _, first, _ in times]
+        kept = [eager / own / (base / first) for own, eager, first, base in times]
         return {
             "time": _agreement([own / first for own, _, first, _ in times]),
-            "time_less_floor": _agreement(
-                [max(own - floor, 1e-9) / first for own, _, first, _ in times]
-            ),
-            "speedup": _agreement(
-                [eager / own * first / base for own, eager, first, base in times]
-            ),
+            "time_less_floor": _agreement(net),
+            "speedup": _agreement(kept),
             "speedup_by_do_bench": _mean([eager / own for own, eager, _, _ in times]),
         }
 
-    sizes = _by_size({id: row["scorer"][0] for id, row in benched.items()})
-    return {size: compared(some) for size, some in ({"all": list(benched)} | sizes).items()}
+    sizes = {"all": list(benched)} | _by_size({id: row["scorer"][0] for id, row in benched.items()})
+    return {
+        way: {size: compared(some, way) for size, some in sizes.items()}
+        for way in ("as_it_is", "queued")
+    }
 
 
 def _by_size(seconds: Mapping[str, float]) -> dict[str, list[str]]:

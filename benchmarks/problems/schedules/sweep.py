@@ -4,11 +4,12 @@ import functools
 import multiprocessing
 import os
 import random
+import shutil
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import Any, TypeVar
 import rl.forms
 from benchmarks.needs import refuse
 from benchmarks.problems.schedules import timing
-from benchmarks.problems.schedules.autotuning import Turn, time_compiled, tuners
+from benchmarks.problems.schedules.autotuning import Turn, precompile, time_compiled, tuners
 from benchmarks.problems.schedules.compiling import Resources, compile_solutions, compilers
 from benchmarks.problems.schedules.runs import Reply
 from rl.digests import text_digest
@@ -37,7 +38,7 @@ FORMAT_VERSION = 2
 LOG = "sweep.jsonl"
 # By stage and then by problem.
 Rows = dict[str, dict[str, dict[str, Any]]]
-_SHORTLIST = 32
+_SHORTLIST = 10
 _Pool = TypeVar("_Pool", ProcessPoolExecutor, ThreadPoolExecutor)
 
 
@@ -94,7 +95,7 @@ class Sweep:
         self._open.close()
 
     def compile_ahead(self, problems: Sequence[Problem]) -> None:
-        for problem in self.lacking("timed" if self._gpu else "compiled", problems):
+        for problem in self.lacking("compiled", problems):
             self._plans[problem.id] = self._compile(problem, self._schedules(problem))
 
     def start_ahead(self, problems: Sequence[Problem]) -> None:
@@ -107,38 +108,32 @@ class Sweep:
     def autotune_ahead(self, problems: Sequence[Problem], baselines: Sequence[str]) -> None:
         for each in self.lacking("autotuned", problems):
             if each.id not in self._tunings:
-                job = self._tuners.submit(time_compiled, self._lock, each, baselines)
-                self._tunings[each.id] = job
+                place = self._lock, self._choices_of(each)
+                self._tunings[each.id] = self._tuners.submit(time_compiled, *place, each, baselines)
+
+    def precompile(self, problems: Sequence[Problem]) -> None:
+        """Max-autotune's choices, for a later sweep."""
+        jobs = {
+            each.id: self._tuners.submit(precompile, self._lock, self._choices_of(each), each)
+            for each in self.lacking("precompiled", self.lacking("autotuned", problems))
+        }
+        for id, row in _results(jobs):
+            self._add("precompiled", id, row)
 
     def compiled(self, problem: Problem) -> list[Schedule]:
         """Waits for `compile_ahead`."""
-        jobs = self._plans[problem.id]
-        failed = {
-            str(each): repr(error) for each, job in jobs.items() if (error := job.exception())
-        }
-        built = {each: job.result() for each, job in jobs.items() if str(each) not in failed}
-        if not built:
-            raise RuntimeError(f"no schedule of {problem.id} compiles: {failed}")
-        counts = {
-            "schedules": len(built),
-            "wgmma": sum(each.wgmma for each in built.values()),
-            "tma": sum(each.tma for each in built.values()),
-            "most_registers": max(each.registers for each in built.values()),
-            "spills": {
-                str(s): each.spilled_bytes for s, each in built.items() if each.spilled_bytes
-            },
-        }
-        self._add("compiled", problem.id, counts | {"failed": failed})
-        return list(built)
+        if problem.id not in self.rows["compiled"]:
+            self._note_compiled(problem, self._plans[problem.id])
+        failed = self.rows["compiled"][problem.id]["failed"]
+        return [each for each in self._schedules(problem) if str(each) not in failed]
 
     def time(self, problems: Sequence[Problem], timer: ProcessPoolExecutor, whole: bool) -> None:
         """Each begins as soon as its kernels are there. The rule of thumb knows only the products
         in fp16, so `packed` weights get the `whole` table in any case."""
         for problem in self.lacking("timed", problems):
             ranked = by_likely_speed(self.compiled(problem), shapes_of(problem)[0], self._card)
-            cut = (
-                len(ranked) if whole or {each.form for each in ranked} == {"packed"} else _SHORTLIST
-            )
+            packed = all(each.form == "packed" for each in ranked)
+            cut = len(ranked) if whole or packed else _SHORTLIST
             lists = ranked[:cut], ranked[cut:]
             row = timer.submit(timing.time_schedules, self._scratch, problem, *lists).result()
             self._add("timed", problem.id, row | {"likely": str(ranked[0])})
@@ -147,17 +142,18 @@ class Sweep:
 
     def judge(self, problems: Sequence[Problem]) -> None:
         """Only the fastest of each, so that no figure is the luckiest of several verdicts."""
-        jobs = {}
-        for problem in self.lacking("judged", problems):
-            if schedule := self._fastest(problem):
-                file = self._folder / "best" / f"{problem.id}.py"
-                write_whole(file, solution(problem, schedule))
-                jobs[problem.id] = self._threads.submit(self._judge.judge, problem, file)
-        for id, verdict in _results(jobs):
-            if verdict.status == "correct" and verdict.speedup is None:
-                print(f"{id} is left for the next call: {verdict.feedback}", flush=True)
-            else:
-                self._add("judged", id, _judged(verdict))
+        for _ in range(2):  # A time that the machine has spoiled is taken once more.
+            jobs = {}
+            for problem in self.lacking("judged", problems):
+                if schedule := self._fastest(problem):
+                    file = self._folder / "best" / f"{problem.id}.py"
+                    write_whole(file, solution(problem, schedule))
+                    jobs[problem.id] = self._threads.submit(self._judge.judge, problem, file)
+            for id, verdict in _results(jobs):
+                if verdict.status == "correct" and verdict.speedup is None:
+                    print(f"{id} is left for later: {verdict.feedback}", flush=True)
+                else:
+                    self._add("judged", id, _judged(verdict))
 
     def bench_again(self, problems: Sequence[Problem]) -> None:
         for problem in self.lacking("do_bench", problems):
@@ -167,6 +163,7 @@ class Sweep:
 
     def bench_replies(self, replies: Mapping[str, Reply]) -> None:
         waiting = {id: each for id, each in replies.items() if id not in self.rows["do_bench"]}
+        _ = waiting and self._bencher
         builds = {id: self._compile(each.problem, [each.schedule]) for id, each in waiting.items()}
         for id, reply in waiting.items():
             builds[id][reply.schedule].result()
@@ -234,6 +231,31 @@ class Sweep:
                 self._builds[key] = job
         return {each: self._builds[key] for key, some in alike.items() for each in some}
 
+    def _note_compiled(self, problem: Problem, jobs: dict[Schedule, Future[Resources]]) -> None:
+        failed = {
+            str(each): repr(error) for each, job in jobs.items() if (error := job.exception())
+        }
+        built = {each: job.result() for each, job in jobs.items() if str(each) not in failed}
+        if not built:
+            raise RuntimeError(f"no schedule of {problem.id} compiles: {failed}")
+        counts = {
+            "schedules": len(built),
+            "wgmma": sum(each.wgmma for each in built.values()),
+            "tma": sum(each.tma for each in built.values()),
+            "most_registers": max(each.registers for each in built.values()),
+            "spills": {
+                str(s): each.spilled_bytes for s, each in built.items() if each.spilled_bytes
+            },
+        }
+        self._add("compiled", problem.id, counts | {"failed": failed})
+
+    def _choices_of(self, problem: Problem) -> Path:
+        """Work whose time was not noted is done again, or max-autotune would seem quicker."""
+        folder = (self._folder / "max-autotune" / problem.id).absolute()
+        if problem.id not in self.rows["precompiled"]:
+            shutil.rmtree(folder, ignore_errors=True)
+        return folder
+
     def _fastest(self, problem: Problem) -> Schedule | None:
         seconds = self.rows["timed"][problem.id]["seconds"]
         timed = [each for each in valid_schedules(problem, self._card) if str(each) in seconds]
@@ -244,7 +266,7 @@ class Sweep:
             nothing = self._bencher.submit(timing.bench_nothing).result()
             self._add("do_bench", "", {"seconds": nothing})
         job = self._bencher.submit(
-            timing.time_by_do_bench, self._scratch, reply.problem, reply.schedule
+            timing.time_by_do_bench, self._scratch, reply.problem, reply.schedule, reply.seconds
         )
         self._add("do_bench", id, job.result() | {"scorer": [reply.seconds, reply.eager]})
 
@@ -256,11 +278,13 @@ class Sweep:
 
 
 def _results(jobs: Mapping[str, Future[Any]]) -> Iterator[tuple[str, Any]]:
-    for id, job in jobs.items():
+    """As they come, so that a sweep that is cut off keeps them."""
+    ids = {job: id for id, job in jobs.items()}
+    for job in as_completed(ids):
         if error := job.exception():
-            print(f"{id} is left for the next call: {error!r}", flush=True)
+            print(f"{ids[job]} is left for later: {error!r}", flush=True)
         else:
-            yield id, job.result()
+            yield ids[job], job.result()
 
 
 def _judged(verdict: Verdict) -> dict[str, Any]:

@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
+from triton.runtime import driver
 from triton.testing import do_bench
 
 from benchmarks.problems.schedules.compiling import model_and_inputs, model_of
@@ -18,12 +21,13 @@ from rl.scoring.protocol import Rules
 from rl.scoring.verifier.baseline import time_on_gpu
 
 Call = Callable[[], Any]
-# Python queues a call in about as long as the second, so it keeps the lead that the first gives.
-_FIRST_HEAD_START, _HEAD_START = 2e-3, 2e-4
+# A lap in which the GPU has waited for Python is run again, with a longer head start.
+_HEAD_STARTS, _LONGEST_GAP = (3e-4, 2e-3, 2e-2), 5e-6
 _LAPS_AT_ONCE, _CHECKED_VALUES, _LARGEST_ERROR = 64, 1 << 14, 5e-3
-# After one call each: those within this factor of the fastest, how many at most, and their calls.
-_ROUNDS = ((2.0, 200, 2), (1.08, 6, 9))
-_EAGER_CALLS = 18
+# After two calls each: those within this factor of the fastest, how many at most, and their calls.
+_LEADING, _LEADERS, _LEADERS_CALLS, _EAGER_CALLS = 1.08, 5, 9, 18
+# Behind a call of this length the queue is full anyway, and the card has time to throttle.
+_LONG_CALL = 2e-4
 
 stopwatch = functools.cache(Stopwatch)
 
@@ -46,23 +50,24 @@ def time_schedules(
         result.index_fill_(0, places, torch.nan)  # The next result may get this memory.
         return found
 
+    def in_a_row(some: Sequence[Schedule], count: int) -> dict[Schedule, list[float]]:
+        """As the Scorer calls them. After another kernel, one waits 0.4 µs for its own code."""
+        laps = _laps([calls[each] for each in some for _ in range(count)])
+        return {each: laps[at * count : (at + 1) * count] for at, each in enumerate(some)}
+
     def time_once(some: Sequence[Schedule]) -> dict[Schedule, float]:
         calls.update({s: functools.partial(model_of(folder, problem, s), *inputs) for s in some})
         samples = torch.stack([sample(calls[each]) for each in some])
         close = ((samples - expected).norm(dim=1) < _LARGEST_ERROR * expected.norm()).tolist()
         right = [each for each, is_close in zip(some, close, strict=True) if is_close]
         wrong.extend(str(each) for each, is_close in zip(some, close, strict=True) if not is_close)
-        return dict(zip(right, _laps([calls[each] for each in right]), strict=True))
+        return {each: min(laps) for each, laps in in_a_row(right, 2).items()}
 
     seconds = climb(first, others, time_once)
-    for factor, most, count in _ROUNDS if seconds else ():
-        ranked = sorted(seconds, key=seconds.__getitem__)
-        leaders = [each for each in ranked[:most] if seconds[each] <= factor * seconds[ranked[0]]]
-        laps = _laps([calls[each] for each in leaders] * count)
-        for place, each in enumerate(leaders):
-            own = laps[place :: len(leaders)]
-            # Three calls make one of the Scorer's samples.
-            seconds[each] = median_duration(own).seconds if count > 3 else min(*own, seconds[each])
+    ranked = sorted(seconds, key=seconds.__getitem__)[:_LEADERS]
+    leaders = [each for each in ranked if seconds[each] <= _LEADING * seconds[ranked[0]]]
+    for each, laps in in_a_row(leaders, _LEADERS_CALLS).items():
+        seconds[each] = median_duration(laps).seconds
     eager, given = on_gpu(problem.baseline) if problem.baseline else (reference, inputs)
     baseline = time_on_gpu(lambda: eager(*given), stopwatch(), _EAGER_CALLS).seconds
     table = {str(each): time for each, time in seconds.items()}
@@ -98,13 +103,24 @@ def time_nothing() -> float:
 
 
 def bench_nothing() -> float:
-    return _bench(_nothing)
+    return _bench_briefly(_nothing, queued=True)
 
 
-def time_by_do_bench(folder: Path, problem: Problem, schedule: Schedule) -> dict[str, Any]:
+def time_by_do_bench(
+    folder: Path, problem: Problem, schedule: Schedule, seconds: float
+) -> dict[str, list[float]]:
+    """The kernel's time and eager PyTorch's: as do_bench gives them, and with the queue kept full.
+    Its own head start is one flush of L2, so it times a short call's Python instead."""
     own, (reference, inputs) = model_of(folder, problem, schedule), on_gpu(problem.source)
     eager, given = on_gpu(problem.baseline) if problem.baseline else (reference, inputs)
-    return {"seconds": _bench(lambda: own(*inputs)), "eager": _bench(lambda: eager(*given))}
+    calls = lambda: own(*inputs), lambda: eager(*given)
+    if seconds > _LONG_CALL:
+        times = [_bench(each) for each in calls]
+        return {"as_it_is": times, "queued": times}
+    return {
+        name: [_bench_briefly(each, queued) for each in calls]
+        for name, queued in (("as_it_is", False), ("queued", True))
+    }
 
 
 def on_gpu(source: str) -> tuple[Callable[..., Any], list[torch.Tensor]]:
@@ -116,8 +132,18 @@ def _nothing() -> None:
     torch.cuda._sleep(1)
 
 
-def _bench(call: Call) -> float:
-    return float(do_bench(call, return_mode="median")) / 1e3
+def _bench(call: Call, **milliseconds: int) -> float:
+    return float(do_bench(call, return_mode="median", **milliseconds)) / 1e3
+
+
+def _bench_briefly(call: Call, queued: bool) -> float:
+    def wait_and_clear(cache: torch.Tensor) -> None:
+        torch.cuda._sleep(1_000_000)  # About 0.5 ms.
+        cache.zero_()
+
+    waiting = mock.patch.object(driver.active, "clear_cache", wait_and_clear)
+    with waiting if queued else nullcontext():
+        return _bench(call, warmup=2, rep=20)
 
 
 def _differences(one: tuple[Any, ...], other: tuple[Any, ...]) -> int:
@@ -125,14 +151,20 @@ def _differences(one: tuple[Any, ...], other: tuple[Any, ...]) -> int:
 
 
 def _laps(calls: Sequence[Call]) -> list[float]:
-    watch, found = stopwatch(), []
+    watch, seconds = stopwatch(), [0.0] * len(calls)
+    waiting = list(range(len(calls)))
     watch.trace.start()
     try:
-        for first in range(0, len(calls), _LAPS_AT_ONCE):
-            for number, call in enumerate(some := calls[first : first + _LAPS_AT_ONCE]):
-                watch.begin_lap(_HEAD_START if number else _FIRST_HEAD_START)
-                call()
-            found += [lap.seconds for lap in watch.laps()[-len(some) :]]
+        for head_start in _HEAD_STARTS:
+            due, waiting = waiting, []
+            for first in range(0, len(due), _LAPS_AT_ONCE):
+                for at in (some := due[first : first + _LAPS_AT_ONCE]):
+                    watch.begin_lap(head_start)
+                    calls[at]()
+                for at, lap in zip(some, watch.laps()[-len(some) :], strict=True):
+                    seconds[at] = lap.seconds
+                    busy = sum(each.end - each.start for each in lap.activities) / 1e9
+                    waiting += [at] * (lap.seconds - busy > _LONGEST_GAP)
     finally:
         watch.trace.stop()
-    return found
+    return seconds
