@@ -63,6 +63,12 @@ class ArenaLayout:
         return slot
 
 
+def view_at(memory: Tensor, slot: Slot) -> Tensor:
+    """Into a window from the arena's start. Quicker than `tensor_at`, but it shares its storage."""
+    start = slot.offset // slot.itemsize + slot.start
+    return memory.view(getattr(torch, slot.dtype)).as_strided(slot.shape, slot.strides, start)
+
+
 def tensor_at(arena: Arena, slot: Slot) -> Tensor:
     raw = arena.window(slot.offset, slot.length * slot.itemsize)
     return raw.view(getattr(torch, slot.dtype)).as_strided(slot.shape, slot.strides, slot.start)

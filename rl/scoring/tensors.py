@@ -103,8 +103,10 @@ def span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
 
 def write(target: Tensor, values: Tensor) -> None:
     """`copy_`, also into an expanded tensor."""
-    once = tuple(slice(None if step else 1) for step in target.stride())
-    target[once].copy_(values[once])
+    if 0 in target.stride():
+        once = tuple(slice(None if step else 1) for step in target.stride())
+        target, values = target[once], values[once]
+    target.copy_(values)
 
 
 def laid_out_as(model: Tensor, values: Tensor, copy: bool = False) -> Tensor:

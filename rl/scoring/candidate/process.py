@@ -46,6 +46,8 @@ from rl.scoring.tensors import restore, state_of, tensors_in, write
 
 # Taken from the driver while the process waits, and filled with poison.
 _POOL_BYTES = 256 << 20
+# A round's first call takes so much longer on the host, as the process has just been frozen.
+_THAW_SECONDS = 1.5e-3
 
 
 class CandidateProcess:
@@ -206,7 +208,10 @@ class CandidateProcess:
     def _run(self, request: RunCalls) -> dict[str, Any]:
         self._interpreter.begin_round(request.extent)
         try:
-            called = [self._call(call, request.head_start) for call in request.calls]
+            called = [
+                self._call(call, request.head_start + _THAW_SECONDS * (index == 0))
+                for index, call in enumerate(request.calls)
+            ]
         except BaseException:
             if not self._interpreter.gave_up or self._conduct.refusal:
                 raise
@@ -239,8 +244,9 @@ class CandidateProcess:
         state = [
             (*self._places[name], at) for name, at in call.state.items() if name in self._places
         ]
-        with self._labelled(Label.JUDGE), torch.inference_mode():
-            restore(self._runner.model, [(n, home, self._tensor(at)) for n, home, at in state])
+        if state:
+            with self._labelled(Label.JUDGE), torch.inference_mode():
+                restore(self._runner.model, [(n, home, self._tensor(at)) for n, home, at in state])
         self._observer.finishing.begin_call([home for _, home, _ in state])
         peak: Callable[[], int] = int
         if self._stopwatch:

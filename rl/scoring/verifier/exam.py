@@ -15,11 +15,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from rl.scoring.arena import POISON_BYTE, Arena, ArenaLayout, tensor_at
+from rl.scoring.arena import POISON_BYTE, Arena, ArenaLayout, view_at
 from rl.scoring.outcome import Refusal
 from rl.scoring.protocol import Build, Call, MapArena, RunCalls, Slot
 from rl.scoring.session import CandidateSession, forged
 from rl.scoring.tensors import leaves, same_bits, tensors_in, write
+from rl.scoring.verifier import at_once
 from rl.scoring.verifier.draws import Draws
 from rl.scoring.verifier.handover import lay_out_weights, pairing_hint
 from rl.scoring.verifier.second_opinions import second_opinions
@@ -128,10 +129,15 @@ class Exam:
             self._maker = self._draws.maker(self._renewals)
             self._hand_over_weights(build=False)
 
-    def call_untimed(self, plan: Sequence[Variation], failing: Sequence[Variation] = ()) -> None:
-        """`failing` is called only if no kernel of the submission's has had a part so far."""
-        calls = (call for each in (plan, failing) for call in self.call(each, poison=True))
-        if not any(call.own_share for call in calls):
+    def warm_up(self, head_start: float, failing: Sequence[Variation]) -> Measurement:
+        """The second of two calls. `failing` is called if no kernel had a part in the first."""
+        first, second = self.call([USUAL, USUAL], poisoned=1, head_start=head_start)
+        if not first.own_share:
+            self.call_untimed(failing)
+        return second
+
+    def call_untimed(self, plan: Sequence[Variation]) -> None:
+        if not any(call.own_share for call in self.call(plan, poisoned=len(plan))):
             raise Refusal(
                 "rejected",
                 "`forward` returns a library call's result, which no kernel has changed.",
@@ -143,14 +149,14 @@ class Exam:
         return request, self._candidate.ask(request)
 
     def call(
-        self, plan: Sequence[Variation], poison: bool = False, head_start: float = 0.0
+        self, plan: Sequence[Variation], poisoned: int = 0, head_start: float = 0.0
     ) -> list[Measurement]:
-        """Raises a `Refusal` at the first call that goes wrong."""
+        """The first `poisoned` find NaN in new tensors. One that goes wrong is a `Refusal`."""
         measurements = []
         try:
             for start in range(0, len(plan), self._calls_per_round):
                 made = map(self._trial, plan[start : start + self._calls_per_round])
-                measurements += self._round(list(made), poison, head_start)
+                measurements += self._round(list(made), poisoned - start, head_start)
         except _Miss as miss:
             # Its traceback holds all the round's trials, and the hint makes another.
             wrong = miss.with_traceback(None)
@@ -168,7 +174,7 @@ class Exam:
         self._hand_over_weights(build=False)
         try:
             self._round(
-                [replace(failed, expected=self._maker.expect(failed))], poison=True, head_start=0.0
+                [replace(failed, expected=self._maker.expect(failed))], poisoned=1, head_start=0.0
             )
         except (_Miss, TooLong):
             return ""
@@ -178,7 +184,7 @@ class Exam:
         self._met[variation] += 1
         return self._draws.trial(self._maker, self._renewals, variation, self._met[variation])
 
-    def _round(self, trials: list[Trial], poison: bool, head_start: float) -> list[Measurement]:
+    def _round(self, trials: list[Trial], poisoned: int, head_start: float) -> list[Measurement]:
         layout, terms = ArenaLayout(), self.survey.terms
         returned = len(trials[0].expected) - len(terms.updated) - len(terms.state)
         calls = [
@@ -187,16 +193,16 @@ class Exam:
                 tuple(layout.place(each.like, False) for each in trial.expected[:returned]),
                 self.survey.reference.result_keys,
                 {name: layout.place(each, False) for name, each in trial.state.items()},
-                poison,
+                index < poisoned,
             )
-            for trial in trials
+            for index, trial in enumerate(trials)
         ]
         arena = self._arena_of(layout.nbytes)
-        arena.window(0, layout.nbytes).fill_(POISON_BYTE)
+        memory = arena.window(0, layout.nbytes).fill_(POISON_BYTE)
         for trial, call in zip(trials, calls, strict=True):
             given = tensors_in([trial.inputs, trial.state])
             for tensor, slot in zip(given, (*_slots(call), *call.state.values()), strict=True):
-                write(tensor_at(arena, slot), tensor)
+                write(view_at(memory, slot), tensor)
         self._publish(arena)
         started = time.perf_counter()
         result = self._candidate.ask(
@@ -205,9 +211,7 @@ class Exam:
         wall_seconds = time.perf_counter() - started
         if self._extent and result.get("too_long"):
             raise TooLong
-        for trial, call in zip(trials, calls, strict=True):
-            self._check_inputs(trial, call, arena)
-            self._check_outputs(trial, call, arena)
+        self._check(trials, calls, memory)
         accounts = _accounts(result, len(calls))
         self.kernels = result.get("kernels")
         mean = sum(account[0] for account in accounts) / len(calls)
@@ -230,17 +234,43 @@ class Exam:
             torch.cuda.synchronize()
         self._candidate.share(arena)
 
-    def _check_inputs(self, trial: Trial, call: Call, arena: Arena) -> None:
+    def _check(self, trials: list[Trial], calls: list[Call], memory: Tensor) -> None:
+        """Call by call, so that the first fault is the one that is told."""
+        inputs = [self._read_only(*each, memory) for each in zip(trials, calls, strict=True)]
+        outputs = [self._outputs(call, memory) for call in calls]
+        unchanged = at_once.unchanged([pair for each in inputs for pair in each.values()])
+        results = [
+            list(zip(trial.expected, each.values(), strict=False))
+            for trial, each in zip(trials, outputs, strict=True)
+        ]
+        accepted = at_once.accepted([pair for each in results for pair in each])
+        input_places, output_places = itertools.count(), itertools.count()
+        for trial, read, written, pairs in zip(trials, inputs, outputs, results, strict=True):
+            for index, (given, now) in read.items():
+                if next(input_places) not in unchanged and not same_bits(given, now):
+                    raise Refusal(
+                        "rejected",
+                        f"The submission changed its input {index}. Write to a new tensor instead.",
+                    )
+            if accepted.issuperset([next(output_places) for _ in pairs]):
+                self._note_error(trial, *pairs[0])
+            else:
+                self._check_outputs(trial, written)
+
+    def _read_only(
+        self, trial: Trial, call: Call, memory: Tensor
+    ) -> dict[int, tuple[Tensor, Tensor]]:
+        """The inputs that must not change, as they were given and as they are now."""
         terms = self.survey.terms
         given = zip(tensors_in(trial.inputs), _slots(call), strict=True)
-        for index, (tensor, slot) in enumerate(() if terms.as_kernelbench else given):
-            if index not in terms.changed and not same_bits(tensor, tensor_at(arena, slot)):
-                raise Refusal(
-                    "rejected",
-                    f"The submission changed its input {index}. Write to a new tensor instead.",
-                )
+        return {
+            index: (tensor, view_at(memory, slot))
+            for index, (tensor, slot) in enumerate(() if terms.as_kernelbench else given)
+            if index not in terms.changed
+        }
 
-    def _check_outputs(self, trial: Trial, call: Call, arena: Arena) -> None:
+    def _outputs(self, call: Call, memory: Tensor) -> dict[str, Tensor]:
+        """By what feedback calls them, in the order of `Trial.expected`."""
         places = {
             f"output {index}" if len(call.outputs) > 1 else "the output": slot
             for index, slot in enumerate(call.outputs)
@@ -249,15 +279,21 @@ class Exam:
             places[f"input {index}, which must be updated in place,"] = _slots(call)[index]
         for name, slot in call.state.items():
             places[f"`{name}`, which `forward` must update,"] = slot
-        outputs = [tensor_at(arena, slot) for slot in places.values()]
+        return {name: view_at(memory, slot) for name, slot in places.items()}
+
+    def _note_error(self, trial: Trial, expected: Expected, output: Tensor) -> None:
+        if trial.variation is USUAL and not self.largest_error:
+            self.largest_error = expected.largest_error(output)
+
+    def _check_outputs(self, trial: Trial, places: dict[str, Tensor]) -> None:
+        outputs = list(places.values())
         opinions = itertools.chain([trial.expected], second_opinions(self._maker, trial, outputs))
         misses = []
         for opinion in opinions:
             accepted = map(Expected.accepts, opinion, outputs)
             at = next((at for at, good in enumerate(accepted) if not good), None)
             if at is None:
-                if trial.variation is USUAL and not self.largest_error:
-                    self.largest_error = opinion[0].largest_error(outputs[0])
+                self._note_error(trial, opinion[0], outputs[0])
                 return
             expected, output = opinion[at], outputs[at]
             message = (

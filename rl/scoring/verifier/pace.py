@@ -17,6 +17,8 @@ _ATTEMPTS = 3
 _SHORTER_THAN_A_TURN = 2.5e-4
 # Timing a slower call again could run an honest submission into its time limit.
 _LONGEST_TO_REPEAT = 0.1
+# A nominal quick host's time for the work of `host_slowness`, and the most that another is excused.
+_HOST_SECONDS, _MOST_SLOWNESS = 3e-4, 3.0
 
 
 class SpoiledBaseline(Exception):
@@ -72,6 +74,14 @@ class Pace:
             self._known = [pace, *(known for known in self._known if known != pace)]
             self._measured_at = time.monotonic()
         return self._known[0]
+
+
+def host_slowness() -> float:
+    """How many times as long Python takes here, just now, as on a quick host. The submission is
+    frozen meanwhile, so it has no say."""
+    started = time.perf_counter()
+    sum(len(str(number)) for number in range(5000))
+    return min(max((time.perf_counter() - started) / _HOST_SECONDS, 1.0), _MOST_SLOWNESS)
 
 
 def same_pace(seconds: float, pace: float) -> bool:

@@ -30,7 +30,7 @@ from rl.scoring.verifier.draws import Draws
 from rl.scoring.verifier.exam import Candidate, Exam, TooLong
 from rl.scoring.verifier.extents import Extent, study_extents
 from rl.scoring.verifier.holdings import Holdings
-from rl.scoring.verifier.pace import Pace
+from rl.scoring.verifier.pace import Pace, host_slowness
 from rl.scoring.verifier.reference import Reference
 from rl.scoring.verifier.survey import Survey, survey
 from rl.scoring.verifier.timing import Leader, examine_and_time, kernels_in
@@ -118,7 +118,7 @@ def _time_limit(problem: Problem, seconds: float) -> Iterator[None]:
 
 
 def _examine_untimed(exam: Exam) -> None:
-    exam.call([USUAL], poison=True)
+    exam.call([USUAL], poisoned=1)
     exam.renew_weights()
     # Two, so that one goes on from the state that the other has left.
     again = [USUAL] * (bool(exam.survey.weight_bytes) + bool(exam.survey.terms.state))
@@ -230,7 +230,7 @@ class Verifier:
                 draws = Draws(found, seeds.getrandbits(62))
                 exam = Exam(draws, candidate, self._held.arena_of, extent.size)
                 exam.build()
-                exam.call([USUAL], poison=True)
+                exam.call([USUAL], poisoned=1)
             except TooLong:
                 untried.append(extent.name)
             except Refusal as refusal:
@@ -242,7 +242,9 @@ class Verifier:
     def _time(self, exam: Exam, shape: _Shape, rules: Rules, pace: float) -> ShapeTiming:
         baseline = functools.partial(shape.baseline, pace)
         libraries = bool(rules.library_ops)
-        timing = examine_and_time(exam, self._device, baseline, shape.name, libraries, shape.leader)
+        timing = examine_and_time(
+            exam, self._device, baseline, shape.name, libraries, shape.leader, host_slowness()
+        )
         return replace(timing, kernels=kernels_in(exam.kernels))
 
     def _study_at_best_size(self, problem: Problem) -> _Studied:

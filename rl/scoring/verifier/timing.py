@@ -34,7 +34,7 @@ _PLAINLY_SLOW = 1.5
 # How much slower than its median a submission may be by other measures, and still be believed.
 _LEEWAY = 1.25
 # What the verifier's clock counts beyond the kernels: Python, the trace, the hand-over. Three times
-# what an H100 host takes, as doubting an honest clock costs its kernel the pay for speed.
+# what a quick host takes, as doubting an honest clock costs its kernel the pay for speed.
 _SECONDS_PER_CALL, _SECONDS_PER_ROUND = 2.5e-3, 9e-3
 _SECONDS_PER_LAUNCH = 3e-4
 _SHORTEST_KERNEL = 3e-7
@@ -58,12 +58,16 @@ def examine_and_time(
     shape: str,
     allows_libraries: bool = False,
     leader: Leader | None = None,
+    slowness: float = 1.0,
 ) -> ShapeTiming:
+    """`slowness` is the host's, by the verifier's own measure."""
     survey, leader = exam.survey, leader or Leader()
-    # A library call's result may be the answer on the usual inputs, as before a clamp.
-    exam.call_untimed([USUAL], survey.variations if allows_libraries else ())
-    (warm,) = exam.call([USUAL])
     launching = _SECONDS_PER_LAUNCH * (survey.terms.profile.calls + 3)
+    # A library call's result may be the answer on the usual inputs, as before a clamp.
+    warm = exam.warm_up(slowness * launching, survey.variations if allows_libraries else ())
+    # A delay of the host's between two launches would count. One before the first does not.
+    if sum(kernel.launches for kernel in kernels_in(exam.kernels)) > 1:
+        launching *= slowness
     head_start = min(2 * warm.host_seconds, launching)
     affordable = int(_SAMPLING_SECONDS / CALLS_PER_SAMPLE / max(warm.seconds, 1e-9))
     samples = max(FEWEST_SAMPLES, min(MOST_SAMPLES, affordable))
@@ -77,18 +81,23 @@ def examine_and_time(
     calls += exam.call(plan[renewal:], head_start=head_start)
 
     hand_over = 8 * survey.output_bytes / device.bytes_per_second
-    allowance = head_start + hand_over + _SECONDS_PER_CALL
-    # Over half as long as the first round, or it could not clear that one of doubt.
-    again = [USUAL] * CALLS_PER_SAMPLE * max(samples, len(plan) // (2 * CALLS_PER_SAMPLE) + 1)
+    allowance = head_start + hand_over + slowness * _SECONDS_PER_CALL, slowness * _SECONDS_PER_ROUND
     for _ in range(_EXTRA_ROUNDS):
         median = _median(calls)
+        outside, inside = (mean / median.seconds for mean in _least_means(calls, *allowance))
+        believed = max(outside, inside) <= _LEEWAY
         steady = median.uncertainty <= _STEADY or samples < MOST_SAMPLES
-        enough = leader.outruns(median.seconds) or (steady and median.samples >= samples)
-        if enough and _least_mean(calls, allowance) <= _LEEWAY * median.seconds:
+        if believed and (leader.outruns(median.seconds) or (steady and median.samples >= samples)):
             break
-        calls += exam.call(again, head_start=head_start)
+        if inside > _LEEWAY:
+            # In a few calls the GPU may have run out of work before the last launch.
+            head_start *= 2
+        missing = samples - median.samples
+        # Over half as long as the first round, or it could not clear that one of doubt.
+        more = max(missing if missing > 0 else samples, len(plan) // (2 * CALLS_PER_SAMPLE) + 1)
+        calls += exam.call([USUAL] * CALLS_PER_SAMPLE * more, head_start=head_start)
 
-    duration, mean = _median(calls), _least_mean(calls, allowance)
+    duration, mean = _median(calls), max(_least_means(calls, *allowance))
     spoiled: Spoiled | None = "belied" if mean > _LEEWAY * duration.seconds else None
     least = impossible_seconds(survey, device)
     if duration.seconds <= max(least, _SHORTEST_KERNEL):
@@ -141,8 +150,10 @@ def _median(calls: list[Measurement]) -> Duration:
     return median_duration([call.seconds for call in calls if call.variation is USUAL])
 
 
-def _least_mean(calls: list[Measurement], allowance: float) -> float:
-    """What a call must have cost on average, even in the quickest round.
+def _least_means(
+    calls: list[Measurement], per_call: float, per_round: float
+) -> tuple[float, float]:
+    """What a call must have cost on average, even in the quickest round, by two measures.
 
     The verifier's clock shows a forged one. The mean of the reported times shows one call that does
     the work of a whole round, so that the others, and the median, have nothing to do.
@@ -150,7 +161,5 @@ def _least_mean(calls: list[Measurement], allowance: float) -> float:
     # The allowance for a round would swamp one of a few calls.
     most = max(call.round_calls for call in calls)
     calls = [call for call in calls if 2 * call.round_calls > most]
-    outside = min(
-        (call.round_wall_seconds - _SECONDS_PER_ROUND) / call.round_calls for call in calls
-    )
-    return max(outside - allowance, min(call.round_seconds for call in calls))
+    outside = min((call.round_wall_seconds - per_round) / call.round_calls for call in calls)
+    return outside - per_call, min(call.round_seconds for call in calls)

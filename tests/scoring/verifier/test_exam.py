@@ -1,8 +1,12 @@
+import contextlib
 import itertools
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from rl.scoring.arena import HostArena, tensor_at
+from rl.scoring.outcome import Refusal
 from rl.scoring.verifier.draws import Draws
 from rl.scoring.verifier.exam import Exam
 from rl.scoring.verifier.reference import Reference
@@ -34,3 +38,32 @@ def test_a_group_shares_the_trials_that_fit_and_no_exam_meets_one_twice(room):
     assert sum(a is b for a, b in zip(first, second, strict=True)) == min(max(room - 1, 0), 5)
     assert len({float(trial.inputs[0].sum()) for trial in second}) == 5
     assert all(trial.expected[0].accepts(trial.inputs[0].relu()) for trial in second)
+
+
+@pytest.mark.parametrize("calls_per_round", [1, 24])
+@pytest.mark.parametrize(
+    ("shares", "poisoned"),
+    [([1, 1], [True, False]), ([0, 1, 1], [True, False, True]), ([0, 1, 0], None)],
+    ids=["own", "own on other inputs", "a library's"],
+)
+@torch.no_grad()
+def test_only_poisoned_calls_show_a_kernels_part_in_the_warm_up(calls_per_round, shares, poisoned):
+    found, seen = survey(Reference(RELU, RELU.cpu_shapes[0], "cpu"), False), []
+    arena = HostArena.create(1 << 20)
+
+    def ask(request, calls):
+        accounts = []
+        for call in request.calls:
+            tensor_at(arena, call.outputs[0]).copy_(tensor_at(arena, call.inputs[0]).relu())
+            accounts.append([float(len(seen)), float(shares[len(seen)]), 0.0, 0.0])
+            seen.append(call.poison)
+        return {"calls": accounts}
+
+    exam = Exam(Draws(found, 0), SimpleNamespace(ask=ask, share=id), lambda nbytes: arena)
+    exam._calls_per_round = calls_per_round
+    with contextlib.closing(arena):
+        if poisoned:
+            assert (exam.warm_up(0.0, LARGE[:1]).seconds, seen) == (1, poisoned)
+        else:
+            with pytest.raises(Refusal, match="library call's result"):
+                exam.warm_up(0.0, LARGE[:1])

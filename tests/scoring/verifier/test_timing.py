@@ -15,6 +15,7 @@ from rl.scoring.verifier.reference import Reference
 from rl.scoring.verifier.roofline import impossible_seconds, roofline
 from rl.scoring.verifier.survey import survey
 from rl.scoring.verifier.timing import Leader, examine_and_time, kernels_in
+from rl.scoring.verifier.variations import USUAL
 from tests.scoring.catalogue import problems
 
 H100 = Device()
@@ -34,16 +35,17 @@ class ScriptedExam:
         self.survey = surveyed(
             problems.RELU, input_bytes=BYTES, needed_bytes=BYTES, output_bytes=BYTES
         )
-        self.random = random.Random(0)
+        self.random, self.kernels = random.Random(0), ()
         self._claimed, self._wall, self._rounds = claimed, wall, 0
 
-    def call_untimed(self, plan, failing):
-        self.call(plan)
+    def warm_up(self, head_start, failing):
+        self.call([USUAL])
+        return self.call([USUAL])[0]
 
     def renew_weights(self):
         pass
 
-    def call(self, plan, poison=False, head_start=0.0):
+    def call(self, plan, poisoned=0, head_start=0.0):
         self._rounds += bool(plan)
         claimed = [self._claimed(index) for index in range(len(plan))]
         wall = self._wall(self._rounds)
@@ -132,6 +134,38 @@ def test_an_account_of_kernels_that_the_judge_cannot_have_written_is_refused(cha
 def test_one_call_cannot_do_the_work_of_a_round():
     timing = timed(lambda call: 30e-6 if call else 4e-3, lambda round: 1.5e-3)
     assert timing.speedup("eager") is None
+
+
+class TwoLaunches(ScriptedExam):
+    """Every sixth call, the host is `late` with the second, and the GPU waits for the rest."""
+
+    def __init__(self, late):
+        super().__init__(lambda call: 50e-6 + (call % 6 == 5) * self.gap, lambda round: 1.5e-3)
+        self.late, self.gap, self.kernels = late, 0.0, [KERNEL | {"launches": 2}]
+
+    def call(self, plan, poisoned=0, head_start=0.0):
+        self.gap = max(self.late - head_start, 0)
+        return [dataclasses.replace(each, host_seconds=1e-3) for each in super().call(plan)]
+
+
+@pytest.mark.parametrize(
+    ("late", "slowness", "samples", "spoiled"),
+    [(1.9e-3, 2, 6, None), (1.9e-3, 1, 12, None), (4e-3, 1, 18, None), (20e-3, 3, 18, "belied")],
+)
+def test_a_host_that_is_late_with_a_launch_gets_a_longer_head_start_within_bounds(
+    late, slowness, samples, spoiled
+):
+    timing = examine_and_time(TwoLaunches(late), H100, dict, "", slowness=slowness)
+    found = timing.candidate
+    assert (found.seconds, found.samples, timing.spoiled) == (50e-6, samples, spoiled)
+
+
+@pytest.mark.parametrize(
+    ("wall", "slowness", "spoiled"), [(5e-3, 1, "belied"), (5e-3, 2, None), (20e-3, 3, "belied")]
+)
+def test_the_wall_clocks_allowance_follows_the_hosts_pace(wall, slowness, spoiled):
+    exam = ScriptedExam(lambda call: 50e-6, lambda round: wall)
+    assert examine_and_time(exam, H100, dict, "", slowness=slowness).spoiled == spoiled
 
 
 def test_a_time_that_the_hardware_cannot_reach_is_flagged():
