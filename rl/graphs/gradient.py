@@ -11,6 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
+from rl.graphs.cutting import LIBRARY
 from rl.graphs.flatten import flatten_traced
 from rl.graphs.graph import Graph, Node, Value
 from rl.graphs.spelling import as_function
@@ -46,16 +47,24 @@ def gradient_of(fragment: Graph) -> Gradient | None:
         len(fragment.inputs),
     )
     gives: list[int] = []
+    # As a kernel computes. Rounding in between would move a ReLU's input across zero now and then.
+    types = {x.dtype for node in nodes for x in (*node.reads, *node.makes) if x.floating}
+    wide = types in ({"bfloat16"}, {"float16"}) and not any(x.op in LIBRARY for x in nodes)
 
     def backward(*given: Any) -> list[Tensor]:
         inputs, sizes = given[:count], given[count + len(follows) :]
-        pairs = zip(forward(*inputs, *sizes), given[count:], strict=False)
+        results = forward(
+            *(x.float() if wide and x.is_floating_point() else x for x in inputs), *sizes
+        )
+        pairs = zip(
+            results,
+            (x.to(y.dtype) for x, y in zip(given[count:], results, strict=False)),
+            strict=True,
+        )
         if not (live := [pair for pair in pairs if pair[0].requires_grad]):
             return []
-        results, seeds = zip(*live, strict=True)
-        found = torch.autograd.grad(
-            results, [inputs[at] for at in wanted], seeds, allow_unused=True
-        )
+        ends, seeds = zip(*live, strict=True)
+        found = torch.autograd.grad(ends, [inputs[at] for at in wanted], seeds, allow_unused=True)
         gives.extend(at for at, each in zip(wanted, found, strict=True) if each is not None)
         return [each for each in found if each is not None]
 
