@@ -94,7 +94,7 @@ def apart(
 def _shut_in(scratch: str) -> dict[str, str]:
     # The sandbox reads no checkout, which may hold the user's own files.
     shutil.copytree(Path(__file__).parents[2], Path(scratch, "rl"))
-    libraries = [each for each in sys.path if each.endswith(("site-packages", "dist-packages"))]
+    libraries = [each for each in sys.path if any(Path(each).glob("*.*-info"))]
     return (
         {name: os.environ[name] for name in (*_PASSED_ON, *_OF_GPUS) if name in os.environ}
         | dict.fromkeys(_ONE_THREAD, "1")
@@ -109,7 +109,8 @@ def _serve(parent: int, confined: int) -> None:
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # The user's model may print.
     if confined:
-        for library in ("torch", "triton", "cuda.bindings"):  # The sandbox looks for them.
+        # The sandbox looks for the first three, and may not read all that the last one needs.
+        for library in ("torch", "triton", "cuda.bindings", f"{__package__}.proof"):
             importlib.import_module(library)
         if len(list(Path("/proc/self/task").iterdir())) > 1:
             sys.exit("a library has started a thread, which the sandbox would not hold.")

@@ -98,9 +98,9 @@ class _Job:
         config = _judging(self.config, surveyed.blueprint.device == "cpu", time_compiled=False)
 
         def judged(piece: Piece) -> Found:
-            found = verify(
-                pool := Parents(piece), [(TEACHER, piece.first or "")], machine.judge(config)
-            )
+            # Timed once: the whole model's time decides, and others wait for the GPU.
+            first, pool = [(TEACHER, piece.first or "")], Parents(piece)
+            found = verify(pool, first, machine.judge(config), timings=1)
             if machine.at_once > 1 and any(status == "not_judged" for status, _ in pool.failures):
                 raise RunError(f"a kernel was not judged. {found.reason}")
             return found

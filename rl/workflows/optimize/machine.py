@@ -79,7 +79,9 @@ def side_by_side(
     One that fails alone is skipped with a warning, or without `progress` ends the job.
     """
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    at_once = min(len(os.sched_getaffinity(0)), memory // _BYTES_PER_SUBJECT)
+    cores = len(os.sched_getaffinity(0))
+    # The Scorer doubts the time of a kernel whose process had to wait for a core.
+    at_once = min(cores - cores // 8, memory // _BYTES_PER_SUBJECT)
     results: dict[Subject, Result] = {}
     left = list(subjects)
     while left:

@@ -73,19 +73,6 @@ class Trial(NamedTuple):
 _TRIALS = TypeAdapter(list[Trial])
 
 
-def put_together(
-    subject: Subject,
-    found: Survey,
-    kernels: Mapping[str, str],
-    folder: Path,
-    max_autotune: bool,
-    trusted: bool,
-) -> tuple[list[Trial], list[str]]:
-    baselines = list(COMPILE_MODES)[: 2 + max_autotune]
-    trials = trials_of(subject, found, kernels, baselines, trusted)
-    return trials, write_best(folder, found, kernels, trials)
-
-
 def trials_of(
     subject: Subject,
     found: Survey,

@@ -20,8 +20,6 @@ from rl.workflows.optimize.pieces import TEACHER, Found, Piece
 from rl.workflows.optimize.rounds import Search
 from rl.workflows.optimize.writers import ServerWriter, writer_and_scorer
 
-_TIMINGS = 3
-
 
 async def search(
     pieces: Sequence[Piece],
@@ -53,11 +51,13 @@ async def search(
             await _ask_the_model(worth, server, journal, config, logs, progress)
 
 
-def verify(pool: Parents, known: Sequence[tuple[str, str]], judge: Judge) -> Found:
-    """`known` are authors and their kernels."""
+def verify(
+    pool: Parents, known: Sequence[tuple[str, str]], judge: Judge, timings: int = 3
+) -> Found:
+    """`known` are authors and their kernels. A spoiled time is taken up to `timings` times."""
     for author, code in known:
         try:
-            for _ in range(_TIMINGS):
+            for _ in range(timings):
                 if not (verdict := judge.judge(pool.piece.problem, code)).spoiled:
                     break
             pool.add(Candidate.of(author, verdict))
