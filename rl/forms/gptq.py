@@ -5,22 +5,18 @@ rows are bound by the tensor cores, so the other forms unpack once a call, for a
 """
 
 import itertools
-from dataclasses import replace
 from textwrap import indent
 
 from rl.forms.cards import Card
-from rl.forms.product import (
-    IMPORTS,
-    Product,
-    finishing_kernel,
-    product_schedules,
-    product_source,
-)
-from rl.forms.schedule import Schedule, Shape, addressable, splits
+from rl.forms.product import IMPORTS, Product, product_schedules, product_source
+from rl.forms.schedule import Schedule, Shape, addressable
 
 GROUP_SIZE = 128
-# Up to this many rows, one tile has them all, and unpacking would only add bytes.
-_ONE_TILE = 64
+_STRIP = 32
+_TILE_ROWS = (8, 16, 32)
+# By warps: the registers that a thread can fill with one step's operands, and hardly spill.
+_ROOM = {4: 64, 8: 96, 16: 48}
+_MOST_STRIPS = 65_535
 _WEIGHT = "qweight, qzeros, scales"
 _GATE, _UP = (", ".join(f"{of}_{name}" for name in _WEIGHT.split(", ")) for of in ("gate", "up"))
 _GATED = Product(
@@ -31,23 +27,71 @@ if gate is not None:
     operands=("gate",),
 )
 
-# Read the SASS after any change here. Triton keeps the weights in the tensor cores' own layout only
-# if nothing but loads, views and constants leads up to `tl.dot`: a `tl.arange` of shifts, or a zero
-# point, sends them through shared memory at over three times the instructions. So the zero point
-# and the scale follow the product. Scales are read in pairs, as a load of 2 bytes is not pipelined.
-_GROUP_PRODUCT = """\
+# Read the SASS after any change here: the loop has no SHFL and no STS. Triton gives a load's last
+# axis to a thread, and its other axes, from the first on, to lanes and then to warps. The axes are
+# so ordered that each thread loads the very words that the tensor cores want from it. Then every
+# `permute` in it only renames registers. Loads in this order are three times as slow when Triton
+# pipelines them, so the loop has one stage, and many warps keep the bus busy instead.
+_STRIPS = """\
+# A warp multiplies one group of 128 terms with a strip of 32 columns. The axes of what it loads are
+# 4 lanes along K, 8 lanes along N or M, the warps, a lane's 4 words, and 16 adjacent bytes.
 @triton.jit
-def group_product(right, sums, qweight, qzeros, scales, group, column, N, BN: tl.constexpr):
-    byte = tl.program_id(1) * BN * 4 + tl.arange(0, BN * 4)
-    word = group * 16 + tl.arange(0, 16)[:, None]
-    w = tl.load(qweight.to(tl.pointer_type(tl.uint8)) + word * N * 4 + byte, byte < N * 4)
-    w = w.reshape(16, BN, 4).permute(1, 0, 2)
-    # As float16, the bits of a value stand for it times 2**-24.
-    w = tl.join(w & 15, w >> 4).reshape(BN, 128).to(tl.int16).to(tl.float16, bitcast=True)
-    zero = tl.load(qzeros + group * (N // 8) + column // 8, column < N) >> column % 8 * 4 & 15
-    scale = tl.load(scales.to(qzeros.dtype) + group * (N // 2) + column // 2, column < N)
-    scale = (scale >> column % 2 * 16).to(tl.int16).to(tl.float16, bitcast=True)
-    return (tl.dot(w, right) * 2.0**24 - (zero + 1) * sums) * scale
+def load_strip(qweight, qzeros, scales, group, N, K):
+    lane = tl.arange(0, 4)[:, None, None, None, None]
+    first = tl.program_id(1) * 32 + tl.arange(0, 8)[:, None, None, None] * 4 + lane * 0
+    column = first + tl.arange(0, 4)
+    mask = (group < K // 128) & (column < N)
+    words = qweight + (group * 16 + lane) * N + column + tl.arange(0, 4)[:, None] * 4 * N
+    words = tl.load(words, mask, eviction_policy="evict_first")
+    zeros = tl.load(qzeros + (group * (N // 8) + first // 8), (group < K // 128) & (first < N))
+    return words, zeros, tl.load(scales + (group * N + column), mask, 0.0)
+
+
+@triton.jit
+def load_rows(a, group, M, K, BM: tl.constexpr):
+    part = tl.arange(0, BM // 2)[:, None]
+    row = tl.program_id(0) * BM + part // 4 * 8 + tl.arange(0, 8)[:, None, None, None]
+    a = a + row * K + group * 128 + tl.arange(0, 4)[:, None, None, None, None] * 8
+    return tl.load(a + part % 4 * 32 + tl.arange(0, 8), (row < M) & (group < K // 128), 0.0)
+
+
+@triton.jit
+def as_halves(low, high):
+    x = tl.join(low, high)
+    x = tl.join(x.to(tl.int16), (x >> 16).to(tl.int16)).to(tl.float16, bitcast=True)
+    return x.permute(2, 4, 1, 3, 0, 5, 6).reshape(x.shape[2], 32, 64)
+
+
+@triton.jit
+def by_column(x, BM: tl.constexpr):
+    x = x.to(tl.float32)[:, :, :, :, :, None].broadcast_to(4, 8, x.shape[2], BM // 8, 4, 2)
+    return x.permute(2, 4, 1, 3, 0, 5).reshape(x.shape[2], 32, BM)
+
+
+@triton.jit
+def strip_product(strip, rows, nibbles, BM: tl.constexpr):
+    words, zeros, scale = strip
+    rows = rows.reshape(4, 8, rows.shape[2], BM // 8, 4, 2, 2, 2).permute(2, 4, 0, 6, 5, 3, 1, 7)
+    even, odd = rows.reshape(rows.shape[0], 64, BM, 2).split()
+    # As float16, the bits of an even nibble stand for it times 2**-24, and an odd one's 2**-20.
+    x = tl.dot(as_halves(words & nibbles << 4, words >> 8 & nibbles << 4), odd) * 0.0625
+    x = tl.dot(as_halves(words & nibbles, words >> 8 & nibbles), even, x)
+    ones = tl.full(words.shape, 0x3C003C00, tl.int32)
+    sums = tl.dot(as_halves(ones, ones), odd, tl.dot(as_halves(ones, ones), even))
+    zero = zeros >> tl.arange(0, 8)[:, None, None, None] % 2 * 16 + tl.arange(0, 4) * 4 & 15
+    return (x - sums * by_column((zero + 1) * 2.0**-24, BM)) * by_column(scale, BM)
+
+
+# `tl.sum` over warps would shuffle each value several times.
+@triton.jit
+def added(x):
+    x = x.reshape(x.shape[0], 4, 8, x.shape[2]).permute(3, 2, 1, 0)
+    x = x.reshape(x.shape[0], 32, x.shape[3])
+    for _ in tl.static_range(5):
+        if x.shape[2] > 1:
+            left, right = x.reshape(x.shape[0], 32, x.shape[2] // 2, 2).split()
+            x = left + right
+    return x.reshape(x.shape[0], 32) * 2.0**24
 """
 
 _UNPACK = """\
@@ -76,7 +120,7 @@ def gptq_source(gated: bool, schedule: Schedule) -> str:
     """A whole file with `ModelNew`. `gated` is silu(a @ gate) * (a @ up)."""
     weights = f"{_GATE}, {_UP}" if gated else _WEIGHT
     if schedule.form == "packed":
-        kernels, body = _packed_kernels(gated, schedule, weights), _launch(gated, schedule, weights)
+        kernels, body = _packed_kernels(gated, schedule, weights), _launch(gated, weights)
     else:
         kernels = f"{product_source(_GATED if gated else Product(), schedule)}\n\n{_UNPACK}"
         body = f"return matmul(a, unpacked({_WEIGHT}))\n"
@@ -89,84 +133,67 @@ def gptq_source(gated: bool, schedule: Schedule) -> str:
 
 def gptq_schedules(gated: bool, shape: Shape, card: Card) -> list[Schedule]:
     found = []
-    if shape.m > _ONE_TILE:
+    if shape.m > max(_TILE_ROWS):  # Up to there, unpacking would only add bytes.
         # A persistent program has no room for the gate's tile beside those of the product.
         whole = (each for each in product_schedules(Product(), shape, card) if each.split == 1)
         found += [each for each in whole if not (gated and each.form == "persistent")]
-    if addressable(shape):
-        tiles = (64, 4), (128, 4), (128, 8)
-        for m, (n, warps), stages in itertools.product((16, 32, 64), tiles, (2, 3, 4, 6)):
-            schedule = Schedule(m, n, GROUP_SIZE, warps, stages, form="packed")
-            # A thread holds each sum three or four times over.
-            if m * n <= 32 * 32 * warps and packed_bytes(gated, schedule) <= card.shared_memory:
-                found.append(schedule)
-                found += [replace(schedule, split=each) for each in splits(shape, schedule, card)]
+    if addressable(shape) and shape.n <= _STRIP * _MOST_STRIPS:
+        for m, warps, groups in itertools.product(_TILE_ROWS, _ROOM, (1, 2)):
+            if groups * (16 * (1 + gated) + 2 * m) <= _ROOM[warps]:
+                k = groups * warps * GROUP_SIZE
+                found.append(Schedule(m, _STRIP, k, warps, stages=1, form="packed"))
     return found
-
-
-def packed_bytes(gated: bool, schedule: Schedule) -> int:
-    """At least the shared memory that Triton asks for."""
-    weights = (1 + gated) * schedule.n * (GROUP_SIZE // 2 + 8)
-    operands = schedule.stages * (2 * schedule.m * GROUP_SIZE + weights)
-    return max(operands, 4 * schedule.m * schedule.n) + 4096
 
 
 def _packed_kernels(gated: bool, s: Schedule, weights: str) -> str:
     sums = {"x": _GATE, "up": _UP} if gated else {"x": _WEIGHT}
-    start = "".join(f"    {name} = tl.zeros((BN, BM), tl.float32)\n" for name in sums)
-    step = "".join(
-        f"        {name} += group_product(right, sums, {weight}, group, column, N, BN)\n"
-        for name, weight in sums.items()
+    start = "".join(f"{name} = tl.zeros((WARPS, 32, BM), tl.float32)\n" for name in sums)
+    loads = "".join(
+        f"{name}_strips += (load_strip({weight}, group, N, K),)\n" for name, weight in sums.items()
     )
-    stores = "tl.store(c + offsets, x, mask)\n"
-    tail = "x *= tl.sigmoid(x) * up\n" * gated
-    if s.split == 1:
-        stores, finish = tail + stores, ""
-    else:
-        stores = "offsets += tl.program_id(2) * M * N\n" + stores
-        stores += "tl.store(c + tl.num_programs(2) * M * N + offsets, up, mask)\n" * gated
-        ups = """\
-up = tl.load(parts + SPLIT * M * N + offsets, mask)
-for part in tl.static_range(SPLIT + 1, 2 * SPLIT):
-    up += tl.load(parts + part * M * N + offsets, mask)
-"""
-        finish = "\n\n" + finishing_kernel(ups * gated + tail, ())
+    products = "".join(
+        f"{name} += strip_product({name}_strips[i], rows[i], nibbles, BM)\n" for name in sums
+    )
     return f"""\
+# Form: packed
+BM, BK, WARPS = {s.m}, {s.k}, {s.warps}
+
 {IMPORTS}
-BM, BN = {s.m}, {s.n}
-WARPS, STAGES, SPLIT = {s.warps}, {s.stages}, {s.split}
 
+{_STRIPS}
 
-{_GROUP_PRODUCT}
-
-@triton.jit
+@triton.jit(do_not_specialize=["M"])
 def product(
-    a, {weights}, c, M, N, K,
-    BM: tl.constexpr, BN: tl.constexpr, STAGES: tl.constexpr,
+    a, {weights}, c, M, N, K, nibbles,
+    BM: tl.constexpr, BK: tl.constexpr, WARPS: tl.constexpr,
 ):
-    row = tl.program_id(0) * BM + tl.arange(0, BM)[None, :]
-    column = tl.program_id(1) * BN + tl.arange(0, BN)[:, None]
-{start}\
-    for group in tl.range(tl.program_id(2), K // 128, tl.num_programs(2), num_stages=STAGES):
-        right = tl.load(a + row * K + group * 128 + tl.arange(0, 128)[:, None], row < M, 0.0)
-        sums = tl.dot(tl.full((BN, 128), 1, tl.float16), right)
-{step}\
-    offsets, mask = row * N + column, (row < M) & (column < N)
-{indent(stores, "    ")}{finish}"""
+{indent(start, " " * 4)}\
+    for start in tl.range(0, K // 128, BK // 128, num_stages=1):
+        {"".join(f"{name}_strips, " for name in sums)}rows = {"(), " * len(sums)}()
+        for step in tl.static_range(0, BK // 128, WARPS):
+            group = start + step + tl.arange(0, WARPS)[:, None, None]
+{indent(loads, " " * 12)}\
+            rows += (load_rows(a, group, M, K, BM),)
+        # Always true. Without a branch, the assembler delays each load until it is needed.
+        if start + nibbles > 0:
+            for i in tl.static_range(len(rows)):
+{indent(products, " " * 16)}\
+    y = added(x){" * tl.sigmoid(added(x)) * added(up)" * gated}
+    row = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
+    column = tl.program_id(1) * 32 + tl.arange(0, 32)
+    tl.store(c + row * N + column, y, (row < M) & (column < N))
+"""
 
 
-def _launch(gated: bool, s: Schedule, weights: str) -> str:
-    split = s.split > 1
-    parts = f"c = a.new_empty({'2, ' * gated}SPLIT, M, N, dtype=torch.float32)\n"
-    finish = "finish[(triton.cdiv(M * N, 512),)](c, out, M, N, SPLIT)\n"
+def _launch(gated: bool, weights: str) -> str:
     return f"""\
 (M, K), N = a.shape, {"up_" * gated}scales.shape[1]
 out = a.new_empty(M, N)
-{parts * split}\
-product[triton.cdiv(M, BM), triton.cdiv(N, BN), SPLIT](
+nibbles = 0x000F000F  # As a constant of the kernel, it would mask each half of a word apart.
+registers = 168 if WARPS == 4 else None  # Three such programs then share a multiprocessor.
+product[triton.cdiv(M, BM), triton.cdiv(N, 32)](
     a, {weights},
-    {"c" if split else "out"}, M, N, K, BM, BN, STAGES, num_warps=WARPS,
+    out, M, N, K, nibbles, BM, BK, WARPS, num_warps=WARPS, maxnreg=registers,
 )
-{finish * split}\
 return out
 """
