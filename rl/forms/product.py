@@ -115,20 +115,6 @@ def shared_bytes(product: Product, schedule: Schedule) -> int:
     return _SMALL_BUFFERS + max(operands, result)
 
 
-def finishing_kernel(tail: str, operands: tuple[str, ...]) -> str:
-    places = "row, column = offsets // N, offsets % N\n" * ("row" in tail or "column" in tail)
-    body = f"""\
-offsets = tl.program_id(0) * 512 + tl.arange(0, 512)
-mask = offsets < M * N
-x = tl.load(parts + offsets, mask)
-for part in tl.static_range(1, SPLIT):
-    x += tl.load(parts + part * M * N + offsets, mask)
-{places}{_lines(tail)}tl.store(out + offsets, x, mask)
-"""
-    arguments = f"parts, out, {_listed(operands)}M, N, SPLIT: tl.constexpr"
-    return f"@triton.jit\ndef finish({arguments}):\n{indent(body, '    ')}"
-
-
 def _kernel(product: Product, form: Form, parted: bool, whole: bool) -> str:
     """It may leave a part of the sum, or the `whole` with its tail, or either as its grid says."""
     tn, loads, tail = product.layout == "tn", _lines(product.loads), _lines(product.tail)
