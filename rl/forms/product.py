@@ -72,7 +72,7 @@ def product_source(product: Product, schedule: Schedule, any_split: bool = False
     """
     s, tma = schedule, schedule.form != "plain"
     parted = s.split > 1 or (any_split and s.form == "tma")
-    choices = f"# Form: {s.form}\nBM, BN, SPLIT = {s.m}, {s.n}, {s.split}\n"
+    choices = f"BM, BN, SPLIT = {s.m}, {s.n}, {s.split}\n# Form: {s.form}\n"
     choices += f"BK, STAGES, WARPS = {s.k}, {s.stages}, {s.warps}\n"
     parts = [
         f"{choices}\n{IMPORTS}{TMA_IMPORT * (tma or any_split)}",

@@ -8,6 +8,7 @@ from rl.problem import Problem
 from rl.tasks import level0
 from rl.tasks.flat import with_numbers
 from rl.tasks.generated.examples import example_for
+from rl.tasks.suites.scheduled import sizes_in_words
 from rl.tasks.timed_kernels import TimedKernel, timed_kernels
 from rl.types import Message, Verdict
 
@@ -116,6 +117,8 @@ def rules(problem: Problem, card: str | None = None) -> str:
             ", ".join(f"{key}={value}" for key, value in shape.items()) for shape in sizes
         )
         lines.append(f"It is judged at these sizes: {listed}.")
+    if card and (words := sizes_in_words(problem)):
+        lines.append(f"{words}.")
     return "\n".join(f"- {line}" for line in lines)
 
 

@@ -45,10 +45,11 @@ def test_a_very_tall_product_has_only_tiles_that_a_grid_can_count():
 
 def test_a_solution_opens_with_its_problem_and_its_choices_and_only_the_form_changes_the_rest():
     problem = find_problem("gemm_tn_256x512x8192")
-    assert solution(problem, Schedule(64, 32, 128, 4, 3, 8, "tma")).splitlines()[:5] == [
+    assert solution(problem, Schedule(64, 32, 128, 4, 3, 8, "tma")).splitlines()[:6] == [
         "# a @ b.T with M, N, K = 256, 512, 8192",
-        "# Form: tma",
+        "# Sum: long. Result: small",
         "BM, BN, SPLIT = 64, 32, 8",
+        "# Form: tma",
         "BK, STAGES, WARPS = 128, 3, 4",
         "",
     ]
@@ -56,7 +57,7 @@ def test_a_solution_opens_with_its_problem_and_its_choices_and_only_the_form_cha
         solution(problem, each).partition("\n\n")[2] for each in valid_schedules(problem, H100)
     }
     assert len(texts) == 3
-    assert solution(find_problem("gemm_tn"), Schedule()).startswith("# a @ b.T\n# Form")
+    assert solution(find_problem("gemm_tn"), Schedule()).startswith("# a @ b.T\nBM")
 
 
 def test_the_short_gelu_is_pytorchs_to_far_below_float16s_rounding():

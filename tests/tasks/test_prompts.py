@@ -45,6 +45,9 @@ def request_for(id, **settings):
 def test_the_prompt_gives_the_shape_and_the_card():
     request = request_for("gemm_nn_64x128x256", card="A100")
     assert "M=64, N=128, K=256" in request and "A100" in request and "163 KiB" in request
+    assert "- Sum: short. Result: tiny.\n" in request
+    assert "- Sum: moderate. Result: large.\n" in request_for("gemm_tn_2048x1024x512", card="H100")
+    assert "Sum:" not in request_for("gemm_nn", card="H100") + request_for("gemm_nn_64x128x256")
     assert "no TMA" in request and "no TMA" not in request_for("gemm_nn", card="H100")
     assert "TMA" not in request_for("gemm_nn")
 

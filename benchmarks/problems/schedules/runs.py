@@ -21,7 +21,7 @@ from rl.tasks.suites.scheduled import kind_of, solution
 from rl.types import Group
 
 _CHOICES = re.compile(
-    r"# Form: (plain|tma|persistent)\nBM, BN, SPLIT = (\d+), (\d+), (\d+)\n"
+    r"BM, BN, SPLIT = (\d+), (\d+), (\d+)\n# Form: (plain|tma|persistent)\n"
     r"BK, STAGES, WARPS = (\d+), (\d+), (\d+)\n"
 )
 
@@ -55,8 +55,8 @@ def fastest_replies(run: Path) -> dict[str, Reply]:
         for verdict in (episode.turns[0].verdict for episode in group.episodes):
             timings, choices = timings_in(verdict.details), _CHOICES.search(verdict.code or "")
             if len(timings) == 1 and choices and kind_of(problem := find_problem(group.task)):
-                m, n, split, k, stages, warps = map(int, choices.groups()[1:])
-                schedule = Schedule(m, n, k, warps, stages, split, cast(Form, choices[1]))
+                m, n, split, k, stages, warps = map(int, choices.group(1, 2, 3, 5, 6, 7))
+                schedule = Schedule(m, n, k, warps, stages, split, cast(Form, choices[4]))
                 if essence(choices.string) == essence(solution(problem, schedule)):
                     times = timings[0].candidate.seconds, timings[0].baselines["eager"].seconds
                     found.setdefault(group.task, []).append(Reply(problem, schedule, *times))

@@ -1,5 +1,6 @@
 """The solutions of the suites gemm and gptq: one for each valid schedule."""
 
+from bisect import bisect
 from dataclasses import replace
 from textwrap import indent
 
@@ -51,6 +52,16 @@ def shapes_of(problem: Problem) -> list[Shape]:
     return [Shape(sizes["M"], sizes["N"], sizes["K"]) for sizes in problem.shapes]
 
 
+def sizes_in_words(problem: Problem) -> str | None:
+    """Of a product with one shape. From digits alone, a small model learns one schedule for all."""
+    if kind_of(problem) not in PRODUCTS or len(problem.shapes) != 1:
+        return None
+    [(m, n, k)] = shapes_of(problem)
+    length = ("short", "moderate", "long")[bisect((2**9, 2**12), k)]
+    area = ("tiny", "small", "medium", "large")[bisect((2**16, 2**19, 2**21), m * n)]
+    return f"Sum: {length}. Result: {area}"
+
+
 def valid_schedules(problem: Problem, card: Card) -> list[Schedule]:
     """Those that suit all of its shapes. A problem of another suite has none."""
     if (kind := kind_of(problem)) is None:
@@ -73,6 +84,8 @@ def solution(problem: Problem, schedule: Schedule) -> str:
     opening = f"# {_COMPUTED[kind]}" + f" with M, N, K = {m}, {n}, {k}" * (not others)
     if kind not in PRODUCTS:
         return f"{opening}\n{gptq_source(kind == 'mlp', schedule)}"
+    if words := sizes_in_words(problem):
+        opening += f"\n# {words}"
     return f"""\
 {opening}
 {product_source(PRODUCTS[kind], schedule, any_split=True)}
