@@ -263,12 +263,13 @@ class Sweep:
 
     def _bench(self, id: str, reply: Reply) -> None:
         if "" not in self.rows["do_bench"]:
-            nothing = self._bencher.submit(timing.bench_nothing).result()
-            self._add("do_bench", "", {"seconds": nothing})
+            for _, nothing in _results({"the floor": self._bencher.submit(timing.bench_nothing)}):
+                self._add("do_bench", "", {"seconds": nothing})
         job = self._bencher.submit(
             timing.time_by_do_bench, self._scratch, reply.problem, reply.schedule, reply.seconds
         )
-        self._add("do_bench", id, job.result() | {"scorer": [reply.seconds, reply.eager]})
+        for _, row in _results({id: job}):
+            self._add("do_bench", id, row | {"scorer": [reply.seconds, reply.eager]})
 
     def _add(self, stage: str, id: str, values: dict[str, Any]) -> None:
         row = {"version": FORMAT_VERSION, "stage": stage, "id": id, **values}
