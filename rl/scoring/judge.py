@@ -23,6 +23,7 @@ from rl.scoring.devices import default_gpus
 from rl.scoring.extract import extract_code, syntax_error
 from rl.scoring.feedback import WHY_UNTIMED, write_feedback
 from rl.scoring.lane import GpuTurn, Lane, gpu_name, wait_until_ready
+from rl.scoring.line import Ticket
 from rl.scoring.once import Once
 from rl.scoring.outcome import Outcome, Refusal
 from rl.scoring.own_reward import repaid
@@ -210,8 +211,17 @@ class Judge:
             self._seats,
             self._lane() as lane,
             lane.line.join(case.keys.problem if grouped else None) as ticket,
-            contextlib.ExitStack() as processes,
         ):
+            outcome = self._sit(case, lane, ticket, grouped)
+            if outcome.spoiled == "belied":
+                # A busy host belies honest times too, and those are paid as a standstill. The
+                # ticket is kept, or a whole step would wait behind the next one's submissions.
+                outcome = self._sit(case, lane, ticket, grouped)
+            return outcome
+
+    def _sit(self, case: _Case, lane: Lane, ticket: Ticket, grouped: bool) -> Outcome:
+        """One exam, in processes that have seen nothing of an earlier one."""
+        with contextlib.ExitStack() as processes:
             if not self._gpus:
                 # Here a submission always meets the same inputs, so that its verdict repeats.
                 # Where time is paid for, it must not be able to know them beforehand.

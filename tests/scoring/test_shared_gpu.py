@@ -10,7 +10,7 @@ import pytest
 
 from rl.scoring import judge as judging
 from rl.scoring.lane import Lane
-from rl.scoring.outcome import Outcome
+from rl.scoring.outcome import Duration, Outcome, ShapeTiming
 from rl.scoring.protocol import CACHE_FOLDER
 from rl.scoring.requests import Examine
 from rl.scoring.sandbox.children import ForkServer
@@ -95,3 +95,21 @@ def test_a_kernel_that_is_crowded_out_is_tried_once_more_with_nothing_kept(share
     monkeypatch.setattr(judge, "_run", run)
     assert judge.judge(RELU, elementwise(value="x + 7")).status == "not_judged"
     assert tried == [True, False]
+
+
+@pytest.mark.parametrize(("second", "speedup"), [(None, 2.0), ("belied", None)])
+def test_a_belied_time_is_taken_once_more_in_a_new_process(shared, monkeypatch, second, speedup):
+    judge, _ = shared
+    causes, seen = iter(["belied", second]), []
+
+    def examine(lane, candidate, request, grouped):
+        seen.append(request)
+        eager = {"eager": Duration(2e-5, 0.0, 6)}
+        timing = ShapeTiming("", Duration(1e-5, 0.0, 6), eager, 0.5, 1.0, next(causes))
+        return Outcome("correct", launched=True, timings=(timing,))
+
+    monkeypatch.setattr(judge, "_examine", examine)
+    verdict = judge.judge(RELU, elementwise(value=f"x + {11 if second else 12}"))
+    assert (verdict.status, verdict.speedup) == ("correct", speedup)
+    first, again = seen
+    assert first.pid != again.pid and first.seed == again.seed and again.compiled_ahead
