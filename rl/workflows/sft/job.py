@@ -22,13 +22,13 @@ from rl.tasks.chats import Lesson, read_chats
 from rl.workflows.kept_verdicts import judging_gpus
 from rl.workflows.sft.examples import hold_out, tokenise
 from rl.workflows.sft.loop import Imitation
-from rl.workflows.sft.worked import solved_tasks, worked_lessons
+from rl.workflows.sft.worked import taught_tasks, worked_lessons
 
 
 def check_data(config: Config) -> list[Lesson]:
     """Returns the lessons of `sft.data`. The worked ones need the Scorer first."""
     check_loggers(config.logging.tensorboard, config.logging.wandb_project)
-    taught = solved_tasks(config) if config.sft.worked_solutions else {}
+    taught = taught_tasks(config) if config.sft.worked_solutions else {}
     if not taught and not config.sft.data:
         raise UsageError("there is nothing to learn from. Set sft.data or sft.worked_solutions.")
     lessons = [lesson for source in config.sft.data for lesson in read_lessons(source)]
@@ -85,4 +85,6 @@ async def _worked(
 ) -> list[Lesson]:
     if not config.sft.worked_solutions:
         return []
-    return await worked_lessons(config, gpus, Kept(stored.path / VERDICTS), progress)
+    lessons = await worked_lessons(config, gpus, Kept(stored.path / VERDICTS), progress)
+    require_unseen(config, {}, lessons)  # By their text, as a run that follows will.
+    return lessons

@@ -29,13 +29,10 @@ from rl.workflows.sft.bug_injection import inject_bugs
 _NAMED_AT_MOST = 10
 
 
-def solved_tasks(config: Config) -> dict[str, KernelTask]:
-    tasks = {
-        id: task
-        for id, task in check_tasks(config, "sft").items()
-        if isinstance(task, KernelTask) and (kind_of(task.problem) or worked_solution(task.problem))
-    }
-    if not tasks:
+def taught_tasks(config: Config) -> dict[str, KernelTask]:
+    """Not each has a worked solution. Finding out takes as long as writing it."""
+    tasks = {id: x for id, x in check_tasks(config, "sft").items() if isinstance(x, KernelTask)}
+    if not any(kind_of(x.problem) or worked_solution(x.problem) for x in tasks.values()):
         where = "at sft.levels" if config.sft.levels else "of [tasks]"
         where = "of sft.sources" if config.sft.sources else where
         raise UsageError(f"sft.worked_solutions is on, but no problem {where} has one.")
@@ -46,7 +43,7 @@ async def worked_lessons(
     config: Config, gpus: Sequence[int], kept: Kept, progress: Progress
 ) -> list[Lesson]:
     """`gpus` verify a sample at full size, and what the CPU refuses. Its cores verify the rest."""
-    tasks = solved_tasks(config)
+    tasks = taught_tasks(config)
     generated = _solutions(tasks.values(), stepwise=False)
     solutions = dict(generated)
     for task in list(tasks.values()):
