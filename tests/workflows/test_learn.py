@@ -20,7 +20,7 @@ from rl.tasks.chats import Lesson
 from rl.tasks.flat import flat_mark
 from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import load_tasks
-from rl.workflows.learn import learn, require_held_out
+from rl.workflows.learn import learn, require_held_out, table_rows
 from rl.workflows.sft.job import check_data
 from tests.episodes import group_of
 from tests.timed import timed_verdict
@@ -213,3 +213,10 @@ def test_a_lesson_on_a_fragment_of_the_benchmark_is_refused(monkeypatch):
     lesson = Lesson(KernelTask(fragment, config.tasks).prompt(), "No.", "mine.jsonl")
     with pytest.raises(UsageError, match=r'"softmax" is like "mine\.jsonl", in a fragment'):
         require_unseen(config, {}, [lesson])
+
+
+def test_the_kernelbench_recipe_shows_no_example_and_leaves_the_odd_half_alone():
+    config = load_config("learn_kernelbench")
+    assert config.table.sources == ("kernelbench",) and not config.table.odd
+    assert not config.tasks.example and not config.tasks.timed_kernels
+    assert list(table_rows(config)) == ["base", "warm start", "RL, seed 0", "RL, seed 1"]

@@ -18,6 +18,8 @@ from rl.workflows.kept_verdicts import KeptVerdicts, Submission
 from rl.workflows.table.assembly import assembled
 
 Checks = Literal["strict", "kernelbench"]
+# A whole network may have a hundred kernels to compile.
+_LIMITS, _PATIENCE = ("timeout", "reference_timeout"), 3
 
 
 @dataclass
@@ -41,7 +43,8 @@ async def judge(
     async def judged(
         work: Sequence[Submission], checks: Checks, *, whole: bool
     ) -> dict[tuple[int, str], Verdict]:
-        settings = replace(config, scorer=replace(config.scorer, checks=checks))
+        limits = {key: getattr(config.scorer, key) * _PATIENCE for key in _LIMITS if whole}
+        settings = replace(config, scorer=replace(config.scorer, checks=checks, **limits))
         what = f"judging {'problems' if whole else 'fragments'} by the {checks} checks"
         with contextlib.closing(
             KeptVerdicts(settings, gpus, folder.verdicts, time_compiled=whole)

@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import json
 
 import pytest
@@ -113,3 +114,15 @@ def test_a_start_without_a_checkpoint_begins_again_and_its_model_is_kept(tmp_pat
 def test_two_warm_starts_do_not_share_a_folder(tmp_path):
     with WarmStartFolder(settings(tmp_path)).claim(), pytest.raises(UsageError, match="is using"):
         train(settings(tmp_path))
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_folder_of_the_first_release_is_kept_or_begun_again(tmp_path, finished):
+    config, data = settings(tmp_path), hashlib.sha256(b"[]").hexdigest()
+    record = {"format_version": 1, "finished": finished, "data": data}
+    (tmp_path / "sft.json").write_text(json.dumps(record))
+    (tmp_path / "config.toml").write_text('[sft]\nbatch_size = 3\nepochs = 4\nschedule = "linear"')
+    (tmp_path / "model").mkdir()
+    assert WarmStartFolder(config).up_to_date == finished
+    if not finished:
+        assert train(config)[0] == 1 and (tmp_path / "logs/unfinished-1/model").is_dir()
