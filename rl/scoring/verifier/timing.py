@@ -89,8 +89,9 @@ def examine_and_time(
         steady = median.uncertainty <= _STEADY or samples < MOST_SAMPLES
         if believed and (leader.outruns(median.seconds) or (steady and median.samples >= samples)):
             break
-        if inside > _LEEWAY:
-            # In a few calls the GPU may have run out of work before the last launch.
+        if inside > _LEEWAY >= outside:
+            # In a few calls the GPU may have run out of work before the last launch. The allowance
+            # does not grow with it, so a round before must have satisfied the wall clock.
             head_start *= 2
         missing = samples - median.samples
         # Over half as long as the first round, or it could not clear that one of doubt.

@@ -160,6 +160,17 @@ def test_a_host_that_is_late_with_a_launch_gets_a_longer_head_start_within_bound
     assert (found.seconds, found.samples, timing.spoiled) == (50e-6, samples, spoiled)
 
 
+def test_a_longer_head_start_does_not_keep_the_wall_clock_from_clearing_a_busy_round():
+    class BusyAtFirst(TwoLaunches):
+        def call(self, plan, poisoned=0, head_start=0.0):
+            self.late = 20e-3 if self._rounds == 2 else 0.0
+            self._wall = lambda round: self.late + head_start + 2.5e-3
+            return super().call(plan, poisoned, head_start)
+
+    timing = examine_and_time(BusyAtFirst(0.0), H100, dict, "")
+    assert (timing.candidate.seconds, timing.spoiled) == (50e-6, None)
+
+
 @pytest.mark.parametrize(
     ("wall", "slowness", "spoiled"), [(5e-3, 1, "belied"), (5e-3, 2, None), (20e-3, 3, "belied")]
 )
