@@ -13,6 +13,7 @@ _PLAIN_IMPORTS = {"torch", "triton", "math", "typing", "__future__"}
 _REFLECTING = {
     *("open", "eval", "exec", "compile", "getattr", "vars", "locals", "globals"),
     *("src", "raw_src", "fn", "from_file", "os", "sys", "inspect"),
+    *("_src", "_get_src", "parse", "starting_line_number", "cache_key", "hash"),
 }
 _PLAIN_DUNDERS = {"__init__", "__name__"}
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
