@@ -84,10 +84,21 @@ def _traced(module: torch.nn.Module, inputs: Any) -> tuple[Graph, list[torch.Ten
         return on("meta")
 
 
+def _recurrent_results(self: Any, x: torch.Tensor, state: Any = None) -> Any:
+    """Only their shapes. No fragment holds such a layer, and tracing its steps takes a minute."""
+    ways, width = 1 + self.bidirectional, self.proj_size or self.hidden_size
+    last = (ways * self.num_layers, *x.shape[1 - self.batch_first :][: x.dim() - 2])
+    shapes = (*x.shape[:-1], ways * width), (*last, width), (*last, self.hidden_size)
+    output, hidden, cell = (torch.empty(each, dtype=x.dtype, device=x.device) for each in shapes)
+    return output, (hidden, cell) if self.mode == "LSTM" else hidden
+
+
 def _serve() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # A model may print.
     torch.backends.mha.set_fastpath_enabled(False)  # As in the Scorer.
+    for layer in (torch.nn.RNN, torch.nn.LSTM, torch.nn.GRU):
+        layer.forward = _recurrent_results  # type: ignore[assignment]
     for job in json.load(sys.stdin):
         signal.alarm(_SECONDS_FOR_A_JOB)
         answer: object
