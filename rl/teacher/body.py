@@ -168,8 +168,8 @@ class Body:
             target = offset(atoms(tap.target), indices, self.sizes) if tap.target else ""
             target = target or f"{self._top.indices[0].text} * 0"
             step = _times(offset(atoms(tap.step), indices, self.sizes), tap.dilation)
-            if tap.index:
-                loop.lines.append(f"{at} = {self._value(tap.index, self._top)}")
+            if tap.places:
+                loop.lines.append(f"{at} = {self._value(tap.places, self._top)}")
                 tests += [f"({at} >= 0)", f"({at} < {limit})"]
             elif tap.flipped:
                 loop.lines.append(f"{at} = {limit} - 1 - {target}")

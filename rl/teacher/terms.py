@@ -120,7 +120,7 @@ class Tap(NamedTuple):
     """Of a slice."""
     after: tuple[Axes, ...] = ()
     """Of a part of a `cat`, the parts before it."""
-    index: "Term | None" = None
+    places: "Term | None" = None
     """An input that says where to read, in place of the formula."""
 
 

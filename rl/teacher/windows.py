@@ -114,7 +114,8 @@ def _pad(lowering: Lowering, node: Node) -> View:
         raise Unsupported("padding with anything but zeros")
     _fixed(*args["pad"])
     term, given = lowering.views[args["self"]]
-    dims, taps = list(given), []
+    dims = list(given)
+    taps: list[Tap] = []
     for at, (before, after) in enumerate(zip(args["pad"][::2], args["pad"][1::2], strict=True), 1):
         if before or after:
             formula = f"{size(dims[-at])} + {before} + {after}"
@@ -150,7 +151,7 @@ def _gather(lowering: Lowering, node: Node) -> View:
             raise Unsupported("indices for only a part of a tensor")
         dims = lowering.broadcast((*own[:at], (), *own[at + 1 :]), theirs)
     return View(
-        _shifted(lowering, term, [Tap(own[at], (), index=places)], dims, node.makes[0]), dims
+        _shifted(lowering, term, [Tap(own[at], (), places=places)], dims, node.makes[0]), dims
     )
 
 

@@ -98,7 +98,7 @@ def _serve() -> None:
     os.dup2(2, 1)  # A model may print.
     torch.backends.mha.set_fastpath_enabled(False)  # As in the Scorer.
     for layer in (torch.nn.RNN, torch.nn.LSTM, torch.nn.GRU):
-        layer.forward = _recurrent_results  # type: ignore[assignment]
+        layer.forward = _recurrent_results  # type: ignore[method-assign]
     for job in json.load(sys.stdin):
         signal.alarm(_SECONDS_FOR_A_JOB)
         answer: object
