@@ -54,12 +54,20 @@ class Kept(dict[str, Any]):
         self[key] = value
 
     def verdict(self, key: str) -> Verdict | None:
-        return checked(self[key], VerdictRecord, str(self.path)).restored() if key in self else None
+        found = (
+            checked(self[key], VerdictRecord, str(self.path)).restored() if key in self else None
+        )
+        return found if found and _lasts(found) else None
 
     def add_verdict(self, key: str, verdict: Verdict) -> None:
-        """Unless it may come out otherwise next time."""
-        if (verdict.status != "not_judged" and not verdict.spoiled) or UNFIT in verdict.details:
+        if _lasts(verdict):
             self.add(key, dataclasses.asdict(verdict))
+
+
+def _lasts(verdict: Verdict) -> bool:
+    """The others may be a busy machine's doing."""
+    passing = verdict.status in ("not_judged", "timeout") or verdict.spoiled
+    return not passing or UNFIT in verdict.details
 
 
 def key_of(*parts: object) -> str:

@@ -1,6 +1,5 @@
 """Lessons from the built-in problems: their worked solutions, and repairs of buggy ones."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
@@ -50,11 +49,8 @@ async def worked_lessons(
         drawn = scheduled_solutions(task, config.sft.schedules, config.run.seed)
         solutions |= drawn
         tasks |= dict.fromkeys(drawn, task)
-    # As many as wait for a GPU would run each other out of time on the cores.
-    workers = min(config.scorer.workers, len(os.sched_getaffinity(0)))
-    on_cores = replace(config, scorer=replace(config.scorer, workers=workers))
     with (
-        closing(KeptVerdicts(on_cores, (), kept)) as cpu,
+        closing(KeptVerdicts(config, (), kept)) as cpu,
         closing(KeptVerdicts(config, gpus, kept)) as gpu,
     ):
 

@@ -49,10 +49,15 @@ async def judge(
         with contextlib.closing(
             KeptVerdicts(settings, gpus, folder.verdicts, time_compiled=whole)
         ) as scorer:
-            # Busy cores can spoil a time. Only such verdicts are missing in the second pass.
-            for _ in range(1 + whole):
-                verdicts = await scorer.of(work, lambda done: progress.doing(f"{what}: {done}"))
-        return {(id(problem), code): x for (problem, code), x in zip(work, verdicts, strict=True)}
+
+            async def of(chosen: Sequence[Submission]) -> dict[tuple[int, str], Verdict]:
+                found = await scorer.of(chosen, lambda done: progress.doing(f"{what}: {done}"))
+                return {(id(x), code): each for (x, code), each in zip(chosen, found, strict=True)}
+
+            first = await of(work)
+            # Cores that were busy compiling can spoil a time.
+            spoiled = [(x, code) for x, code in work if whole and first[id(x), code].spoiled]
+            return first | await of(spoiled)
 
     # A problem's replies lie together, so that they share its trials.
     attempts = list(_attempts(folder))

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import re
 
 import datasets
@@ -67,17 +68,20 @@ def test_lessons_on_a_product_show_every_form_of_the_card_and_no_schedule_twice(
 
 
 def test_a_gpu_verifies_a_sample_and_what_the_cpu_refuses_and_nothing_twice(tmp_path, monkeypatch):
-    asked, wrong = [], {"cpu": "_L1_", "gpu": "_L2_"}
+    asked, slow, wrong = [], [4], {"cpu": "_L1_", "gpu": "_L2_"}
 
     class Scripted:
         workers = 2
 
         def __init__(self, config, gpus):
             assert not config.scorer.time_compiled
+            assert config.scorer.workers == (4096 if gpus else len(os.sched_getaffinity(0)))
             self.device = "gpu" if gpus else "cpu"
 
         def score(self, problem, reply):
             asked.append((self.device, problem.level))
+            if problem.level in slow:
+                return Verdict("timeout", 0)
             return Verdict("incorrect" if wrong[self.device] in problem.id else "correct", 0)
 
         def close(self):
@@ -85,12 +89,15 @@ def test_a_gpu_verifies_a_sample_and_what_the_cpu_refuses_and_nothing_twice(tmp_
 
     def levels(gpus, sample, file="verdicts.jsonl"):
         asked.clear()
-        config = load_config(tasks="generated/train:4", sft={"gpu_sample": sample})
+        sections = {"sft": {"gpu_sample": sample}, "scorer": {"workers": 4096}}
+        config = load_config(tasks="generated/train:4", **sections)
         lessons = asyncio.run(worked_lessons(config, gpus, Kept(tmp_path / file), Progress()))
         return [find_problem(each.origin).level for each in lessons]
 
     monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
-    assert levels((), 4) == [2, 3, 4] and sorted(asked) == [("cpu", n) for n in (1, 2, 3, 4)]
+    assert levels((), 4) == [2, 3] and sorted(asked) == [("cpu", n) for n in (1, 2, 3, 4)]
+    slow.clear()
+    assert levels((), 4) == [2, 3, 4] and asked == [("cpu", 4)]
     with (tmp_path / "verdicts.jsonl").open("a") as file:
         file.write('{"format_version": 1, "key": "of a job that was kil')
     assert levels([0], 0) == [1, 2, 3, 4] and asked == [("gpu", 1)]

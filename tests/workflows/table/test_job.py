@@ -121,7 +121,7 @@ def test_nothing_is_sampled_twice_and_the_odd_half_only_when_asked_for(sampled, 
 def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_again(
     sampled, tmp_path, monkeypatch
 ):
-    asked, faulty = [], ["5_odd"]
+    asked, faulty, crowded = [], ["5_odd"], ["2_both"]
 
     class Scripted:
         workers = 1
@@ -134,6 +134,8 @@ def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_ag
             assert self.settings.time_compiled == (problem.suite != "fragments")
             if problem.id[3:] in faulty:
                 raise ScorerFault("it fell over")
+            if problem.id[3:] in crowded and "BLOCK=128" in reply.text:
+                return Verdict("correct", 0, details={"untimed": crowded.pop()})
             if "BLOCK=64" in reply.text and "relu_kernel" in reply.text:
                 return Verdict("incorrect", 0)
             return timed_verdict(2e-5 if "BLOCK=128" in reply.text else 2e-4)
@@ -149,7 +151,9 @@ def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_ag
     monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
     table = judged()
     repeats = Counter((checks, problem.id, code) for checks, problem, code in asked)
-    assert {(id, count) for (_, id, _), count in repeats.items() if count > 1} == {("L2_5_odd", 2)}
+    assert [(checks, id) for (checks, id, _), n in repeats.items() if n > 1] == [
+        ("strict", "L2_2_both")
+    ]
     speedups = outcomes(table, "strict", "mine", "fragments", "eager")
     assert speedups == {"2_both": pytest.approx(5), "4_half": None, "5_odd": None}
     even, odd = (
