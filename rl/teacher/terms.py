@@ -79,8 +79,10 @@ def unify(one: Axes, other: Axes) -> None:
         large.parts = (small, *new_axes(large.extent // small.extent, rest, large.name))
 
 
-def _plainness(axis: Axis) -> tuple[int, bool, bool]:
-    return axis.extent, is_number(axis.size), not axis.size.isidentifier()
+def _plainness(axis: Axis) -> tuple[int, bool, bool, bool]:
+    """What is left of a number holds at the graph's own sizes alone, so it comes last."""
+    number, of_a_number = is_number(axis.size), axis.size.lstrip("(")[0].isdigit()
+    return axis.extent, of_a_number and not number, number, not axis.size.isidentifier()
 
 
 @dataclass(frozen=True, eq=False)

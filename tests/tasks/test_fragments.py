@@ -71,6 +71,7 @@ def test_a_real_models_fragments_come_once_each_with_solutions_that_are_right(
     [
         ("F.group_norm(x, 8, y).flatten(2).softmax(2)", "20x96x56x56c 96", 3 * 16 * 11 * 11),
         ("torch.cat((-x[..., 32:], x[..., :32]), -1) * y", "20x360x64s 360x64", 3 * 9 * 64),
+        ("x.view(20, 2, 48).mT.reshape(20, 96).exp()[:, 48:] * y", "20x2x48 48", 3 * 2 * 48),
     ],
 )
 def test_a_fragment_shrinks_for_the_cpu_and_is_still_shown_as_it_was(expression, shapes, largest):

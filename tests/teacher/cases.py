@@ -163,6 +163,7 @@ BY_OPERATOR = [
 BY_LAYOUT = [
     ("x.relu() * y", "64x3x200x200c 64x3x200x200c", "2x3x20x21c 2x3x20x21c"),
     ("x * y + z", "64x16x200x200 16x1x1 64x1x200x200", "2x3x47x45 3x1x1 2x1x47x45"),
+    ("x.exp().view(2, 2, -1, 5).transpose(1, 2).flatten(1, 2) * 2", "2x96x5", "2x6x5"),
     ("x * y", "64x16x200x200c 16x1x1", "2x3x17x15c 3x1x1"),
     ("x.softmax(-1) * y", "256x9000 9000", "3x301 301"),
     ("x.softmax(1) * y", "64x16x200x200 16x1x1", "2x5x13x11 5x1x1"),

@@ -15,6 +15,9 @@ _SLICES = ("slice", "select", "narrow", "split", "split_with_sizes", "chunk", "u
 def with_names(graph: Graph) -> tuple[Graph, dict[str, int]]:
     """Equal sizes share a name. One that the fragment does not run without keeps its number."""
     sliced = {x.reads[0].shape[x.args["dim"]] for x in graph.nodes if x.op in _SLICES}
+    # A kernel has a slice's ends as numbers, so its dimension stays, and all that it is made of.
+    reshapes = (x.args["shape"] for x in graph.nodes if x.op == "reshape")
+    sliced |= {n for shape in reshapes for n in shape if any(each % n == 0 for each in sliced)}
     inner = {size for value in graph.inputs for size in value.shape[1:]}
     sizes = dict.fromkeys(size for value in graph.inputs for size in value.shape)
     small: dict[int, int] = {}
