@@ -1,6 +1,6 @@
 """A matrix product with an elementwise tail, written from a schedule.
 
-Each choice stands once in the text, so a model that changes one number still has a right kernel.
+Each choice stands once in the text, so a model can change a tile or a pipeline by one number.
 They open the file, the weightiest first, so a model makes them before it writes what they decide.
 """
 
@@ -85,7 +85,7 @@ def product_source(product: Product, schedule: Schedule, any_split: bool = False
 
 
 def product_schedules(product: Product, shape: Shape, card: Card) -> list[Schedule]:
-    """All that compute this product on this card, whether fast or slow."""
+    """The listed ones that compute this product on this card, fast or slow at its shape."""
     if not addressable(shape):
         return []
     aligned = not any(size * product.itemsize % TMA_ALIGNMENT for size in (shape.n, shape.k))

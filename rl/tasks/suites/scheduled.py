@@ -53,7 +53,7 @@ def shapes_of(problem: Problem) -> list[Shape]:
 
 
 def sizes_in_words(problem: Problem) -> str | None:
-    """Of a product with one shape. From digits alone, a small model learns one schedule for all."""
+    """Of a product with one shape. A small model learns to go by words sooner than by digits."""
     if kind_of(problem) not in PRODUCTS or len(problem.shapes) != 1:
         return None
     [(m, n, k)] = shapes_of(problem)
