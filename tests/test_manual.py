@@ -13,6 +13,7 @@ import pytest
 
 from benchmarks import needs
 from docs import make_reference
+from rl.commands import optimize
 from rl.config import flags
 from tests.runs import ROOT
 
@@ -53,7 +54,8 @@ def understands(tmp_path, monkeypatch):
 
     stop_after(argparse.ArgumentParser, "parse_args")
     stop_after(argparse.ArgumentParser, "parse_intermixed_args")
-    stop_after(flags, "apply_overrides")
+    for owner in (flags, optimize):  # The second has its own name for it, from its import.
+        stop_after(owner, "apply_overrides")
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(needs, "require_package", lambda *_: None)
     monkeypatch.chdir(tmp_path)
