@@ -29,6 +29,9 @@ class ScorerConfig:
     """Seconds that one submission may take. Waiting for a GPU does not count."""
     kernel_timeout: float = 10.0
     """Seconds that one call of a compiled submission may hold a GPU."""
+    compile_timeout: float | None = None
+    """Seconds of `timeout` that compiling ahead of a GPU may take. A step waits for its slowest
+    reply, and a tile that is far too large for its warps compiles for minutes."""
     build_timeout: float = 300.0
     """Seconds added for a submission that builds C++ with `load_inline`."""
     reference_timeout: float = 60.0
@@ -51,15 +54,9 @@ class ScorerConfig:
     Only for a throwaway machine."""
 
     def __post_init__(self) -> None:
-        for name in (
-            "timeout",
-            "kernel_timeout",
-            "build_timeout",
-            "reference_timeout",
-            "memory_gib",
-        ):
-            value = getattr(self, name)
-            if not 0 < value < 1e6:
+        for name, value in vars(self).items():
+            limit = name.endswith(("timeout", "gib")) and value is not None
+            if limit and not 0 < value < 1e6:
                 raise UsageError(f"scorer.{name} = {value} must be above 0 and below a million.")
         at_least("scorer.workers", self.workers, 0)
         at_least("scorer.spares", self.spares, 0)

@@ -45,6 +45,10 @@ from rl.types import Verdict
 SCORER_VERSION = "4"
 ATTEMPTS = 3
 _CUDA_DRIVER = "libcuda.so.1"
+_SLOW_TO_COMPILE = (
+    "The submission did not compile in time. Give each warp a smaller tile, unroll and tune less, "
+    "or look for an endless loop in the Python."
+)
 _Result = TypeVar("_Result")
 
 
@@ -84,7 +88,7 @@ class Judge:
     `gpus` index this process's visible devices: by default `scorer.gpus`, or else the first GPU if
     there is one. With `[]`, kernels run in Triton's interpreter and are not timed. `gpu_turn` is
     entered around all work on a GPU that others use too; the wait for it does not count against a
-    submission.
+    submission. Without `retakes`, an exam whose time is belied is not sat again.
     """
 
     def __init__(
@@ -93,6 +97,7 @@ class Judge:
         reward: RewardConfig | Mapping[str, Any] | None = None,
         gpus: Sequence[int] | None = None,
         gpu_turn: GpuTurn | None = None,
+        retakes: bool = True,
     ) -> None:
         self._config: ScorerConfig = section("scorer", scorer)
         self._reward: RewardConfig = section("reward", reward)
@@ -101,6 +106,7 @@ class Judge:
         self._function = reward_function(reward)
         self._gpus = [_visible(index) for index in dict.fromkeys(gpus)]
         self._gpu_turn = gpu_turn if gpus else None
+        self._retakes = retakes
         cores = len(os.sched_getaffinity(0))
         self.workers = scorer.workers or cores + (scorer.spares or SPARES) * len(self._gpus)
         """How many calls of `judge` are worth having in flight."""
@@ -213,7 +219,7 @@ class Judge:
             lane.line.join(case.keys.problem if grouped else None) as ticket,
         ):
             outcome = self._sit(case, lane, ticket, grouped)
-            if outcome.spoiled == "belied":
+            if outcome.spoiled == "belied" and self._retakes:
                 # A busy host belies honest times too, and those are paid as a standstill. The
                 # ticket is kept, or a whole step would wait behind the next one's submissions.
                 outcome = self._sit(case, lane, ticket, grouped)
@@ -255,18 +261,20 @@ class Judge:
                 self._compiled.restore(case.program, child.scratch)
             except OSError as error:
                 raise Fault(f"a scratch folder cannot be written: {error}") from error
-            session = CandidateSession(child.channel, config.timeout, config.build_timeout)
+            limit = min(config.timeout, config.compile_timeout or config.timeout)
+            session = CandidateSession(child.channel, limit, config.build_timeout)
             try:
                 result = session.ask(
                     Precompile(case.code, brief.rules, brief.device, brief.sketches)
                 )
             except Refusal as refusal:
-                return Outcome(refusal.status, refusal.message)
+                late = refusal.status == "timeout"
+                return Outcome(refusal.status, _SLOW_TO_COMPILE if late else refusal.message)
             except CandidateGone as gone:
                 return _post_mortem(child, gone)
         child.end()
         self._compiled.keep(case.program, child.scratch)
-        seconds = min(config.timeout, session.seconds_left)
+        seconds = config.timeout - max(limit - session.seconds_left, 0)
         return _Precompiled(seconds, result.get("complete") is True, child.scratch / CACHE_FOLDER)
 
     def _examine(

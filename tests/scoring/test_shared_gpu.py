@@ -5,6 +5,7 @@ import dataclasses
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -113,3 +114,29 @@ def test_a_belied_time_is_taken_once_more_in_a_new_process(shared, monkeypatch, 
     assert (verdict.status, verdict.speedup) == ("correct", speedup)
     first, again = seen
     assert first.pid != again.pid and first.seed == again.seed and again.compiled_ahead
+
+
+def test_without_retakes_a_belied_exam_is_sat_once(shared, monkeypatch):
+    judge, _ = shared
+    timing = ShapeTiming("", Duration(1e-5, 0.0, 6), {}, 0.5, 1.0, "belied")
+    sit = Mock(return_value=Outcome("correct", launched=True, timings=(timing,)))
+    monkeypatch.setattr(judge, "_sit", sit)
+    monkeypatch.setattr(judge, "_retakes", False)
+    assert judge.judge(RELU, elementwise(value="x + 13")).spoiled and sit.call_count == 1
+
+
+def test_a_slow_compile_ends_at_its_own_limit_and_never_takes_the_gpu(shared, monkeypatch):
+    judge, gpu = shared
+    limits = dataclasses.replace(judge._config, timeout=1e5, compile_timeout=0.5)
+    monkeypatch.setattr(judge, "_config", limits)
+    with gpu:
+        verdict = judge.judge(RELU, f"{elementwise()}\nimport time\ntime.sleep(1e4)")
+    assert verdict.status == "timeout" and "did not compile in time" in verdict.feedback
+
+
+def test_the_limit_on_compiling_leaves_the_exam_the_rest_of_its_time(shared, requests, monkeypatch):
+    judge, _ = shared
+    limits = dataclasses.replace(judge._config, timeout=1000, compile_timeout=100)
+    monkeypatch.setattr(judge, "_config", limits)
+    judge.judge(RELU, elementwise(value="x + 14"))
+    assert 900 < requests[0].seconds < 1000

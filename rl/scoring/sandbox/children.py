@@ -88,7 +88,8 @@ class Child:
 class ForkServer:
     """Thread-safe. The server starts in the background; the first request waits for it."""
 
-    def __init__(self, module: str, *arguments: str) -> None:
+    def __init__(self, module: str, *arguments: str, **variables: str) -> None:
+        """`variables` are added to its environment, which has little of the caller's."""
         self._root = Path(tempfile.mkdtemp(prefix="kernelsmith-"))
         self._channel, theirs = Channel.pair()
         self._lock = threading.Lock()
@@ -102,7 +103,7 @@ class ForkServer:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", module, str(theirs.fileno()), *arguments],
                 cwd=self._root,
-                env=environment | _FIXED,
+                env=environment | _FIXED | variables,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
