@@ -12,7 +12,7 @@ class TableConfig:
     sources: tuple[str, ...] = ()
     """The benchmark, none of whose problems may be trained on. Empty: there is no table."""
     levels: tuple[int, ...] = ()
-    """Keep only these levels."""
+    """Keep only these levels, and judge them in this order."""
     ids: tuple[str, ...] = ()
     """Keep only these problems."""
     odd: bool = False

@@ -34,16 +34,22 @@ def half_of(problem: Problem) -> str:
     return ("even", "odd")[int(number[1][-1]) % 2] if number else "unnumbered"
 
 
-def tabulate(results: Sequence[Result], plan: Plan, posed: Sequence[Posed]) -> dict[str, Any]:
-    """Each rate is a share of all problems of its half, with or without a verdict."""
+def tabulate(
+    results: Sequence[Result], plan: Plan, posed: Sequence[Posed], left: int
+) -> dict[str, Any]:
+    """Each rate is a share of all problems of its half, with or without a verdict. The `results`
+    make whole cells, and `left` are still to be judged."""
     devices = sorted({x.verdict.details.get("device", "cpu") for x in results} - {"cpu"})
     cells = defaultdict(list)
-    for each in sorted(results, key=lambda x: (x.checks != "strict", half_of(x.problem))):
+    for each in sorted(
+        results, key=lambda x: (x.checks != "strict", half_of(x.problem), x.problem.level)
+    ):
         problem = each.problem
         cells[each.checks, half_of(problem), problem.level, each.row, each.column].append(each)
     return {
         "format_version": FORMAT_VERSION,
         "full_size": plan.full_size,
+        "left": left,
         "devices": devices,
         "samples": plan.samples,
         "trained_on": {row.name: row.trained_on for row in plan.rows},
@@ -115,6 +121,8 @@ def _cell(results: Sequence[Result], timed: bool) -> dict[str, Any]:
 
 
 def _notes(table: dict[str, Any]) -> Iterator[str]:
+    if left := table["left"]:
+        yield f"Unfinished: the cells of {left} results are missing. `kernelsmith rescore` goes on."
     if table["devices"]:
         yield f"Judged on {' and '.join(table['devices'])}."
     else:

@@ -1,6 +1,7 @@
 """The table as a job. Each stage goes on from what its folder holds."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,16 +12,17 @@ from rl.config.files import dump_config
 from rl.config.root import Config
 from rl.controller.preflight import choose_placement
 from rl.errors import RunError, UsageError
-from rl.evaluation.benchmark import TEACHER, fastest, half_of, in_words, tabulate
+from rl.evaluation.benchmark import TEACHER, Result, fastest, half_of, in_words, tabulate
 from rl.evaluation.overlap import benchmark_seen
 from rl.forms.cards import ANY_CARD, CARDS
+from rl.paths import user_path
 from rl.problem import Problem
 from rl.run_folder.durable import sole_use, write_whole
 from rl.run_folder.folder import CONFIG
 from rl.run_folder.kept import key_of
 from rl.run_folder.progress import Progress
 from rl.run_folder.strict_json import strict_json
-from rl.run_folder.table import Column, Plan, Posed, Row, TableFolder, require_table_folder
+from rl.run_folder.table import PLAN, Column, Plan, Posed, Row, TableFolder, require_table_folder
 from rl.runtime.mesh import together
 from rl.tasks.catalog import load_problems
 from rl.workflows.kept_verdicts import judging_gpus
@@ -33,7 +35,7 @@ _IN_ONE_PROCESS = 8
 
 
 def check_table(config: Config) -> list[Problem]:
-    """Writes nothing. Returns the problems that are measured."""
+    """Writes nothing. Returns the problems that are measured, in the order of judging."""
     settings = config.table
     require_table_folder(settings.output_dir)
     if TEACHER in settings.models:
@@ -45,7 +47,8 @@ def check_table(config: Config) -> list[Problem]:
         raise UsageError(
             "all chosen problems are odd-numbered. For a finished recipe, set table.odd."
         )
-    return problems
+    levels = [*settings.levels, *sorted({x.level for x in problems})]
+    return sorted(problems, key=lambda x: (levels.index(x.level), half_of(x) != "odd"))
 
 
 async def make_table(
@@ -53,7 +56,7 @@ async def make_table(
 ) -> dict[str, Any]:
     """`models` are by the names of their rows. Empty where the judging is left for later."""
     config = replace(config, hosts=replace(config.hosts, scorer_server=None))
-    problems, path = check_table(config), require_table_folder(config.table.output_dir)
+    problems, path = check_table(config), user_path(config.table.output_dir).absolute()
     full_size = choose_placement(config, ["scorer"]).device == "cuda"
     gpus = judging_gpus(config) if config.table.judge else ()
     each_model = {x: replace(config, model=replace(config.model, name=models[x])) for x in models}
@@ -67,7 +70,8 @@ async def make_table(
     plan = Plan(full_size=full_size, samples=config.table.samples, problems=list(keys), rows=rows)
     with sole_use(path):
         folder = TableFolder(path)
-        folder.write_plan(plan)
+        if not (path / PLAN).exists():
+            folder.write_plan(plan)
         write_whole(path / CONFIG, dump_config(Config(scorer=config.scorer, table=config.table)))
         await _pose(keys, posing, folder, progress)
         asked = [
@@ -76,8 +80,11 @@ async def make_table(
             for column in get_args(Column)
             for piece in posed.asked(column)
         ]
-        for row in rows:
+        # The last model is the one that counts. A job that is cut off leaves its whole rows.
+        for row in reversed(rows):
             await sample(each_model[row.name], row, asked, folder, logs, progress)
+            whole = [x for x in rows if all(folder.has_replies(x, *each) for each in asked)]
+            folder.write_plan(plan.model_copy(update={"rows": whole}))
     if not config.table.judge or (full_size and not gpus):
         progress.say(f"The replies are stored. Judge them with: kernelsmith rescore {path}")
         return {}
@@ -92,11 +99,15 @@ async def judge_table(
         folder = TableFolder(path)
         if (plan := folder.plan).full_size and not gpus:
             raise UsageError(f"the problems of {path} were cut at full size, so they need a GPU.")
-        results = await judge(folder, Config(scorer=config.scorer), gpus, progress)
-        table = tabulate(results, plan, [folder.posed(key) for key in plan.problems])
-        write_whole(path / "results.json", strict_json(table))
-        write_whole(path / "results.txt", in_words(table) + "\n")
-        write_whole(path / "fastest.md", fastest(results))
+        posed, results = list(map(folder.posed, plan.problems)), list[Result]()
+        judging = judge(folder, Config(scorer=config.scorer), gpus, progress)
+        async with contextlib.aclosing(judging):
+            async for found, left in judging:
+                results += found
+                table = tabulate(results, plan, posed, left)
+                write_whole(path / "results.json", strict_json(table))
+                write_whole(path / "results.txt", in_words(table) + "\n")
+                write_whole(path / "fastest.md", fastest(results))
     return table
 
 

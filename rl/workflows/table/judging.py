@@ -1,12 +1,13 @@
 """Judges a table's stored replies. It needs no model, and asks only for the verdicts that count."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from rl.config.root import Config
-from rl.evaluation.benchmark import TEACHER, Result
+from rl.evaluation.benchmark import TEACHER, Result, half_of
 from rl.problem import Problem
 from rl.run_folder.kept import UNFIT
 from rl.run_folder.progress import Progress
@@ -18,8 +19,40 @@ from rl.workflows.kept_verdicts import KeptVerdicts, Submission
 from rl.workflows.table.assembly import assembled
 
 Checks = Literal["strict", "kernelbench"]
+_Judged = Callable[[Sequence[Submission]], Awaitable[list[Verdict]]]
 # A whole network may have a hundred kernels to compile.
 _LIMITS, _PATIENCE = ("timeout", "reference_timeout"), 3
+
+
+@dataclass
+class _Piece:
+    """What was asked: a fragment, or a problem as a whole."""
+
+    problem: Problem
+    offers: list[str]
+    """The distinct files among the replies."""
+    verdicts: list[Verdict] = field(default_factory=list)
+    """Of a fragment's offers, once they have been judged alone."""
+
+    @property
+    def kernel(self) -> str | None:
+        """The fastest that is right. One that has not been judged alone is left to the whole's."""
+        if not self.verdicts:
+            return next(iter(self.offers), None)
+        right = {
+            code: verdict.speedup or 0
+            for code, verdict in zip(self.offers, self.verdicts, strict=True)
+            if verdict.status == "correct" or UNFIT in verdict.details
+        }
+        return max(right, key=right.__getitem__, default=None)
+
+    @property
+    def doubt(self) -> Verdict | None:
+        return next((each for each in self.verdicts if each.status == "not_judged"), None)
+
+    @property
+    def failed(self) -> bool:
+        return not (self.kernel or self.doubt)
 
 
 @dataclass
@@ -29,50 +62,96 @@ class _Attempt:
     posed: Posed
     row: str
     column: Column
-    offers: list[list[str]]
-    """For each thing that was asked, the distinct files among the replies."""
+    pieces: list[_Piece]
     too_long: bool = False
 
-    def pieces(self) -> Iterator[tuple[Problem, list[str]]]:
-        return zip(self.posed.asked(self.column), self.offers, strict=True)
+    def next_fragment(self, checks: Checks) -> _Piece | None:
+        lost = checks == "strict" and any(each.failed for each in self.pieces)
+        if lost or self.column != "fragments":
+            return None
+        return next((each for each in self.pieces if each.offers and not each.verdicts), None)
+
+    def whole(self, checks: Checks) -> Submission | Verdict:
+        """What to judge, or the verdict where that is known already."""
+        kernels = {each.problem.id: each.kernel for each in self.pieces if each.kernel}
+        doubts = [each.doubt for each in self.pieces if each.doubt and not each.kernel]
+        if kernels and self.column == "raw":
+            return self.posed.problem, kernels[self.posed.problem.id]
+        # KernelBench lets PyTorch do a part of the work.
+        if kernels and (len(kernels) == len(self.pieces) or checks == "kernelbench"):
+            parts = self.posed.parts[self.column]
+            return parts.problem, assembled(parts, kernels)
+        failed = [each for each in self.pieces if each.failed]
+        if doubts and not failed:
+            return doubts[0]
+        cause = self.posed.fault or "It has no fragment."
+        if failed:
+            said = "".join(f" {each.feedback}" for each in failed[0].verdicts[:1])
+            cause = f"{failed[0].problem.id} has no kernel.{said}"
+        return Verdict("no_code", 0.0, cause, details={"too_long": True} if self.too_long else {})
 
 
 async def judge(
     folder: TableFolder, config: Config, gpus: Sequence[int], progress: Progress
-) -> list[Result]:
-    async def judged(
-        work: Sequence[Submission], checks: Checks, *, whole: bool
-    ) -> dict[tuple[int, str], Verdict]:
+) -> AsyncGenerator[tuple[list[Result], int], None]:
+    """Whole cells as they are done, each time with the number of results that are still to come.
+
+    The strict checks are first, the problems in the plan's order, and of the columns the fragments.
+    """
+
+    @contextlib.contextmanager
+    def scorer(checks: Checks, what: str, *, whole: bool) -> Iterator[_Judged]:
         limits = {key: getattr(config.scorer, key) * _PATIENCE for key in _LIMITS if whole}
         settings = replace(config, scorer=replace(config.scorer, checks=checks, **limits))
-        what = f"judging {'problems' if whole else 'fragments'} by the {checks} checks"
-        with contextlib.closing(
-            KeptVerdicts(settings, gpus, folder.verdicts, time_compiled=whole)
-        ) as scorer:
+        what = f"judging {what} by the {checks} checks"
+        verdicts = KeptVerdicts(settings, gpus, folder.verdicts, time_compiled=whole)
+        with contextlib.closing(verdicts):
+            yield lambda work: verdicts.of(work, lambda done: progress.doing(f"{what}: {done}"))
 
-            async def of(chosen: Sequence[Submission]) -> dict[tuple[int, str], Verdict]:
-                found = await scorer.of(chosen, lambda done: progress.doing(f"{what}: {done}"))
-                return {(id(x), code): each for (x, code), each in zip(chosen, found, strict=True)}
-
-            first = await of(work)
-            # Cores that were busy compiling can spoil a time.
-            spoiled = [(x, code) for x, code in work if whole and first[id(x), code].spoiled]
-            return first | await of(spoiled)
-
-    # A problem's replies lie together, so that they share its trials.
-    attempts = list(_attempts(folder))
-    pieces = (x for each in attempts if each.column == "fragments" for x in each.pieces())
-    work = sorted(((x, code) for x, codes in pieces for code in codes), key=lambda x: x[0].id)
-    alone = await judged(work, "strict", whole=False)
-    results = []
+    blocks: dict[tuple[int, str], list[_Attempt]] = defaultdict(list)
+    for each in _attempts(folder):
+        blocks[each.posed.problem.level, half_of(each.posed.problem)].append(each)
+    left = len(get_args(Checks)) * sum(map(len, blocks.values()))
     for checks in get_args(Checks):
-        wholes = [_whole(each, alone, checks) for each in attempts]
-        verdicts = await judged([x for x in wholes if isinstance(x, tuple)], checks, whole=True)
-        for each, whole in zip(attempts, wholes, strict=True):
-            if isinstance(whole, tuple):
-                whole = replace(verdicts[id(whole[0]), whole[1]], code=whole[1])
-            results.append(Result(checks, each.row, each.column, each.posed.problem, whole))
-    return results
+        for (level, half), attempts in blocks.items():
+            name = f"level {level}'s {half} problems"
+            with scorer("strict", f"the fragments of {name}", whole=False) as judged:
+                await _judge_fragments(attempts, checks, judged)
+            # The columns share a problem's study and baselines.
+            with scorer(checks, name, whole=True) as judged:
+                for column in reversed(get_args(Column)):
+                    own = [each for each in attempts if each.column == column]
+                    left -= len(own)
+                    yield await _judge_wholes(own, checks, judged), left
+
+
+async def _judge_fragments(attempts: Sequence[_Attempt], checks: Checks, judged: _Judged) -> None:
+    """One of each attempt at a time, as under the strict checks the first that fails settles it."""
+    while pieces := [piece for each in attempts if (piece := each.next_fragment(checks))]:
+        # A fragment's replies lie together, so that they share its trials.
+        pieces.sort(key=lambda each: each.problem.id)
+        found = iter(await judged([(x.problem, code) for x in pieces for code in x.offers]))
+        for piece in pieces:
+            piece.verdicts = [next(found) for _ in piece.offers]
+
+
+async def _judge_wholes(
+    attempts: Sequence[_Attempt], checks: Checks, judged: _Judged
+) -> list[Result]:
+    wholes = [each.whole(checks) for each in attempts]
+    work = {at: each for at, each in enumerate(wholes) if isinstance(each, tuple)}
+    found = dict(zip(work, await judged([*work.values()]), strict=True))
+    # Cores that were busy compiling can spoil a time.
+    spoiled = [at for at in work if found[at].spoiled]
+    found |= zip(spoiled, await judged([work[at] for at in spoiled]), strict=True)
+    verdicts = (
+        replace(found[at], code=each[1]) if isinstance(each, tuple) else each
+        for at, each in enumerate(wholes)
+    )
+    return [
+        Result(checks, each.row, each.column, each.posed.problem, verdict)
+        for each, verdict in zip(attempts, verdicts, strict=True)
+    ]
 
 
 def _attempts(folder: TableFolder) -> Iterator[_Attempt]:
@@ -82,11 +161,12 @@ def _attempts(folder: TableFolder) -> Iterator[_Attempt]:
             asked, count = posed.asked(column), plan.replies_in(column)
             for row in plan.rows:
                 replies = [folder.replies_to(row, each, count) for each in asked]
-                offers = list(map(_files, asked, replies))
-                yield _Attempt(posed, row.name, column, offers, not all(replies))
+                pieces = list(map(_Piece, asked, map(_files, asked, replies)))
+                yield _Attempt(posed, row.name, column, pieces, not all(replies))
             if column != "raw":
                 kernels = posed.parts[column].teacher if asked else []
-                yield _Attempt(posed, TEACHER, column, [[x] if x else [] for x in kernels])
+                pieces = list(map(_Piece, asked, ([x] if x else [] for x in kernels)))
+                yield _Attempt(posed, TEACHER, column, pieces)
 
 
 def _files(problem: Problem, replies: Sequence[Reply]) -> list[str]:
@@ -95,34 +175,3 @@ def _files(problem: Problem, replies: Sequence[Reply]) -> list[str]:
         with contextlib.suppress(Refusal):
             found.append(extract_code(reply, problem.scaffold))
     return [code for code in dict.fromkeys(found) if not syntax_error(code)]
-
-
-def _whole(
-    attempt: _Attempt, alone: Mapping[tuple[int, str], Verdict], checks: Checks
-) -> Submission | Verdict:
-    """What to judge, or the verdict where that is known already."""
-    posed, kernels, lost = attempt.posed, {}, []
-    for piece, codes in attempt.pieces():
-        if attempt.column == "fragments":
-            verdicts = {code: alone[id(piece), code] for code in codes}
-            # Where a fragment is unfit to be judged alone, the whole's verdict still holds.
-            right = [c for c, x in verdicts.items() if x.status == "correct" or UNFIT in x.details]
-            codes = sorted(right, key=lambda code: -(verdicts[code].speedup or 0))
-        if codes:
-            kernels[piece.id] = codes[0]
-        elif attempt.column == "fragments":
-            lost.append([x for x in verdicts.values() if x.status == "not_judged"])
-        else:
-            lost.append([])
-    if kernels and attempt.column == "raw":
-        return posed.problem, kernels[posed.problem.id]
-    # KernelBench lets PyTorch do a part of the work.
-    if kernels and (not lost or checks == "kernelbench"):
-        parts = posed.parts[attempt.column]
-        return parts.problem, assembled(parts, kernels)
-    if lost and all(lost):
-        return lost[0][0]
-    cause = f"{len(lost)} of its {len(attempt.offers)} parts have no kernel."
-    if not attempt.offers:
-        cause = posed.fault or "It has no fragment."
-    return Verdict("no_code", 0.0, cause, details={"too_long": True} if attempt.too_long else {})

@@ -9,11 +9,12 @@ import pytest
 import rl
 from rl.__main__ import main
 from rl.config.files import load_config
-from rl.errors import ScorerFault, UsageError
+from rl.errors import RunError, ScorerFault, UsageError
 from rl.forms.cards import ANY_CARD
 from rl.run_folder.progress import Progress
 from rl.tasks.catalog import load_problems
 from rl.types import Verdict
+from rl.workflows.table import job
 from rl.workflows.table.job import judge_table
 from rl.workflows.table.posing import Posing, pose_all
 from tests.chat_server import chat_server, says
@@ -48,7 +49,7 @@ def sampled(tmp_path, monkeypatch):
     posed = pose_all(load_problems(tmp_path), Posing(False, 5, False, ANY_CARD))
 
     def apart(work, problems, posing):
-        return [each for each in posed if each.problem in problems]
+        return [next(x for x in posed if x.problem == each) for each in problems]
 
     monkeypatch.setattr("rl.workflows.table.job.apart", apart)
 
@@ -169,3 +170,51 @@ def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_ag
     faulty.clear()
     assert outcomes(judged(), "strict", "mine", "fragments")["5_odd"] == "correct"
     assert {problem.id for _, problem, _ in asked} == {"L2_5_odd"}
+
+
+def test_a_job_that_is_cut_off_leaves_whole_rows_and_whole_cells_with_the_odd_fragments_first(
+    sampled, tmp_path, monkeypatch
+):
+    asked, sample, folder = [], job.sample, tmp_path / "table"
+
+    async def only_the_last(config, row, *others):
+        if row.name != "last":
+            raise RunError("the machine is gone")
+        await sample(config, row, *others)
+
+    class Scripted:
+        """Fails the relu that the even problems begin with, and ends at KernelBench's checks."""
+
+        workers = 1
+
+        def __init__(self, config, gpus):
+            if config.scorer.checks != "strict":
+                raise RunError("the machine is gone")
+
+        def score(self, problem, reply):
+            asked.append(problem.id)
+            early = problem.suite == "fragments" and "[8, 16]" in problem.source
+            return Verdict("incorrect", 0, "It is off.") if early else timed_verdict(2e-4)
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr(job, "sample", only_the_last)
+    with pytest.raises(RunError):
+        sampled(odd=True, models=["first", "last"])
+    monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
+    with pytest.raises(RunError):
+        asyncio.run(judge_table(folder, load_config(), [0], Progress()))
+    table = json.loads((folder / "results.json").read_text())
+    assert {(x["checks"], x["row"]) for x in table["cells"]} == {
+        ("strict", "last"),
+        ("strict", "teacher"),
+    }
+    assert outcomes(table, "strict", "last", "fragments") == dict.fromkeys(
+        ("2_both", "4_half"), "no_code"
+    ) | {"5_odd": "correct"}
+    assert "It is off." in outcomes(table, "strict", "last", "fragments", "cause")["2_both"]
+    assert next(id for id in asked if id.startswith("L2")) == "L2_5_odd"
+    # Only KernelBench's checks have a use for it, once the fragment before it has failed.
+    assert not any(id.startswith("tanh") for id in asked)
+    assert "Unfinished: the cells of 15 results" in (folder / "results.txt").read_text()
