@@ -14,11 +14,7 @@ from vllm.v1.core.sched.output import CachedRequestData, SchedulerOutput
 from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
 from vllm.v1.request import Request
 
-# A new request waits up to this many steps, and a finished one is computed for up to twice as many.
-BURST_STEPS = 8
-# Booking takes longer the more requests there are, and the GPU idles meanwhile. So while none
-# waits, a burst has a step for every four requests, up to this many.
-LONGEST_BURST = 32
+from rl.generation.bursts import BURST_STEPS, LONGEST_BURST, burst_length
 
 
 class Repeat(SchedulerOutput):
@@ -87,10 +83,8 @@ class BurstScheduler(AsyncScheduler):
         # The older runner, which experts get, keeps no positions of its own on the GPU.
         if not (decodes and self.use_v2_model_runner) or any(r.is_prefill_chunk for r in requests):
             return 1
-        room = self.max_model_len - max(each.num_computed_tokens for each in requests)
-        wanted = max(r.num_prompt_tokens + r.max_tokens - r.num_computed_tokens for r in requests)
-        steps = min(max(len(requests) // 4, BURST_STEPS), LONGEST_BURST)
-        return max(min(steps, room, wanted), 1)
+        tokens = [(r.num_computed_tokens, r.num_prompt_tokens + r.max_tokens) for r in requests]
+        return burst_length(tokens, self.max_model_len)
 
     def _repeat(self, burst: _Burst) -> SchedulerOutput:
         first, cached = burst.first, burst.first.scheduled_cached_reqs
