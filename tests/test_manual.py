@@ -54,8 +54,8 @@ def understands(tmp_path, monkeypatch):
 
     stop_after(argparse.ArgumentParser, "parse_args")
     stop_after(argparse.ArgumentParser, "parse_intermixed_args")
-    for owner in (flags, optimize):  # The second has its own name for it, from its import.
-        stop_after(owner, "apply_overrides")
+    stop_after(flags, "apply_overrides")
+    stop_after(optimize, "load_config")
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(needs, "require_package", lambda *_: None)
     monkeypatch.chdir(tmp_path)

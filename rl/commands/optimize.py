@@ -1,11 +1,10 @@
 """`kernelsmith optimize`: a model or a problem in, a package with its fastest kernels out."""
 
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 from rl.config.files import load_config
-from rl.config.flags import apply_overrides, parse_command_line
+from rl.config.flags import flag_sections, parse_command_line
 from rl.errors import UsageError
 
 _SUMMARY = (
@@ -27,10 +26,8 @@ def main(arguments: Sequence[str]) -> int:
     if {"-h", "--help", "--config"} & keys:
         given["config"], _ = parse_command_line(flags, "kernelsmith optimize SUBJECT", _SUMMARY, {})
     else:  # Key by key, as it matters which of them were named.
-        config = apply_overrides(load_config(), flags)
-        for key in (each[2:].replace("-", "_") for each in keys if each.startswith("--")):
-            section, name = key.split(".")
-            given.setdefault(section, {})[name] = attrgetter(key)(config)
+        given = flag_sections(flags)
+        load_config(**given)  # A mistake is told before torch is imported.
     from rl.jobs import optimize
 
     return 0 if optimize(arguments[0], **given) else 1

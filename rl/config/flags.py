@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Mapping, Sequence
-from typing import NoReturn, get_origin
+from typing import Any, NoReturn, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -47,11 +47,16 @@ def parse_command_line(
 
 
 def apply_overrides(config: Config, arguments: Sequence[str]) -> Config:
-    sections: dict[str, dict[str, object]] = {}
+    return overridden(config, flag_sections(arguments))
+
+
+def flag_sections(arguments: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Only the keys that the flags name, as `load_config` takes them."""
+    sections: dict[str, dict[str, Any]] = {}
     for key, words in _split(arguments).items():
         section, name = key.split(".")
         sections.setdefault(section, {})[name] = _parse_value(key, words)
-    return overridden(config, sections)
+    return sections
 
 
 def _split(arguments: Sequence[str]) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from rl.config.files import load_config
-from rl.config.flags import parse_command_line
+from rl.config.flags import flag_sections, parse_command_line
 from rl.errors import UsageError
 from tests.runs import ROOT
 
@@ -23,6 +23,12 @@ def test_flags_override_the_file_and_leave_the_rest():
     assert (config.trainer.learning_rate, config.tasks.ids) == (1e-4, ("a", "b"))
     assert (config.sync.staging, config.reward.slower) == (False, -1)
     assert config.generator == load_config("quickstart").generator
+
+
+def test_a_key_is_handed_out_only_if_it_is_named_even_at_its_default():
+    flags = ["--optimize.samples=8", "--optimize.server", "None", "--tasks.ids", "a", "b"]
+    sections = {"optimize": {"samples": 8, "server": None}, "tasks": {"ids": ("a", "b")}}
+    assert flag_sections(flags) == sections
 
 
 def test_a_length_in_epochs_replaces_the_files_in_steps():
