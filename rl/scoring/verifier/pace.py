@@ -4,7 +4,9 @@ Heat, a power cap or another tenant slow a GPU down. A kernel that is timed at o
 baseline that was timed at another would give a speedup that neither has earned.
 """
 
+import statistics
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -17,8 +19,9 @@ _ATTEMPTS = 3
 _SHORTER_THAN_A_TURN = 2.5e-4
 # Timing a slower call again could run an honest submission into its time limit.
 _LONGEST_TO_REPEAT = 0.1
-# A nominal quick host's time for the work of `host_slowness`, and the most that another is excused.
-_HOST_SECONDS, _MOST_SLOWNESS = 3e-4, 3.0
+# A nominal quick host's time for a sample of `host_slowness`, and the most that another is excused.
+_HOST_SECONDS, _MOST_SLOWNESS = 1.5e-4, 3.0
+_HOST_SAMPLES = 5
 
 
 class SpoiledBaseline(Exception):
@@ -78,10 +81,14 @@ class Pace:
 
 def host_slowness() -> float:
     """How many times as long Python takes here, just now, as on a quick host. The submission is
-    frozen meanwhile, so it has no say."""
-    started = time.perf_counter()
-    sum(len(str(number)) for number in range(5000))
-    return min(max((time.perf_counter() - started) / _HOST_SECONDS, 1.0), _MOST_SLOWNESS)
+    frozen meanwhile, so it has no say. The median, so that one interruption excuses nothing, and
+    one quick moment costs an honest kernel nothing."""
+    samples = timeit.repeat(_host_work, number=1, repeat=_HOST_SAMPLES)
+    return min(max(statistics.median(samples) / _HOST_SECONDS, 1.0), _MOST_SLOWNESS)
+
+
+def _host_work() -> int:
+    return sum(len(str(number)) for number in range(0, 5000, 2))
 
 
 def same_pace(seconds: float, pace: float) -> bool:

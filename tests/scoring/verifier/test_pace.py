@@ -1,3 +1,7 @@
+import functools
+import timeit
+from types import SimpleNamespace
+
 import pytest
 
 from rl.scoring.gpu.stopwatch import Lap
@@ -97,3 +101,20 @@ def test_a_baseline_is_given_out_only_if_the_gpu_was_free_and_steady(gpu, cause)
 def test_anothers_turn_stretches_the_probe_wherever_it_falls(spans, stretch):
     lap = Lap(7, [Activity("kernel", "wait", start, end, 7, 0, 0) for start, end in spans])
     assert lap.stretch == pytest.approx(stretch)
+
+
+@pytest.mark.parametrize(
+    ("samples", "slowness"),
+    [
+        ([40, 1, 1, 40, 1], 1),
+        ([1, 2, 2, 1, 2], 2),
+        ([9, 9, 9, 9, 9], 3),
+        ([0.5, 0.5, 0.5, 0.5, 0.5], 1),
+    ],
+    ids=["interrupted", "slow with quick moments", "beyond excuse", "quick"],
+)
+def test_the_hosts_slowness_is_what_most_samples_show(monkeypatch, samples, slowness):
+    readings = iter([at * pace._HOST_SECONDS for each in samples for at in (0, each)])
+    scripted = functools.partial(timeit.repeat, timer=readings.__next__)
+    monkeypatch.setattr(pace, "timeit", SimpleNamespace(repeat=scripted))
+    assert pace.host_slowness() == pytest.approx(slowness)
