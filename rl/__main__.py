@@ -1,12 +1,12 @@
 """`python -m rl <command>`, also installed as `kernelsmith`."""
 
-import gc
 import importlib
 import os
 import sys
 from collections.abc import Sequence
 
 from rl.errors import KernelsmithError, UsageError, did_you_mean
+from rl.runtime.garbage import collect_seldom
 from rl.terminal import printable
 
 # Each is a module of rl.commands with `main(arguments) -> int`, imported only when it is called.
@@ -35,8 +35,7 @@ def usage() -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    # Or importing torch and transformers sets off one full collection after another.
-    gc.set_threshold(700, 10, 100)
+    collect_seldom()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if not arguments:
         print(usage(), end="", file=sys.stderr)

@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rl.runtime.garbage import collect_seldom
+
 # Before torch is imported. Its idle threads would spin on the core that the other worker needs.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-gc.set_threshold(700, 10, 100)
+collect_seldom()
 
 settings.register_profile(
     "seeded",

@@ -1,12 +1,13 @@
 """What every process and actor offers, whatever its role."""
 
 import faulthandler
-import gc
 import os
 import sys
 from pathlib import Path
 
 from monarch.actor import Actor, endpoint
+
+from rl.runtime.garbage import collect_seldom
 
 
 class ProcessActor(Actor):
@@ -20,8 +21,7 @@ class ProcessActor(Actor):
                 for stream in (sys.__stdout__, sys.__stderr__):
                     assert stream is not None
                     os.dup2(file.fileno(), stream.fileno())
-        # Or importing torch and transformers sets off seven full collections, a second in all.
-        gc.set_threshold(700, 10, 100)
+        collect_seldom()
         faulthandler.enable(2)
         return os.getpid()
 
