@@ -61,8 +61,8 @@ class TrainerActor(RoleActor):
             return self.sender.handle(call)
 
     @endpoint
-    async def save_model(self, target: Path) -> None:
-        self.trainer.save_model(target)
+    async def save_model(self, target: Path, unrounded: bool) -> None:
+        self.trainer.save_model(target, unrounded)
 
     @endpoint
     async def checkpoint_size(self) -> int:
@@ -128,8 +128,8 @@ class TrainerHandle:
     async def trace(self, tokens: list[int], positions: list[int]) -> Tensor:
         return await self._call("trace", tokens, positions)
 
-    async def save_model(self, target: Path) -> None:
-        await self._call("save_model", target)
+    async def save_model(self, target: Path, unrounded: bool = False) -> None:
+        await self._call("save_model", target, unrounded)
 
     async def checkpoint_size(self) -> int:
         return (await self._ask_all("checkpoint_size"))[0]

@@ -127,13 +127,18 @@ class Trainer:
     def weights(self) -> Weights:
         return self.model.weights()
 
-    def save_model(self, target: Path) -> None:
-        """In the precision that the Generator sampled with."""
+    def save_model(self, target: Path, unrounded: bool = False) -> None:
+        """In the precision that the Generator sampled with, or `unrounded` to train on from.
+
+        A weight that starts on a bf16 value does not move for the model until its updates add up
+        to half a step of bf16. Unrounded ones lie anywhere between, so some move at once.
+        """
         setup, weights = self.model.setup, self.model.whole_weights()
+        dtype = torch.float32 if unrounded else setup.dtype
         try:
             if dist.get_rank() == 0:
                 source, thinking = setup.architecture.folder, self._config.model.thinking
-                save_model(source, target, weights, setup.dtype, thinking=thinking)
+                save_model(source, target, weights, dtype, thinking=thinking)
         except (OSError, SafetensorError) as error:
             raise RunError(f"{target} cannot be written: {error}.") from None
         for _ in weights:  # The other ranks take part in each gather.

@@ -110,6 +110,21 @@ def test_steps_match_clipped_adamw_and_the_saved_model_loads(tiny_model, tmp_pat
     assert AutoTokenizer.from_pretrained(tmp_path / "model").chat_template
 
 
+def test_an_unrounded_model_keeps_an_update_that_bf16_would_lose(tiny_model, tmp_path, monkeypatch):
+    trainer = trainer_of(tiny_model())
+    trainer.save_model(tmp_path / "start")
+    trainer.step(on_policy(trainer, random_pairs()), 1e-6)
+    monkeypatch.setattr(type(trainer.model.setup), "dtype", torch.bfloat16)  # As on a GPU.
+    trainer.save_model(tmp_path / "rounded")
+    trainer.save_model(tmp_path / "unrounded", unrounded=True)
+    start, rounded, unrounded = (
+        load_plain(tmp_path / name).model.layers[0].mlp.up_proj.weight
+        for name in ("start", "rounded", "unrounded")
+    )
+    assert (unrounded - start).abs().median().item() == pytest.approx(1e-6, rel=0.1)
+    assert (rounded == start.bfloat16()).float().mean() > 0.9
+
+
 def test_the_clip_acts_from_the_second_update_on(tiny_model):
     shares = []
     for updates in (1, 3):

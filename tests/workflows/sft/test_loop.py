@@ -29,7 +29,8 @@ class Remembering:
     async def logprobs(self, batch, temperature):
         return -torch.tensor([abs(len(self.taught) - 6.0)])
 
-    async def save_model(self, target):
+    async def save_model(self, target, unrounded):
+        assert unrounded
         target.mkdir()
         (target / "weights").write_text(json.dumps(self.taught))
 
