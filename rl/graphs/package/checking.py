@@ -22,22 +22,33 @@ _PLAIN = (bool, int, float, str)
 
 @dataclass
 class Expected:
-    """PyTorch's results, and how far it is itself from its results in float64."""
+    """PyTorch's results. Others may be four times as far from those in float64, and a floor."""
 
     structure: Any
     values: dict[str, Tensor]
-    types: dict[str, torch.dtype]
-    allowed: dict[str, float]
+    sizes: dict[str, float]
+    floor: float
+    exact: Callable[[], dict[str, Tensor]]
 
     def complaint(self, structure: Any, got: dict[str, Tensor]) -> str | None:
         if structure != self.structure or got.keys() != self.values.keys():
             odd = sorted(got.keys() ^ self.values.keys())
             return f"only one of them has {odd[0]}" if odd else "the result has another structure"
-        for name, value in self.values.items():
-            if (got[name].shape, got[name].dtype) != (value.shape, self.types[name]):
+        for name, own in self.values.items():
+            if (got[name].shape, got[name].dtype) != (own.shape, own.dtype):
                 return f"{name} has another shape or type"
-            if not (error := _distance(got[name], value)) <= self.allowed[name]:
-                return f"{name} is off by {error:.3g}, where {self.allowed[name]:.3g} is allowed"
+            size, is_gradient = self.sizes[name], "gradient" in name
+            # Within the floor of PyTorch's it passes whatever float64 gives, which is slow.
+            near = _distance(got[name], own) <= self.floor * size
+            if near and not (is_gradient and own.isnan().any()):
+                continue
+            truth = self.exact().get(name, own)
+            noise = _distance(own, truth)
+            if not noise < size / 4 and not is_gradient:  # Random, or beyond the narrow type.
+                truth, noise = own, 0
+            allowed = _MARGIN * noise + self.floor * size
+            if not (error := _distance(got[name], truth)) <= allowed:
+                return f"{name} is off by {error:.3g}, where {allowed:.3g} is allowed"
         return None
 
 
@@ -56,9 +67,8 @@ def observe(
     described((args, kwargs), inputs)
     versions = [x._version for x in inputs]
     gpus = list({x.device for x in inputs if x.is_cuda})
-    with state_kept(model), torch.random.fork_rng(gpus), torch.set_grad_enabled(gradients):
-        if not gradients:  # Frozen weights take this way too, and a model may ask for it.
-            model.requires_grad_(False)
+    kept = state_kept(model, gradients)
+    with kept, torch.random.fork_rng(gpus), torch.set_grad_enabled(gradients):
         torch.manual_seed(0)
         structure = described((model if call is None else call)(*args, **kwargs), outputs)
         # Two calls give two objects, such as a cache, which are not equal.
@@ -90,10 +100,12 @@ def copied(inputs: Any, gradients: bool) -> Any:
 
 
 @contextlib.contextmanager
-def state_kept(model: nn.Module) -> Iterator[None]:
+def state_kept(model: nn.Module, gradients: bool) -> Iterator[None]:
     before = {name: x.clone() for name, x in _state(model).items()}
     trained = [x for x in model.parameters() if x.requires_grad]
     try:
+        if not gradients:  # Frozen weights take this way too, and a model may ask for it.
+            model.requires_grad_(False)
         yield
     finally:
         for weight in trained:
@@ -105,15 +117,23 @@ def state_kept(model: nn.Module) -> Iterator[None]:
 
 def expect(model: nn.Module, args: Any, kwargs: Any, gradients: bool) -> Expected:
     structure, own = observe(model, args, kwargs, gradients)
-    try:
-        wide = tree_map_only(
-            Tensor,
-            functools.cache(lambda x: x.double() if x.is_floating_point() else x),
-            (args, kwargs),
-        )
-        exact = observe(copy.deepcopy(model).double(), wide[0], wide[1], gradients)[1]
-    except RuntimeError:  # It does not run in float64, or that does not fit.
-        exact = own
+    twins = []
+    with contextlib.suppress(RuntimeError):
+        twins.append(copy.deepcopy(model))  # The model itself may have kernels in it by then.
+
+    @functools.cache
+    def exact() -> dict[str, Tensor]:
+        widened = functools.cache(lambda x: x.double() if x.is_floating_point() else x)
+        # It may not run in float64, or that may not fit.
+        with contextlib.suppress(RuntimeError, IndexError):
+            wide = tree_map_only(Tensor, widened, (args, kwargs))
+            found = observe(twins.pop().double(), wide[0], wide[1], gradients)[1]
+            return {
+                name: x.float() if x.dtype != own.get(name, x).dtype else x
+                for name, x in found.items()
+            }
+        return {}
+
     given: list[Tensor] = []
     described((args, kwargs), given)
     used = [*given, *model.parameters(), *own.values()]
@@ -121,19 +141,13 @@ def expect(model: nn.Module, args: Any, kwargs: Any, gradients: bool) -> Expecte
     products = any(x.is_cuda and x.dim() > 1 for x in model.parameters())
     if (products and torch.backends.cudnn.allow_tf32) or torch.backends.cuda.matmul.allow_tf32:
         floor = max(floor, _TF32)
-    sizes = {name: _distance(x, torch.zeros_like(x), finite=True) for name, x in own.items()}
+    sizes = {name: _distance(x, x.new_zeros(()), finite=True) for name, x in own.items()}
     # A gradient may cancel to nothing, as that of a bias before a norm does.
     slope = max([size for name, size in sizes.items() if "gradient" in name], default=0)
-    expected = Expected(structure, {}, {name: x.dtype for name, x in own.items()}, {})
     for name, x in own.items():
-        size = max(sizes[name], slope / 100 * ("gradient" in name)) if x.is_floating_point() else 1
-        truth = exact.get(name, x)
-        noise = _distance(x, truth)
-        if not noise < size / 4 and "gradient" not in name:  # Random, or beyond the narrow type.
-            truth, noise = x, 0
-        expected.values[name] = truth.float() if truth.dtype != x.dtype else truth
-        expected.allowed[name] = _MARGIN * noise + floor * size
-    return expected
+        least = slope / 100 * ("gradient" in name)
+        sizes[name] = max(sizes[name], least) if x.is_floating_point() else 1
+    return Expected(structure, own, sizes, floor, exact)
 
 
 def _state(model: nn.Module) -> dict[str, Tensor]:
@@ -151,7 +165,8 @@ def _distance(one: Tensor, other: Tensor, finite: bool = False) -> float:
         return 0.0
     if not (one.is_floating_point() or one.is_complex()):
         return float((one != other).count_nonzero()) / one.numel()
-    gap = (one.to(torch.promote_types(one.dtype, torch.float32)) - other).abs()
+    gap = one.to(torch.promote_types(one.dtype, torch.float32)) - other
+    gap = gap.abs() if gap.is_complex() else gap.abs_()
     # A mask's filler would excuse all the rest.
     same = ~(gap < 1e30) if finite else (one == other) | (one.isnan() & other.isnan())
     return float(torch.linalg.vector_norm(gap.masked_fill_(same, 0))) / one.numel() ** 0.5

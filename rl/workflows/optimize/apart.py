@@ -10,6 +10,7 @@ import itertools
 import json
 import os
 import pickle
+import select
 import shutil
 import signal
 import subprocess
@@ -18,19 +19,39 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
+from unittest import mock
 
 from rl.errors import KernelsmithError, RunError
+from rl.scoring.sandbox.channel import Channel
+from rl.scoring.sandbox.children import Fault, ForkServer
 from rl.scoring.sandbox.confine import confine
 from rl.scoring.sandbox.linux import die_with_parent
+from rl.scoring.sandbox.server import ForkLoop, remove_tree
 
 Result = TypeVar("Result")
-_TICK = 0.05
+_TICK, _CONFINED = 0.05, "confined"
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "CC", "CXX", "CUDA_HOME", "CUDA_PATH")
 _OF_GPUS = ("CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES")
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS")
+
+
+@dataclass
+class _Process:
+    ended: Callable[[], Any]
+    status: int | None = None
+
+
+def fork_server(interpret: bool = False) -> ForkServer:
+    """Imports PyTorch and its compiler once for all the processes of `apart`. Close it."""
+    paths = os.pathsep.join(map(os.path.abspath, sys.path))
+    # The server's own would lose the caches, as it removes its folder.
+    homes = {"HOME": str(Path.home()), "TMPDIR": tempfile.gettempdir()}
+    variables = os.environ | homes | {"PYTHONPATH": paths, "TRITON_INTERPRET": str(int(interpret))}
+    return ForkServer(__name__, **variables)
 
 
 def apart(
@@ -39,56 +60,83 @@ def apart(
     interpret: bool = False,
     confined: float | None = None,
     stop: threading.Event | None = None,
+    server: ForkServer | None = None,
 ) -> Result:
     """`confined` is for a language model's code: the seconds that it gets. It is shut in as a
     submission is, and answers in JSON, as a pickle of its making could do anything here.
 
-    `stop` is Ctrl-C for a thread that hears no signal.
+    `stop` is Ctrl-C for a thread that hears no signal. A `server` has its own `interpret`.
     """
-    with (
-        tempfile.TemporaryDirectory(prefix="kernelsmith-", ignore_cleanup_errors=True) as scratch,
-        tempfile.TemporaryFile() as call,
-        tempfile.TemporaryFile() as answer,
-        tempfile.TemporaryFile() as errors,
-    ):
+    with contextlib.ExitStack() as stack:
+        call, answer, errors = files = [
+            stack.enter_context(tempfile.TemporaryFile()) for _ in "012"
+        ]
         pickle.dump((function, arguments), call)
         call.seek(0)
-        variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(os.getpid()), str(int(bool(confined)))],
-            cwd=scratch if confined else None,
-            env=(_shut_in(scratch) if confined else variables)
-            | {"TRITON_INTERPRET": str(int(interpret))},
-            stdin=call,
-            stdout=answer,
-            stderr=errors,
-            start_new_session=True,
-        )
+        if not confined and not server:
+            server = stack.enter_context(contextlib.closing(fork_server(interpret)))
+        started = _forked(server, files) if server and not confined else _confined(files, interpret)
         try:
-            # Counted in sleeps, so that Ctrl-Z costs it nothing.
-            for tick in itertools.count():
-                if os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
-                    break
-                if stop and stop.is_set():
-                    raise KeyboardInterrupt
-                if confined and tick * _TICK > confined:
-                    raise RunError(f"the model's process had not ended after {confined:g} s.")
-                time.sleep(_TICK)
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
+            with started as process:
+                # Counted in sleeps, so that Ctrl-Z costs it nothing.
+                for tick in itertools.count():
+                    if process.ended():
+                        break
+                    if stop and stop.is_set():
+                        raise KeyboardInterrupt
+                    if confined and tick * _TICK > confined:
+                        raise RunError(f"the model's process had not ended after {confined:g} s.")
+                    time.sleep(_TICK)
+        except (Fault, EOFError) as fault:
+            if stop and stop.is_set():
+                raise KeyboardInterrupt from None
+            raise RunError(f"the model's process was lost: {fault}") from None
         answer.seek(0)
         errors.seek(0)
         try:
             result, error = json.load(answer) if confined else pickle.load(answer)
         except (EOFError, ValueError, TypeError):
             last = "\n".join(errors.read().decode(errors="replace").splitlines()[-12:])
-            status = child.returncode
+            status = process.status
             raise RunError(f"the model's process ended with status {status}:\n{last}") from None
     if error:
         raise RunError(str(error)) if confined else error
     return result
+
+
+@contextlib.contextmanager
+def _forked(server: ForkServer, files: list[IO[bytes]]) -> Iterator[_Process]:
+    child = server.start("call", watched=False)
+    watch = select.poll()
+    watch.register(child.channel, select.POLLIN)
+    try:
+        child.channel.send(Path.cwd(), [each.fileno() for each in files])
+        yield (process := _Process(lambda: watch.poll(0)))
+    finally:
+        child.discard()
+    process.status = child.exit_code
+
+
+@contextlib.contextmanager
+def _confined(files: list[IO[bytes]], interpret: bool) -> Iterator[_Process]:
+    with tempfile.TemporaryDirectory(prefix="kernelsmith-", ignore_cleanup_errors=True) as scratch:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, _CONFINED, str(os.getpid())],
+            cwd=scratch,
+            env=_shut_in(scratch) | {"TRITON_INTERPRET": str(int(interpret))},
+            stdin=files[0],
+            stdout=files[1],
+            stderr=files[2],
+            start_new_session=True,
+        )
+        flags = os.WEXITED | os.WNOWAIT | os.WNOHANG
+        try:
+            yield (process := _Process(lambda: os.waitid(os.P_PID, child.pid, flags)))
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
+        process.status = child.returncode
 
 
 def _shut_in(scratch: str) -> dict[str, str]:
@@ -103,8 +151,31 @@ def _shut_in(scratch: str) -> dict[str, str]:
     )
 
 
-def _serve(parent: int, confined: int) -> None:
-    die_with_parent(parent)
+def _fork_on_request(channel: Channel) -> None:
+    variables, root = dict(os.environ), Path.cwd()
+    # The compiler asks whether there is a GPU, which would otherwise start CUDA and spoil a fork.
+    with mock.patch.dict(os.environ, PYTORCH_NVML_BASED_CUDA_CHECK="1"):
+        if importlib.import_module("torch").cuda.is_available():
+            for library in (f"{__package__}.proof", "torch._inductor.compile_fx"):
+                importlib.import_module(library)
+        importlib.import_module("torch.export._trace")
+
+    def serve(caller: Channel) -> None:
+        os.chdir(caller.receive())
+        for number, descriptor in enumerate(caller.descriptors):
+            os.dup2(descriptor, number)
+        # Its end is seen by the channel's, which the model's own children must not keep open.
+        os.register_at_fork(after_in_child=caller.close)
+        os.environ.update(variables)
+        _serve(confined=False)
+
+    try:
+        ForkLoop(channel, root, {"call": serve}, 0).serve()
+    finally:
+        remove_tree(root)
+
+
+def _serve(confined: bool) -> None:
     warnings.simplefilter("ignore")
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # The user's model may print.
@@ -126,4 +197,8 @@ def _serve(parent: int, confined: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(*map(int, sys.argv[1:]))
+    if sys.argv[1] == _CONFINED:
+        die_with_parent(int(sys.argv[2]))
+        _serve(confined=True)
+    else:
+        _fork_on_request(Channel(int(sys.argv[1])))

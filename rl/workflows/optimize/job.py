@@ -1,6 +1,7 @@
 """`rl optimize` as a job: survey each subject, find its kernels, and prove it."""
 
 import contextlib
+import functools
 import json
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -29,13 +30,14 @@ from rl.workflows.optimize.machine import Machine, side_by_side
 from rl.workflows.optimize.page import write_page
 from rl.workflows.optimize.parents import Parents
 from rl.workflows.optimize.pieces import TEACHER, Found, Piece
-from rl.workflows.optimize.proof import Trial, trials_of, write_best
+from rl.workflows.optimize.proof import Trial, compile_ahead, parts_of, trials_of, write_best
 from rl.workflows.optimize.report import in_words, keeps_up, report_of, seconds_beside
 from rl.workflows.optimize.searching import search, verify
 from rl.workflows.optimize.subjects import Subject
-from rl.workflows.optimize.survey import NoGraph, Survey, survey, teachable
+from rl.workflows.optimize.survey import NoGraph, Survey, compiled_seconds, survey
 
 _UNFINISHED = "search/unfinished"
+_PIECES_PER_PROCESS = 6
 
 
 def output_folder(wanted: str | None, name: str) -> Path:
@@ -62,7 +64,7 @@ def optimize(
     """Whether any kernel was correct."""
     # The Scorer is to judge kernels, whatever the config trains on.
     config = replace(config, tasks=replace(config.tasks, factory=None))
-    job = _Job(config, folder, len(subjects) > 1, progress)
+    job = Job(config, folder, len(subjects) > 1, progress)
     if config.optimize.samples:
         outcomes = job.searched(subjects, logs)
     else:
@@ -76,7 +78,9 @@ def optimize(
 
 
 @dataclass
-class _Job:
+class Job:
+    """`several` subjects have a folder each."""
+
     config: Config
     folder: Path
     several: bool
@@ -90,6 +94,8 @@ class _Job:
         if report := self._earlier_report(subject):
             self.progress.say(f"{subject.name} was done by an earlier start.")
             return any(each["kernel"] for each in report["fragments"])
+        if isinstance(subject.source, Problem):  # The Scorer starts meanwhile.
+            machine.judge(_judging(self.config, subject.gpu is None, time_compiled=False))
         surveyed = self._survey(subject, machine)
         assert surveyed
         pieces = pieces_of(surveyed)
@@ -106,9 +112,13 @@ class _Job:
             return found
 
         with ThreadPoolExecutor() as threads:
+            compiling = threads.submit(_compile, subject, surveyed, known, self.config, machine)
+            if surveyed.room == 1:
+                compiling.result()
             found = dict(
                 zip([x.problem.id for x in known], threads.map(judged, known), strict=True)
             )
+            compiling.result()
         return self._finish(subject, surveyed, pieces, found, {}, machine)
 
     def searched(self, subjects: Sequence[Subject], logs: Path) -> dict[Subject, bool]:
@@ -168,8 +178,7 @@ class _Job:
         self.progress.doing(f"cutting {subject.name}")
         asking, found = self.config.optimize.samples > 0, None
         try:
-            time_compiled = self.config.scorer.time_compiled and not asking
-            found = machine.run(survey, subject, asking, teachable, time_compiled)
+            found = machine.run(survey, subject, asking)
         except NoGraph:
             if not (asking and isinstance(subject.source, Problem)):
                 raise
@@ -213,6 +222,30 @@ def _judging(config: Config, on_cpu: bool, **changes: Any) -> Config:
     return replace(config, scorer=replace(config.scorer, **changes))
 
 
+def _baselines(config: Config) -> list[str]:
+    return list(BASELINES)[: 2 + config.optimize.max_autotune if config.scorer.time_compiled else 1]
+
+
+def _compile(
+    subject: Subject, found: Survey, pieces: Sequence[Piece], config: Config, machine: Machine
+) -> None:
+    """All that needs no verdict: it times the compiler on the pieces, and fills its caches."""
+    if found.blueprint.device == "cpu" or not config.scorer.time_compiled:
+        return
+    cuts = [each for case in found.blueprint.cases for each in case.cuts.values()]
+    graphs = found.blueprint.fragments(cuts, found.costs)
+    run = functools.partial(machine.run, among=found.room)
+    with ThreadPoolExecutor(found.room) as threads:
+        for part in parts_of(found) if found.room > 1 else ():  # If one fails, the proof tells why.
+            threads.submit(run, compile_ahead, subject, found, part, _baselines(config)[-1])
+        shares = [
+            {x.problem.id: graphs[x.problem.id] for x in pieces[at : at + _PIECES_PER_PROCESS]}
+            for at in range(0, len(pieces), _PIECES_PER_PROCESS)
+        ]
+        for seconds in threads.map(functools.partial(run, compiled_seconds, subject), shares):
+            found.compiled |= seconds
+
+
 def _proved(
     subject: Subject,
     found: Survey,
@@ -224,8 +257,7 @@ def _proved(
     """If a language model's kernels bring the whole down, the teacher's are still put together."""
     firsts = {each.problem.id: (each.first or "").strip() for each in pieces}
     taught = {name: code for name, code in kernels.items() if code.strip() == firsts[name]}
-    compiles = config.scorer.time_compiled
-    baselines = list(BASELINES)[: 2 + config.optimize.max_autotune if compiles else 1]
+    baselines = _baselines(config)
     if kernels != taught:
         require_sandbox(config.scorer.allow_unconfined)
         try:

@@ -1,7 +1,6 @@
 """Works on several subjects side by side, each in a thread that waits for its processes."""
 
 import contextlib
-import fcntl
 import functools
 import os
 import tempfile
@@ -16,9 +15,10 @@ from rl.config.root import Config
 from rl.errors import KernelsmithError, UsageError
 from rl.run_folder.progress import Progress
 from rl.scoring.judge import Judge
-from rl.workflows.optimize.apart import apart
+from rl.scoring.sandbox.children import ForkServer
+from rl.workflows.optimize.apart import apart, fork_server
 from rl.workflows.optimize.subjects import Subject
-from rl.workflows.optimize.turns import in_turns
+from rl.workflows.optimize.turns import in_turns, turn
 
 Result = TypeVar("Result")
 _BYTES_PER_SUBJECT = 4 << 30
@@ -32,27 +32,39 @@ class Machine:
         self._stopping, self._starting = threading.Event(), threading.Lock()
         self._open = contextlib.ExitStack()
         self._judges: dict[str, Judge] = {}
-        self._lock = None
-        if at_once > 1:
-            file = self._open.enter_context(tempfile.NamedTemporaryFile(prefix="kernelsmith-"))  # noqa: SIM115
-            self._lock = Path(file.name)
+        self._servers: dict[bool, ForkServer] = {}
+        file = self._open.enter_context(tempfile.NamedTemporaryFile(prefix="kernelsmith-"))  # noqa: SIM115
+        self._lock = Path(file.name)
 
-    def run(self, function: Callable[..., Result], *arguments: Any, **how: Any) -> Result:
-        """As `apart` does. A confined process is not trusted to take turns."""
-        on_gpu, confined = not how.get("interpret"), how.get("confined")
-        if self._lock and on_gpu and not confined:
-            cores = max(1, len(os.sched_getaffinity(0)) // self.at_once)
+    def run(
+        self,
+        function: Callable[..., Result],
+        *arguments: Any,
+        interpret: bool = False,
+        confined: float | None = None,
+        among: int = 1,
+    ) -> Result:
+        """As `apart` does, `among` so many processes of one subject."""
+        run = functools.partial(apart, interpret=interpret, confined=confined, stop=self._stopping)
+        if confined:  # It is not trusted to take turns.
+            with contextlib.nullcontext() if interpret else turn(self._lock):
+                return run(function, *arguments)
+        if not interpret and (processes := self.at_once * among) > 1:
+            cores = max(1, len(os.sched_getaffinity(0)) // processes)
             function = functools.partial(in_turns, self._lock, cores, function)
-        with self._turn() if on_gpu and confined else contextlib.nullcontext():
-            return apart(function, *arguments, stop=self._stopping, **how)
+        with self._unless_closed():
+            if interpret not in self._servers or not self._servers[interpret].alive:
+                server = contextlib.closing(fork_server(interpret))
+                self._servers[interpret] = self._open.enter_context(server)
+        return run(function, *arguments, server=self._servers[interpret])
 
     def judge(self, config: Config) -> Judge:
-        with self._starting:
-            if self._stopping.is_set():
-                raise KeyboardInterrupt
+        with self._unless_closed():
             if (key := config.scorer.device) not in self._judges:
                 reward = replace(config.reward, function=None)
-                judge = Judge(config.scorer, reward, gpu_turn=self._turn if self._lock else None)
+                gpu_turn = functools.partial(turn, self._lock)
+                # The whole model's time decides, and others wait for the GPU.
+                judge = Judge(config.scorer, reward, gpu_turn=gpu_turn, retakes=False)
                 self._judges[key] = self._open.enter_context(judge)
             return self._judges[key]
 
@@ -62,10 +74,10 @@ class Machine:
             self._open.close()
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
-        with contextlib.ExitStack() as held:
-            if self._lock:
-                fcntl.flock(held.enter_context(self._lock.open()), fcntl.LOCK_EX)
+    def _unless_closed(self) -> Iterator[None]:
+        with self._starting:
+            if self._stopping.is_set():
+                raise KeyboardInterrupt
             yield
 
 

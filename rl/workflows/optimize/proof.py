@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import statistics
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -26,15 +28,17 @@ from rl.graphs.package.guard import STANDS_IN, own_class
 from rl.graphs.package.library import laid_out
 from rl.graphs.package.writing import Traced, Way, import_package, write_package
 from rl.scoring.candidate import interpreter_maths
+from rl.scoring.gpu.trace import Trace
 from rl.tasks.plugins import explain
 from rl.workflows.optimize.machine import Machine
 from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of, self_contained
 from rl.workflows.optimize.survey import Survey, seconds_of, steady
-from rl.workflows.optimize.turns import holding_gpu
+from rl.workflows.optimize.turns import holding_gpu, load_libraries
 
 NOISE = 1.03
 SECONDS_PER_CASE = 900.0  # Max-autotune takes minutes.
-_ROUNDS, _CONTENDS = 5, 1.2
+_ROUNDS, _CONTENDS, _NAME_LENGTH = 5, 1.2, 100
+_trace = functools.cache(Trace)  # A process can have one.
 _INTERPRETING = """
 
 import triton.runtime.interpreter as interpreter
@@ -63,6 +67,8 @@ class Trial(NamedTuple):
     mode: str | None
     seconds: float | None = None
     complaint: str | None = None
+    launches: dict[str, float] | None = None
+    """The seconds that one call spends in each of the GPU's kernels."""
 
     @property
     def baseline(self) -> str:
@@ -71,6 +77,7 @@ class Trial(NamedTuple):
 
 
 _TRIALS = TypeAdapter(list[Trial])
+Part = tuple[int, bool]  # The place of a case, and whether with gradients.
 
 
 def trials_of(
@@ -79,20 +86,41 @@ def trials_of(
     kernels: Mapping[str, str],
     baselines: Sequence[str],
     trusted: bool,
-    machine: Machine | None = None,
+    machine: Machine,
 ) -> list[Trial]:
     """Kernels that are not `trusted`, as the teacher's are, run in the sandbox alone."""
-    blueprint, run = found.blueprint, (machine or Machine()).run
+    blueprint, parts = found.blueprint, parts_of(found)
     if on_cpu := blueprint.device == "cpu":
         blueprint.interpreter = inspect.getsource(interpreter_maths) + _INTERPRETING
+    if trusted and (among := min(found.room, len(parts))) > 1:
+        run = functools.partial(machine.run, prove, subject, found, kernels, baselines, among=among)
+        with ThreadPoolExecutor(among) as threads:
+            trials = [x for each in threads.map(run, parts) for x in each]
+        machine.run(confirm, subject, found, kernels, trials)
+        return trials
     limit = None if trusted else SECONDS_PER_CASE * len(blueprint.cases)
-    given = subject if trusted else run(self_contained, subject), found, kernels, baselines
-    answer = run(prove, *given, interpret=on_cpu, confined=limit)
+    given = subject if trusted else machine.run(self_contained, subject), found, kernels, baselines
+    answer = machine.run(prove, *given, interpret=on_cpu, confined=limit)
     try:
         trials = _TRIALS.validate_python(answer)
     except ValidationError:
         raise RunError("the model's process gave an answer that makes no sense.") from None
     return [each for each in trials if each.mode in COMPILE_MODES.values()]
+
+
+def parts_of(found: Survey) -> list[Part]:
+    gradients = (False,) if found.blueprint.problem else (False, True)
+    return list(itertools.product(range(len(found.blueprint.cases)), gradients))
+
+
+def compile_ahead(subject: Subject, found: Survey, part: Part, baseline: str) -> None:
+    """Into PyTorch's caches. A baseline need not wait for the Scorer, and may take minutes."""
+    for model, inputs, places in _calls(subject, found):
+        if part[0] in places:
+            module, given = _entry(found.blueprint.cases[part[0]], model, inputs)
+            call = copied(as_call(given), part[1])
+            with holding_gpu(), state_kept(module, part[1]):
+                step_of(module, call, part[1], COMPILE_MODES[baseline])()
 
 
 def write_best(
@@ -113,9 +141,14 @@ def fastest(trials: Sequence[Trial]) -> Trial | None:
 
 
 def prove(
-    subject: Subject, found: Survey, kernels: Mapping[str, str], baselines: Sequence[str]
+    subject: Subject,
+    found: Survey,
+    kernels: Mapping[str, str],
+    baselines: Sequence[str],
+    part: Part | None = None,
 ) -> list[Trial]:
-    blueprint, trials = found.blueprint, []
+    """Who asks for a `part` must `confirm` the trials of all."""
+    blueprint, parts, trials = found.blueprint, [part] if part else parts_of(found), []
     modes = [COMPILE_MODES[name] for name in baselines] if blueprint.device != "cpu" else [None]
     for case in blueprint.cases:
         worth = [
@@ -130,28 +163,64 @@ def prove(
         package = import_package(Path(scratch, "all"))
         offered = [each.ways[False] for each in package.forward.CASES]
         for model, inputs, places in _calls(subject, found):
-            observe(model, *as_call(inputs), False)  # Libraries load before the GPU is taken.
-            for at in places:
-                case, path = blueprint.cases[at], blueprint.cases[at].guard["path"]
-                given = inputs_inside(model, inputs)[path] if path else inputs
+            for at, gradients in [each for each in parts if each[0] in places]:
+                case, timed = blueprint.cases[at], blueprint.device != "cpu"
                 ways = {
                     key: functools.partial(_in_use, package, model, at, way)
                     for key, way in zip(case.ways[False], offered[at], strict=True)
                 }
-                for gradients in (False,) if blueprint.problem else (False, True):
-                    with holding_gpu():
-                        module, timed = model.get_submodule(path), blueprint.device != "cpu"
-                        trials += _try(case, ways, module, given, gradients, timed)
-                    torch._dynamo.reset()
-        write_best(Path(scratch, "best"), found, kernels, trials)
-        _confirm(subject, found, import_package(Path(scratch, "best")))
+                with holding_gpu():
+                    trials += _try(case, ways, *_entry(case, model, inputs), gradients, timed)
+                torch._dynamo.reset()
+    if not part:
+        confirm(subject, found, kernels, trials)
     return trials
+
+
+def confirm(
+    subject: Subject, found: Survey, kernels: Mapping[str, str], trials: Sequence[Trial]
+) -> None:
+    """The written files, in the whole model."""
+    with tempfile.TemporaryDirectory(prefix="kernelsmith-") as scratch:
+        write_best(Path(scratch), found, kernels, trials)
+        package = import_package(Path(scratch))
+        for model, inputs, places in _calls(subject, found):
+            nodes = [node for at in places for node in found.blueprint.cases[at].graph.nodes]
+            with holding_gpu(), steady(Graph((), tuple(nodes), ())):
+                expected = expect(model, *as_call(inputs), gradients=False)
+                with _applied(package, model):
+                    complaint = expected.complaint(*observe(model, *as_call(inputs), False))
+                del expected
+            if complaint:
+                raise RunError(f"the package for {subject.name} is wrong as a whole: {complaint}.")
+
+
+def launches_of(step: Callable[[], None]) -> dict[str, float] | None:
+    """The costliest first. None where another profiler is at work."""
+    seconds: dict[str, float] = {}
+    with contextlib.suppress(OSError, RuntimeError):
+        torch.cuda.synchronize()
+        (trace := _trace()).start()
+        try:
+            step()
+            for each in trace.drain():
+                name = each.name[:_NAME_LENGTH] or "copies and fills"
+                seconds[name] = seconds.get(name, 0) + (each.end - each.start) / 1e9
+        finally:
+            trace.stop()
+    return dict(sorted(seconds.items(), key=lambda each: -each[1])) or None
+
+
+def _entry(case: Traced, model: nn.Module, inputs: Any) -> tuple[nn.Module, dict[str, Any]]:
+    path = case.guard["path"]
+    return model.get_submodule(path), inputs_inside(model, inputs)[path] if path else inputs
 
 
 def _calls(
     subject: Subject, found: Survey
 ) -> Iterator[tuple[nn.Module, dict[str, Any], list[int]]]:
     for example, (model, inputs) in enumerate(subject.examples()):
+        load_libraries(model)
         for mode in modes_of(model):
             origins = enumerate(found.origins.values())
             if places := [at for at, origin in origins if origin == (example, mode)]:
@@ -174,13 +243,13 @@ def _try(
     except Exception as error:
         return [trial(None, None, None, explain(error)[:300])]
     complaints: dict[Way, str | None] = {}
-    timers = {}
+    steps = {}
     timed_call = copied(calls[0], gradients)
 
-    def seconds(way: Way, step: Callable[[], None]) -> float:
+    def measure(way: Way, how: Callable[..., Any]) -> Any:
         # A baseline has no guard, which is our cost.
-        with ways[way]() if way[0] else contextlib.nullcontext(), state_kept(module):
-            return seconds_of(step)
+        with ways[way]() if way[0] else contextlib.nullcontext(), state_kept(module, gradients):
+            return how(steps[way])
 
     for way, in_use in ways.items():
         try:
@@ -189,14 +258,15 @@ def _try(
                 found = [x.complaint(*observe(module, *call, gradients)) for x, call in pairs]
             complaints[way] = next(filter(None, found), None)
             if timed and not complaints[way]:
-                step = step_of(module, timed_call, gradients, None if way[0] else way[1])
-                with in_use() if way[0] else contextlib.nullcontext(), state_kept(module):
-                    step()
-                timers[way] = functools.partial(seconds, way, step)
+                steps[way] = step_of(module, timed_call, gradients, None if way[0] else way[1])
+                measure(way, lambda step: step())
         except Exception as error:
             complaints[way] = explain(error)[:300]
-    times = in_rounds(timers)
-    return [trial(*way, times.get(way), complaints[way]) for way in ways]
+            steps.pop(way, None)
+    del expected
+    times = in_rounds({way: functools.partial(measure, way, seconds_of) for way in steps})
+    launches = {way: measure(way, launches_of) for way in steps if torch.cuda.is_initialized()}
+    return [trial(*way, times.get(way), complaints[way], launches.get(way)) for way in ways]
 
 
 def in_rounds(timers: Mapping[Any, Callable[[], float]]) -> dict[Any, float]:
@@ -234,20 +304,6 @@ def _best(trials: list[Trial], case: Traced, kernels: Mapping[str, str]) -> list
     known = [x for x in trials if x.cut in (None, *case.cuts)]
     with_kernels = [x for x in known if x.cut and case.cuts[x.cut].fragments.keys() & kernels]
     return list(dict.fromkeys((x.cut, x.mode) for x in map(fastest, (known, with_kernels)) if x))
-
-
-def _confirm(subject: Subject, found: Survey, package: ModuleType) -> None:
-    """The written files, in the whole model."""
-    for model, inputs, places in _calls(subject, found):
-        graphs = [found.blueprint.cases[at].graph for at in places]
-        everything = Graph((), tuple(node for graph in graphs for node in graph.nodes), ())
-        with holding_gpu(), steady(everything):
-            expected = expect(model, *as_call(inputs), gradients=False)
-            with _applied(package, model):
-                complaint = expected.complaint(*observe(model, *as_call(inputs), gradients=False))
-            del expected
-        if complaint:
-            raise RunError(f"the package for {subject.name} is wrong as a whole: {complaint}.")
 
 
 @contextlib.contextmanager

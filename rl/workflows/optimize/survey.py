@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
@@ -27,10 +28,12 @@ from rl.tasks.plugins import explain
 from rl.teacher import covers
 from rl.workflows.optimize.reliance import settings_read
 from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of
-from rl.workflows.optimize.turns import holding_gpu
+from rl.workflows.optimize.turns import holding_gpu, load_libraries
 
 MOST_OPERATORS = 64  # The gradient of a norm and its tail takes some 50.
 _MOST_AS_A_WHOLE = 32
+_MOST_PROCESSES = 6
+_PEAKS = 8  # A proof has gradients, float64 and autotuning, and the Scorer works beside it.
 Fits = Callable[[Graph], bool]
 _measured, _channels_last = map(holding_gpu(), (measured, channels_last))
 
@@ -49,15 +52,15 @@ class Survey:
     compiled: dict[str, float] = field(default_factory=dict)
     """Of each fragment, the seconds of one call under `torch.compile`, by the Scorer's clock."""
     notes: list[str] = field(default_factory=list)
+    room: int = 1
+    """How many processes may hold the subject on its GPU at once."""
 
 
 def teachable(fragment: Graph) -> bool:
     return work_in(fragment) <= MOST_OPERATORS and covers(fragment)
 
 
-def survey(
-    subject: Subject, with_model: bool, fits: Fits = teachable, time_compiled: bool = False
-) -> Survey:
+def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey:
     """`with_model`, there are also cuts that only a language model could solve."""
     problem = subject.source if isinstance(subject.source, Problem) else None
     found = Survey(Blueprint(subject.name, "cpu", problem=problem.source if problem else None))
@@ -65,6 +68,7 @@ def survey(
         found.blueprint.allow_tf32 = torch.backends.cuda.matmul.allow_tf32
         if tensors_of(inputs)[0].is_cuda:
             found.blueprint.device = torch.cuda.get_device_name()
+        load_libraries(model)
         earlier: dict[str, Traced] = {}
         for turn, mode in enumerate(modes_of(model)):
             for case, tensors in _cases(model, inputs, found.notes, gradients=not problem):
@@ -88,8 +92,9 @@ def survey(
     found.notes = list(dict.fromkeys(found.notes))
     if not found.blueprint.cases:
         raise NoGraph(f"nothing of {subject.name} can be optimised. {' '.join(found.notes)}")
-    if time_compiled and found.blueprint.device != "cpu":
-        _time_compiled(found)
+    if found.blueprint.device != "cpu":
+        fitting = torch.cuda.mem_get_info()[1] // (_PEAKS * torch.cuda.max_memory_allocated())
+        found.room = max(1, min(fitting, len(os.sched_getaffinity(0)), _MOST_PROCESSES))
     return found
 
 
@@ -249,18 +254,19 @@ def _add_costs(found: Survey, case: Traced, fits: Fits, device: str, gradients: 
                 )
 
 
-def _time_compiled(found: Survey) -> None:
-    """The Scorer could, but it would hold the GPU while it compiles."""
+def compiled_seconds(subject: Subject, fragments: Mapping[str, Graph]) -> dict[str, float]:
+    """The Scorer could time `torch.compile`, but it would hold the GPU while it compiles."""
     from rl.scoring.gpu.stopwatch import Stopwatch
     from rl.scoring.verifier.baseline import time_on_gpu
 
-    cuts = [each for case in found.blueprint.cases for each in case.cuts.values()]
-    stopwatch = Stopwatch()
-    for name, fragment in found.blueprint.fragments(cuts, found.costs).items():
+    next(subject.examples())  # It chooses the GPU and the precision.
+    stopwatch, found = Stopwatch(), {}
+    for name, fragment in fragments.items():
         compiled = torch.compile(as_function(fragment), dynamic=False)
         with holding_gpu(), contextlib.suppress(torch._dynamo.exc.TorchDynamoException):
-            found.compiled[name] = time_on_gpu(_called(compiled, fragment), stopwatch, 15).seconds
+            found[name] = time_on_gpu(_called(compiled, fragment), stopwatch, 15).seconds
         torch._dynamo.reset()
+    return found
 
 
 def _called(function: Callable[..., Any], fragment: Graph) -> Callable[[], Any]:

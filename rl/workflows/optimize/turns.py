@@ -2,7 +2,9 @@
 
 import contextlib
 import fcntl
+import functools
 import pkgutil
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -14,13 +16,14 @@ import torch._inductor.config
 from rl.errors import RunError
 
 Result = TypeVar("Result")
-# Whether each needs the GPU. The compiler's own timings decide what it makes.
-_STEPS = {
-    "torch._inductor.runtime.benchmarking.benchmarker.benchmark_gpu": True,
-    "torch._inductor.select_algorithm.AlgorithmSelectorCache.benchmark": True,
-    "triton.runtime.jit.JITFunction._do_compile": False,
-    "triton.runtime.build._build": False,
-}
+# The compiler's own timings decide what it makes, so they need the GPU.
+_TIMINGS = (
+    "torch._inductor.runtime.benchmarking.benchmarker.benchmark_gpu",
+    "torch._inductor.select_algorithm.AlgorithmSelectorCache.benchmark",
+)
+# These keep it until they miss their cache, as the wait for the next turn may take seconds.
+_CACHED = ("triton.compile", "triton.runtime.jit.JITFunction._do_compile")
+_MISS, _BUILD = "triton.compiler.compiler.ASTSource.make_ir", "triton.runtime.build._build"
 _lock: IO[str] | None = None
 _held = False
 
@@ -28,6 +31,9 @@ _held = False
 @contextlib.contextmanager
 def holding_gpu(wanted: bool = True) -> Iterator[None]:
     """Takes it, or lets go of it for a while. It does nothing outside `in_turns`."""
+    if _is_background():
+        yield
+        return
     before = _held
     _hold(wanted)
     try:
@@ -36,15 +42,32 @@ def holding_gpu(wanted: bool = True) -> Iterator[None]:
         _hold(before)
 
 
+@contextlib.contextmanager
+def turn(lock: Path) -> Iterator[None]:
+    """For a thread that has another process work on the GPU, such as the Scorer's."""
+    with lock.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def load_libraries(model: torch.nn.Module) -> None:
+    """That takes seconds, and needs no turn."""
+    if _lock and (weight := next(model.parameters(), None)) is not None and weight.is_cuda:
+        x = weight.new_ones(8, 8, 8, 8, dtype=torch.float32)
+        torch.conv2d(x, x).flatten(1).mm(x[0, 0]).sum().item()
+
+
 def in_turns(lock: Path, cores: int, function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call it in a process's main thread."""
     global _lock
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch._inductor.config.patch(compile_threads=cores))
         _lock = stack.enter_context(lock.open())
         stack.callback(globals().update, _lock=None)
-        for name, wanted in _STEPS.items():
-            step = holding_gpu(wanted)(pkgutil.resolve_name(name))
-            stack.enter_context(mock.patch(name, step))
+        steps = dict.fromkeys(_TIMINGS, holding_gpu) | dict.fromkeys(_CACHED, _as_it_is)
+        steps |= {_BUILD: functools.partial(holding_gpu, False), _MISS: _letting_go}
+        for name, around in steps.items():
+            stack.enter_context(mock.patch(name, around()(pkgutil.resolve_name(name))))
         # Its own callbacks would not outlast `torch._dynamo.reset`.
         handler = torch._dynamo.callback_handler
         stack.enter_context(
@@ -56,6 +79,24 @@ def in_turns(lock: Path, cores: int, function: Callable[..., Result], *arguments
             # Much would carry on without it: cuDNN, for one, with a slower algorithm.
             if torch.cuda.is_initialized() and torch.cuda.memory_stats()["num_ooms"]:
                 raise RunError("the GPU ran out of memory.")
+
+
+@contextlib.contextmanager
+def _as_it_is() -> Iterator[None]:
+    with holding_gpu(_held):
+        yield
+
+
+@contextlib.contextmanager
+def _letting_go() -> Iterator[None]:
+    if not _is_background():
+        _hold(False)
+    yield
+
+
+def _is_background() -> bool:
+    """The compiler's pools work on while the caller's thread, or autograd's, has its turn."""
+    return threading.current_thread().name.startswith("ThreadPoolExecutor")
 
 
 def _hold(wanted: bool) -> None:

@@ -1,5 +1,6 @@
 """A written package, used as a model is. Its stand-in kernel adds 7, so a result tells who ran."""
 
+import contextlib
 import copy
 import importlib
 import inspect
@@ -14,6 +15,7 @@ from rl.graphs.cutting import Cut
 from rl.graphs.package.writing import import_package, write_package
 from rl.graphs.spelling import IMPORTS, function_source, indented
 from rl.workflows.optimize import proof
+from rl.workflows.optimize.machine import Machine
 from rl.workflows.optimize.proof import prove, trials_of
 from rl.workflows.optimize.report import in_words, report_of
 from rl.workflows.optimize.subjects import subjects_of
@@ -273,7 +275,8 @@ with contextlib.suppress(PermissionError):
     FOUND |= bool(open({str(private)!r}).read())
 """
     kernels = {name: looking + in_pytorch(fragment, " + FOUND")}
-    trials = trials_of(subject, found, kernels, ["eager"], trusted=False)
+    with contextlib.closing(Machine()) as machine:
+        trials = trials_of(subject, found, kernels, ["eager"], False, machine)
     assert any(each.cut for each in trials) and not any(each.complaint for each in trials)
 
 

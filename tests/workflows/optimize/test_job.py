@@ -98,7 +98,7 @@ def test_a_folder_goes_on_with_the_problems_that_are_not_done_or_were_edited(tmp
         (home / "problem.py").write_text(source)
         if name != "half":
             (home / "report.json").write_text('{"fragments": [{"kernel": "one"}]}')
-    monkeypatch.setattr(job._Job, "_survey", interrupted)
+    monkeypatch.setattr(job.Job, "_survey", interrupted)
     config = rl.load_config(optimize={"samples": 0})
     assert job.optimize(subjects, config, tmp_path, tmp_path, Progress())
     assert set(begun) == {"edited", "half"}
