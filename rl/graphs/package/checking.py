@@ -100,7 +100,7 @@ def copied(inputs: Any, gradients: bool) -> Any:
 
 
 @contextlib.contextmanager
-def state_kept(model: nn.Module, gradients: bool) -> Iterator[None]:
+def state_kept(model: nn.Module, gradients: bool = True) -> Iterator[None]:
     before = {name: x.clone() for name, x in _state(model).items()}
     trained = [x for x in model.parameters() if x.requires_grad]
     try:

@@ -135,7 +135,8 @@ def _cases(
 def _traced(path: str, module: nn.Module, inputs: dict[str, Any], gradients: bool) -> Traced:
     if not _is_literal(described(inputs, [])):
         raise Untraceable("an argument is neither a tensor nor a plain value.")
-    settings = settings_read(module, inputs, gradients)
+    with holding_gpu():
+        settings = settings_read(module, inputs, gradients)
     graph = flatten(module, inputs)
     args, kwargs = as_call(inputs)
     flat = as_function(graph)
