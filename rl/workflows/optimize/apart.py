@@ -33,7 +33,7 @@ from rl.scoring.sandbox.linux import die_with_parent
 from rl.scoring.sandbox.server import ForkLoop, remove_tree
 
 Result = TypeVar("Result")
-_TICK, _CONFINED = 0.05, "confined"
+_TICK, _CONFINED, _NVIDIA = 0.05, "confined", "/dev/nvidiactl"
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "CC", "CXX", "CUDA_HOME", "CUDA_PATH")
 _OF_GPUS = ("CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES")
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS")
@@ -153,12 +153,13 @@ def _shut_in(scratch: str) -> dict[str, str]:
 
 def _fork_on_request(channel: Channel) -> None:
     variables, root = dict(os.environ), Path.cwd()
-    # The compiler asks whether there is a GPU, which would otherwise start CUDA and spoil a fork.
-    with mock.patch.dict(os.environ, PYTORCH_NVML_BASED_CUDA_CHECK="1"):
-        if importlib.import_module("torch").cuda.is_available():
-            for library in (f"{__package__}.proof", "torch._inductor.compile_fx"):
-                importlib.import_module(library)
-        importlib.import_module("torch.export._trace")
+    importlib.import_module("torch.export._trace")
+    if Path(_NVIDIA).exists():
+        importlib.import_module(f"{__package__}.proof")
+        # It asks as it is imported, and a real answer would start CUDA, which no fork can use.
+        with mock.patch("torch.cuda.is_available", lambda: True):
+            importlib.import_module("torch._inductor.runtime.benchmarking")
+        importlib.import_module("torch._inductor.compile_fx")
 
     def serve(caller: Channel) -> None:
         os.chdir(caller.receive())

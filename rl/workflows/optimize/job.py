@@ -34,7 +34,7 @@ from rl.workflows.optimize.proof import Trial, compile_ahead, parts_of, trials_o
 from rl.workflows.optimize.report import in_words, keeps_up, report_of, seconds_beside
 from rl.workflows.optimize.searching import search, verify
 from rl.workflows.optimize.subjects import Subject
-from rl.workflows.optimize.survey import NoGraph, Survey, compiled_seconds, survey
+from rl.workflows.optimize.survey import NoGraph, Survey, survey, time_fragments
 
 _UNFINISHED = "search/unfinished"
 _PIECES_PER_PROCESS = 6
@@ -229,21 +229,25 @@ def _baselines(config: Config) -> list[str]:
 def _compile(
     subject: Subject, found: Survey, pieces: Sequence[Piece], config: Config, machine: Machine
 ) -> None:
-    """All that needs no verdict: it times the compiler on the pieces, and fills its caches."""
+    """All that needs no verdict: it times the pieces, and fills the compiler's caches."""
     if found.blueprint.device == "cpu" or not config.scorer.time_compiled:
         return
     cuts = [each for case in found.blueprint.cases for each in case.cuts.values()]
     graphs = found.blueprint.fragments(cuts, found.costs)
     run = functools.partial(machine.run, among=found.room)
+
+    def time(some: Sequence[Piece]) -> None:
+        given = {x.problem.id: (graphs[x.problem.id], x.first) for x in some}
+        try:
+            found.seconds |= run(time_fragments, subject, found.gpu, given)
+        except KernelsmithError as error:  # The Scorer tells what is wrong with a kernel.
+            found.notes.append(f"{', '.join(given)} were not timed beside the compiler, as {error}")
+
     with ThreadPoolExecutor(found.room) as threads:
         for part in parts_of(found) if found.room > 1 else ():  # If one fails, the proof tells why.
             threads.submit(run, compile_ahead, subject, found, part, _baselines(config)[-1])
-        shares = [
-            {x.problem.id: graphs[x.problem.id] for x in pieces[at : at + _PIECES_PER_PROCESS]}
-            for at in range(0, len(pieces), _PIECES_PER_PROCESS)
-        ]
-        for seconds in threads.map(functools.partial(run, compiled_seconds, subject), shares):
-            found.compiled |= seconds
+        step = _PIECES_PER_PROCESS
+        list(threads.map(time, [pieces[at : at + step] for at in range(0, len(pieces), step)]))
 
 
 def _proved(

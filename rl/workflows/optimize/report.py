@@ -22,13 +22,8 @@ def seconds_in(verdict: Verdict | None) -> dict[str, float]:
 
 
 def seconds_beside(verdict: Verdict | None, survey: Survey, name: str) -> dict[str, float]:
-    """With the baseline that the survey has timed."""
-    seconds = seconds_in(verdict)
-    return (
-        seconds | {"compiled": survey.compiled[name]}
-        if seconds and name in survey.compiled
-        else seconds
-    )
+    """The survey has times only where the teacher alone was asked."""
+    return (verdict and survey.seconds.get(name)) or seconds_in(verdict)
 
 
 def keeps_up(seconds: Mapping[str, float]) -> bool:

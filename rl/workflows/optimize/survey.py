@@ -4,9 +4,11 @@ import contextlib
 import functools
 import inspect
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,7 +26,7 @@ from rl.graphs.package.writing import Blueprint, Traced
 from rl.graphs.spelling import as_function, drawn
 from rl.problem import Problem
 from rl.scoring.conditions import WithoutDropout
-from rl.tasks.plugins import explain
+from rl.tasks.plugins import explain, import_function
 from rl.teacher import covers
 from rl.workflows.optimize.reliance import settings_read
 from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of
@@ -49,9 +51,10 @@ class Survey:
     """Of each case, its example and its mode."""
     costs: dict[str, float] = field(default_factory=dict)
     """Of each fragment, the seconds of all its calls in eager PyTorch. On a CPU, their elements."""
-    compiled: dict[str, float] = field(default_factory=dict)
-    """Of each fragment, the seconds of one call under `torch.compile`, by the Scorer's clock."""
+    seconds: dict[str, dict[str, float]] = field(default_factory=dict)
+    """Of one call of each fragment: by the teacher's "candidate", and by PyTorch's baselines."""
     notes: list[str] = field(default_factory=list)
+    gpu: int = 0
     room: int = 1
     """How many processes may hold the subject on its GPU at once."""
 
@@ -94,6 +97,7 @@ def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey
         raise NoGraph(f"nothing of {subject.name} can be optimised. {' '.join(found.notes)}")
     if found.blueprint.device != "cpu":
         fitting = torch.cuda.mem_get_info()[1] // (_PEAKS * torch.cuda.max_memory_allocated())
+        found.gpu = torch.cuda.current_device()
         found.room = max(1, min(fitting, len(os.sched_getaffinity(0)), _MOST_PROCESSES))
     return found
 
@@ -255,17 +259,29 @@ def _add_costs(found: Survey, case: Traced, fits: Fits, device: str, gradients: 
                 )
 
 
-def compiled_seconds(subject: Subject, fragments: Mapping[str, Graph]) -> dict[str, float]:
-    """The Scorer could time `torch.compile`, but it would hold the GPU while it compiles."""
+def time_fragments(
+    subject: Subject, gpu: int, fragments: Mapping[str, tuple[Graph, str]]
+) -> dict[str, dict[str, float]]:
+    """Each with the teacher's kernel. The Scorer would hold the GPU while PyTorch compiles, and
+    believes no time on a busy host, as a submission could forge one."""
     from rl.scoring.gpu.stopwatch import Stopwatch
     from rl.scoring.verifier.baseline import time_on_gpu
 
-    next(subject.examples())  # It chooses the GPU and the precision.
+    torch.cuda.set_device(gpu)
+    torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = subject.tf32
     stopwatch, found = Stopwatch(), {}
-    for name, fragment in fragments.items():
-        compiled = torch.compile(as_function(fragment), dynamic=False)
-        with holding_gpu(), contextlib.suppress(torch._dynamo.exc.TorchDynamoException):
-            found[name] = time_on_gpu(_called(compiled, fragment), stopwatch, 15).seconds
+    for name, (fragment, code) in fragments.items():
+        eager, sizes = as_function(fragment), [size[0] for size in fragment.sizes.values()]
+        with tempfile.TemporaryDirectory(prefix="kernelsmith-") as scratch:
+            (file := Path(scratch, f"{name}.py")).write_text(code, "utf-8")  # Triton reads it.
+            kernel = import_function("optimize", f"{file}:ModelNew", ())()
+            ways = {"compiled": torch.compile(eager, dynamic=False), "eager": eager}
+            with holding_gpu(), contextlib.suppress(torch._dynamo.exc.TorchDynamoException):
+                given = drawn(fragment, "cuda")
+                calls = {way: functools.partial(x, *given, *sizes) for way, x in ways.items()}
+                calls["candidate"] = functools.partial(kernel, *given)
+                found[name] = {x: time_on_gpu(calls[x], stopwatch, 9).seconds for x in calls}
+                del given, calls
         torch._dynamo.reset()
     return found
 

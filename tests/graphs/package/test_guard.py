@@ -6,6 +6,8 @@ import importlib
 import inspect
 import pickle
 import sys
+import threading
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -52,9 +54,12 @@ def package(surveyed, tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def packages_forgotten():
-    before = set(sys.modules)
     yield
-    for name in [name for name in set(sys.modules) - before if name.startswith("kernels_")]:
+    forget_packages()
+
+
+def forget_packages():
+    for name in [name for name in sys.modules if name.startswith("kernels_")]:
         del sys.modules[name]
 
 
@@ -289,7 +294,7 @@ with contextlib.suppress(PermissionError):
     ],
 )
 def test_the_fastest_way_is_used_even_if_it_is_pytorchs(
-    surveyed, monkeypatch, times, chosen, words
+    surveyed, monkeypatch, tmp_path, times, chosen, words
 ):
     subject, found = copy.deepcopy(surveyed)
     [(name, fragment)] = found.blueprint.cases[0].cuts["fused"].fragments.items()
@@ -300,7 +305,16 @@ def test_the_fastest_way_is_used_even_if_it_is_pytorchs(
         proof, "in_rounds", lambda all: {x: all[x]() or n for x, n in zip(all, times, strict=True)}
     )
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    trials = prove(subject, found, {name: in_pytorch(fragment)}, ["eager", "compiled"])
+    kernels, found.room, alone = {name: in_pytorch(fragment)}, 2, threading.Lock()
+
+    def run(function, *given, among=1):
+        with alone:
+            forget_packages()
+            return function(*copy.deepcopy(given))
+
+    run(proof.compile_ahead, subject, found, (0, True), "compiled")
+    trials = trials_of(subject, found, kernels, ["eager", "compiled"], True, Mock(run=run))
+    proof.write_best(tmp_path, found, kernels, trials)
     assert found.blueprint.cases[0].ways == {False: chosen, True: chosen}
     assert words in "".join(in_words(report_of(found, [], {}, trials, [])))
 

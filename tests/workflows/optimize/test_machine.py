@@ -1,9 +1,13 @@
 """Several subjects on one machine."""
 
+import contextlib
 import fcntl
 import os
 import signal
+import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,10 +20,17 @@ from rl.workflows.optimize.subjects import Subject
 from rl.workflows.optimize.turns import holding_gpu, in_turns
 
 
+def nothing():
+    pass
+
+
 def test_the_gpu_is_held_for_work_and_for_the_compilers_timings_but_not_to_compile(
     tmp_path, monkeypatch
 ):
+    import triton
     from torch._inductor.runtime.benchmarking import benchmarker
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
 
     (lock := tmp_path / "lock").touch()
     seen = []
@@ -43,11 +54,20 @@ def test_the_gpu_is_held_for_work_and_for_the_compilers_timings_but_not_to_compi
             for _ in range(2):
                 torch.compile(lambda x: x + 1, backend=backend)(torch.ones(2))
                 torch._dynamo.reset()
+            for _ in range(2):  # The second time it is in the cache.
+                triton.compile(
+                    ASTSource(triton.JITFunction(nothing), {}), GPUTarget("cuda", 90, 32)
+                )
+            with ThreadPoolExecutor() as pool:
+                pool.submit(holding_gpu(False)(look), "beside a pool").result()
         look("ending")
 
     monkeypatch.setattr(benchmarker, "benchmark_gpu", look)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    make_ir, misses = ASTSource.make_ir, []
+    monkeypatch.setattr(ASTSource, "make_ir", lambda *x: misses.append(look("miss")) or make_ir(*x))
     in_turns(lock, 1, work)
-    assert seen == ["tuning", "running"] * 2
+    assert seen == [*["tuning", "running"] * 2, "beside a pool"] and len(misses) == 1
 
 
 def test_what_fails_beside_others_is_tried_alone_and_a_bad_problem_once(monkeypatch, capsys):
@@ -68,6 +88,17 @@ def test_what_fails_beside_others_is_tried_alone_and_a_bad_problem_once(monkeypa
 
     assert side_by_side(work, subjects, Progress()) == {subjects[0]: 1, subjects[1]: 4}
     assert tried[4:] == ["large", "crashing"] and capsys.readouterr().out.count("skipping") == 2
+
+
+def test_a_models_process_has_the_callers_settings_and_can_start_cuda(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINE", "set")
+    monkeypatch.chdir(tmp_path)
+    with contextlib.closing(Machine()) as machine:
+        assert machine.run(os.getenv, "MINE") == "set" and machine.run(Path.cwd) == tmp_path
+        assert machine.run(tempfile.gettempdir) == tempfile.gettempdir()
+        assert not machine.run(eval, "__import__('torch').cuda._is_in_bad_fork()")
+        with pytest.raises(RunError, match="ended with status 3"):
+            machine.run(os._exit, 3)
 
 
 def test_closing_the_machine_ends_its_processes():
