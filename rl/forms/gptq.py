@@ -8,6 +8,7 @@ import itertools
 from textwrap import indent
 
 from rl.forms.cards import Card
+from rl.forms.launching import LAUNCH, blocks, key_line
 from rl.forms.product import IMPORTS, Product, product_schedules, product_source
 from rl.forms.schedule import Schedule, Shape, addressable
 
@@ -94,7 +95,7 @@ def added(x):
     return x.reshape(x.shape[0], 32) * 2.0**24
 """
 
-_UNPACK = """\
+_UNPACK = f"""\
 @triton.jit
 def unpack(qweight, qzeros, scales, out, N):
     group = tl.program_id(1)
@@ -110,8 +111,9 @@ def unpack(qweight, qzeros, scales, out, N):
 
 def unpacked(qweight, qzeros, scales):
     groups, N = scales.shape
+    {key_line("N", _WEIGHT.split(", "))}\
     out = scales.new_empty(groups * 128, N)
-    unpack[triton.cdiv(N, 128), groups](qweight, qzeros, scales, out, N)
+    launch(unpack, key, ({blocks("N", "128")}, groups, 1), qweight, qzeros, scales, out, N)
     return out
 """
 
@@ -122,7 +124,8 @@ def gptq_source(gated: bool, schedule: Schedule) -> str:
     if schedule.form == "packed":
         kernels, body = _packed_kernels(gated, schedule, weights), _launch(gated, weights)
     else:
-        kernels = f"{product_source(_GATED if gated else Product(), schedule)}\n\n{_UNPACK}"
+        matmul = product_source(_GATED if gated else Product(), schedule, kept=True)
+        kernels = f"{matmul}\n\n{_UNPACK}"
         body = f"return matmul(a, unpacked({_WEIGHT}))\n"
         if gated:
             body = f"gate = matmul(a, unpacked({_GATE}), None)\n"
@@ -182,17 +185,20 @@ def product(
     row = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
     column = tl.program_id(1) * 32 + tl.arange(0, 32)
     tl.store(c + row * N + column, y, (row < M) & (column < N))
-"""
+
+
+{LAUNCH}"""
 
 
 def _launch(gated: bool, weights: str) -> str:
     return f"""\
 (M, K), N = a.shape, {"up_" * gated}scales.shape[1]
+{key_line("M, N, K", ["a", *weights.split(", ")])}\
 out = a.new_empty(M, N)
 nibbles = 0x000F000F  # As a constant of the kernel, it would mask each half of a word apart.
 registers = 168 if WARPS == 4 else None  # Three such programs then share a multiprocessor.
-product[triton.cdiv(M, BM), triton.cdiv(N, 32)](
-    a, {weights},
+launch(
+    product, key, ({blocks("M", "BM")}, {blocks("N", "32")}, 1), a, {weights},
     out, M, N, K, nibbles, BM, BK, WARPS, num_warps=WARPS, maxnreg=registers,
 )
 return out

@@ -9,6 +9,7 @@ from textwrap import indent
 from typing import Literal
 
 from rl.forms.cards import Card
+from rl.forms.launching import LAUNCH, TILES, blocks, key_line
 from rl.forms.schedule import Form, Schedule, Shape, addressable, splits
 
 IMPORTS = "import torch\nimport triton\nimport triton.language as tl\n"
@@ -65,23 +66,23 @@ class Product:
     """The source of those that the tail calls."""
 
 
-def product_source(product: Product, schedule: Schedule, any_split: bool = False) -> str:
+def product_source(product: Product, schedule: Schedule, kept: bool = False) -> str:
     """Choices, imports, kernels and `matmul(a, b, *operands)`, which takes contiguous tensors.
 
-    With `any_split`, the imports never change, and the form "tma" has one text for all splits.
+    With `kept`, a call takes far less Python, and each operand must be a tensor or None.
     """
-    s, tma = schedule, schedule.form != "plain"
-    parted = s.split > 1 or (any_split and s.form == "tma")
-    choices = f"BM, BN, SPLIT = {s.m}, {s.n}, {s.split}\n# Form: {s.form}\n"
-    choices += f"BK, STAGES, WARPS = {s.k}, {s.stages}, {s.warps}\n"
-    parts = [
-        f"{choices}\n{IMPORTS}{TMA_IMPORT * (tma or any_split)}",
-        _lines(product.functions),
-        _kernel(product, s.form, parted, whole=s.split == 1 or (any_split and tma)),
-        _finish(product, launched_early=tma) * parted,
-        _launch(product, s.form, parted),
-    ]
-    return "\n\n".join(filter(None, parts))
+    definitions, body = _parts(product, schedule, kept, any_split=False)
+    arguments = ", ".join(("a", "b", *product.operands))
+    return f"{definitions}\n\ndef matmul({arguments}):\n{_indented(body)}"
+
+
+def product_model(product: Product, schedule: Schedule) -> str:
+    """A whole file with `ModelNew`, whose operands are None unless they are given. It stays right
+    whatever `SPLIT` becomes. Its imports never change, and "tma" has one text for all splits."""
+    definitions, body = _parts(product, schedule, kept=True, any_split=True)
+    operands = "".join(f", {name}=None" for name in product.operands)
+    forward = f"def forward(self, a, b{operands}):\n{_indented(body)}"
+    return f"{definitions}\n\nclass ModelNew(torch.nn.Module):\n{_indented(forward)}"
 
 
 def product_schedules(product: Product, shape: Shape, card: Card) -> list[Schedule]:
@@ -113,6 +114,23 @@ def shared_bytes(product: Product, schedule: Schedule) -> int:
     if s.form == "persistent":  # It stores half a tile while the operands of its next arrive.
         return _SMALL_BUFFERS + operands + result // 2
     return _SMALL_BUFFERS + max(operands, result)
+
+
+def _parts(product: Product, s: Schedule, kept: bool, any_split: bool) -> tuple[str, str]:
+    """The file's opening and definitions, and the body of the function that multiplies."""
+    tma, whole = s.form != "plain", s.split == 1 or any_split
+    parted = s.split > 1 or (any_split and s.form == "tma")
+    choices = f"BM, BN, SPLIT = {s.m}, {s.n}, {s.split}\n# Form: {s.form}\n"
+    choices += f"BK, STAGES, WARPS = {s.k}, {s.stages}, {s.warps}\n"
+    parts = [
+        f"{choices}\n{IMPORTS}{TMA_IMPORT * (tma or any_split)}",
+        _lines(product.functions),
+        _kernel(product, s.form, parted, whole),
+        _finish(product, launched_early=tma) * parted,
+        TILES * (kept and tma),
+        LAUNCH * kept,
+    ]
+    return "\n\n".join(filter(None, parts)), _call(product, s.form, parted, whole, kept)
 
 
 def _kernel(product: Product, form: Form, parted: bool, whole: bool) -> str:
@@ -173,35 +191,43 @@ def _finish(product: Product, launched_early: bool) -> str:
     return f"@triton.jit\ndef finish({given}):\n{_indented(body)}"
 
 
-def _launch(product: Product, form: Form, parted: bool) -> str:
+def _call(product: Product, form: Form, parted: bool, whole: bool, kept: bool) -> str:
+    def tiles(tensor: str, block: str) -> str:
+        if kept:
+            return f"Tiles({tensor}, {block})"
+        return f"TensorDescriptor.from_tensor({tensor}, [{block}])"
+
+    def launch(kernel: str, grid: str, arguments: str) -> str:
+        if kept:
+            return f"launch({kernel}, key, ({grid}), {arguments})\n"
+        return f"{kernel}[{grid}]({arguments})\n"
+
     tn, operands = product.layout == "tn", _listed(product.operands)
-    body = f"(M, K), N = a.shape, b.shape[{0 if tn else 1}]\nc = out = a.new_empty(M, N)\n"
+    body = f"(M, K), N = a.shape, b.shape[{0 if tn else 1}]\n"
+    body += key_line("M, N, K", ("a", "b", *product.operands), optional=bool(operands)) * kept
+    body += "out = a.new_empty(M, N)\n"
     if form != "plain":
-        body += "a = TensorDescriptor.from_tensor(a, [BM, BK])\n"
-        body += f"b = TensorDescriptor.from_tensor(b, {'[BN, BK]' if tn else '[BK, BN]'})\n"
-    grid = f"triton.cdiv(N, BN), triton.cdiv(M, BM){', SPLIT' * parted}"
+        body += f"a, b = {tiles('a', 'BM, BK')}, {tiles('b', 'BN, BK' if tn else 'BK, BN')}\n"
+    columns, rows = blocks("N", "BN"), blocks("M", "BM")
+    grid = f"{columns}, {rows}, {'SPLIT' if parted else 1}"
     if form == "persistent":  # With few stages, two programs fit on a multiprocessor.
-        body += """\
-c = TensorDescriptor.from_tensor(out, [BM, BN // 2])
+        body += f"""\
+c = {tiles("out", "BM, BN // 2")}
 card = torch.cuda.get_device_properties(out.device)
 room = card.multi_processor_count * (2 if STAGES < 4 else 1)
 """
-        grid = "min(triton.cdiv(N, BN) * triton.cdiv(M, BM), room), 1"
-    body += "if SPLIT > 1:\n    c = out.new_empty(SPLIT, M, N, dtype=torch.float32)\n" * parted
-    body += f"""\
-product[{grid}](
-    a, b, c, {operands}M, N, K, BM, BN, BK, num_warps=WARPS, num_stages=STAGES
-)
-"""
+        grid = f"min({columns} * {rows}, room), 1, 1"
     if parted:
-        body += f"""\
-if SPLIT > 1:
-    BLOCK = 2048 // SPLIT
-    finish[triton.cdiv(M * N, BLOCK), 1](c, out, {operands}M, N, SPLIT, BLOCK\
-{", launch_pdl=True" * (form == "tma")})
-"""
-    arguments = ", ".join(("a", "b", *product.operands))
-    return f"def matmul({arguments}):\n{_indented(body)}    return out\n"
+        body += "c = out.new_empty(SPLIT, M, N, dtype=torch.float32)"
+        body += " if SPLIT > 1 else out" * whole + "\n"
+    given = f"a, b, {'c' if parted or form == 'persistent' else 'out'}, {operands}M, N, K"
+    body += launch("product", grid, f"{given}, BM, BN, BK, num_warps=WARPS, num_stages=STAGES")
+    if parted:
+        given = f"c, out, {operands}M, N, SPLIT, BLOCK{', launch_pdl=True' * (form == 'tma')}"
+        finish = "BLOCK = 2048 // SPLIT\n"
+        finish += launch("finish", f"{blocks('M * N', 'BLOCK')}, 1, 1", given)
+        body += f"if SPLIT > 1:\n{_indented(finish)}" if whole else finish
+    return f"{body}return out\n"
 
 
 def _indented(text: str) -> str:

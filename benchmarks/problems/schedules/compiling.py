@@ -44,14 +44,21 @@ def model_of(folder: Path, problem: Problem, schedule: Schedule) -> Callable[...
     """Runs the solution's very text. Solutions that differ only in the choices above their imports
     share a module, as reading one takes Triton longer than a hundred calls."""
     choices, body = _parts(problem, schedule)
-    module, assign = _module(folder, body), compile(choices, "choices", "exec")
+    own: dict[str, Any] = {"kept": {}}
+    exec(choices, {}, own)
+    module = _module(folder, body)
     model = module.ModelNew()
 
     def call(*inputs: torch.Tensor) -> Any:
-        exec(assign, vars(module))
+        vars(module).update(own)
         return model(*inputs)
 
     return call
+
+
+def model_as_written(folder: Path, problem: Problem, schedule: Schedule) -> Callable[..., Any]:
+    """With no Python of ours around it."""
+    return _module(folder, solution(problem, schedule)).ModelNew()
 
 
 def model_and_inputs(source: str, device: str) -> tuple[Callable[..., Any], list[torch.Tensor]]:

@@ -6,7 +6,7 @@ from textwrap import indent
 
 from rl.forms.cards import Card
 from rl.forms.gptq import gptq_schedules, gptq_source
-from rl.forms.product import Product, product_schedules, product_source
+from rl.forms.product import Product, product_model, product_schedules
 from rl.forms.schedule import Schedule, Shape
 from rl.problem import Problem
 
@@ -86,11 +86,4 @@ def solution(problem: Problem, schedule: Schedule) -> str:
         return f"{opening}\n{gptq_source(kind == 'mlp', schedule)}"
     if words := sizes_in_words(problem):
         opening += f"\n# {words}"
-    return f"""\
-{opening}
-{product_source(PRODUCTS[kind], schedule, any_split=True)}
-
-class ModelNew(torch.nn.Module):
-    def forward(self, a, b, bias=None):
-        return matmul(a, b, bias)
-"""
+    return f"{opening}\n{product_model(PRODUCTS[kind], schedule)}"

@@ -101,3 +101,12 @@ def test_problem_tells_its_solution_from_the_usual_mistake(judge, problem, right
     assert right in solution(problem)
     verdict = judge.judge(find_problem(problem), Reply(solution(problem).replace(right, wrong)))
     assert verdict.status == "incorrect", verdict.feedback
+
+
+def test_a_split_lesson_stays_right_without_its_split(judge):
+    problem = find_problem("gemm_gelu_64x64x256")
+    lesson = scheduled.solution(problem, Schedule(64, 64, 64, split=2))
+    edited = lesson.replace("SPLIT = 64, 64, 2", "SPLIT = 64, 64, 1")
+    assert edited != lesson
+    verdict = judge.judge(problem, Reply(edited))
+    assert verdict.status == "correct", verdict.feedback
