@@ -4,10 +4,12 @@ import json
 from collections import Counter
 from contextlib import closing
 from statistics import geometric_mean
+from types import SimpleNamespace
 
 import pytest
+import torch
 
-from benchmarks.problems.schedules.autotuning import Turn
+from benchmarks.problems.schedules import autotuning
 from benchmarks.problems.schedules.figures import best_of_random, figures
 from benchmarks.problems.schedules.runs import Reply, fastest_replies
 from benchmarks.problems.schedules.sets import named_sets
@@ -39,14 +41,14 @@ def test_random_search_is_the_mean_over_every_draw(draws):
 
 
 def row(stage, id, **values):
-    return {"version": 2, "stage": stage, "id": id, **values}
+    return {"version": 3, "stage": stage, "id": id, **values}
 
 
 def test_a_sweep_goes_on_after_a_cut_line_but_not_on_other_terms(tmp_path, capsys):
     Sweep(tmp_path, Device(), most=None).close()
     append_lines(tmp_path / LOG, [done := row("compiled", "gemm_nn_64x64x64")])
     with (tmp_path / LOG).open("a") as log:
-        log.write('{"version": 2, "st')
+        log.write('{"version": 3, "st')
     with closing(Sweep(tmp_path, Device(), most=None)) as sweep:
         assert not sweep.lacking("compiled", [find_problem(done["id"])])
     assert json.loads((tmp_path / LOG).read_text().splitlines()[-1]) == done
@@ -68,19 +70,32 @@ def test_the_search_climbs_from_its_shortlist_and_times_nothing_twice():
     assert len(set(timed)) == len(timed) < len(every)
 
 
-def test_a_tuner_has_the_gpu_only_to_benchmark_and_ends_its_work_before_it_lets_go(tmp_path):
+def test_a_tuner_chooses_by_the_scorers_clock_and_has_the_gpu_only_to_time(tmp_path, monkeypatch):
+    from torch._inductor.runtime.benchmarking import benchmarker
+
     def taken():
-        with (tmp_path / "gpu").open() as other:
+        with (tmp_path / "gpu").open("a") as other:
             try:
                 return bool(fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB))
             except BlockingIOError:
                 return True
 
-    ended = []
-    with closing(Turn(tmp_path / "gpu", lambda: ended.append(taken()))) as turn:
-        compiling = turn.around(taken, held=False)
-        benchmark = turn.around(lambda: (taken(), compiling(), taken()), held=True)
-        assert (benchmark(), taken(), ended) == ((True, False, True), False, [True, True])
+    def compile_by_timing(model, **options):
+        seen.extend([taken(), benchmarker.benchmark(lambda: 2 * taken(), device="cuda"), taken()])
+        return model
+
+    seen = [taken()]
+    monkeypatch.setattr(torch, "compile", compile_by_timing)
+    for name, without_a_gpu in {
+        "stopwatch": lambda: None,
+        "on_gpu": lambda source: (taken, []),
+        "time_briefly": lambda call: call(),
+        "time_on_gpu": lambda call, watch: SimpleNamespace(seconds=3 * call()),
+    }.items():
+        monkeypatch.setattr(autotuning, name, without_a_gpu)
+    problem = find_problem("gemm_nn_64x64x64")
+    found = autotuning.time_compiled(tmp_path / "gpu", tmp_path, problem, ["max_autotune"])
+    assert (seen, found["max_autotune"], taken()) == ([False, False, 2000, False], 3, False)
 
 
 def test_only_a_reply_that_is_a_form_leaves_the_sandbox(tmp_path):
@@ -97,17 +112,17 @@ def test_only_a_reply_that_is_a_form_leaves_the_sandbox(tmp_path):
 def test_the_controls_stand_beside_a_runs_first_replies(tmp_path):
     tables = {"a": {"x": 1, "y": 4, "z": 0.5}, "b": {"x": 4, "y": 2}}
     queued = {"a": 1.06, "b": 1.1}
+    benched = {"as_it_is": [5, 4], "host": [7, 3], "busy_cores": 0.1}
     rows = [row("begun", "", card="H100", most=None)]
     rows += [row("idle", "", seconds=0.1), row("do_bench", "", seconds=0.18)]
     for id, seconds in tables.items():
         rows += [
             row("timed", id, eager=2, seconds=seconds, wrong=[], likely="y"),
             row("judged", id, speedup=2 / min(seconds.values()), seconds=1, eager=2),
-            row("do_bench", id, as_it_is=[5, 4], queued=[queued[id], 2.2], scorer=[1, 2]),
-            row("precompiled", id, tuning=3),
+            row("do_bench", id, queued=[queued[id], 2.2], scorer=[1, 2], **benched),
             row("autotuned", id, max_autotune=4, compiled=1.5, tuning=10),
         ]
-    append_lines(tmp_path / LOG, rows)
+    append_lines(tmp_path / LOG, [*rows, row("precompiled", "a", tuning=16)])
     append_lines(tmp_path / "eval.jsonl", [{"step": step, "levels": {}} for step in (0, 5)])
     for step, seconds in ((0, 4e-4), (5, 2e-4)):
         groups = [group_of(timed_verdict(seconds), task=f"eval/{id}") for id in tables]
@@ -122,9 +137,10 @@ def test_the_controls_stand_beside_a_runs_first_replies(tmp_path):
     agreeing = [
         own["do_bench_over_scorer"][way]["all"][key]["within_3_percent"]
         for way in ("as_it_is", "queued")
-        for key in ("time", "time_less_floor", "speedup")
+        for key in ("time", "time_less_floor", "speedup", "speedup_less_floor")
     ]
-    assert agreeing == [0, 0, 0, 0, 2, 1]
+    assert agreeing == [0, 0, 0, 0, 0, 2, 1, 0]
+    assert own["do_bench_over_scorer"]["host_seconds"] == {"kernel": 7, "eager": 3}
     assert (controls["single_schedule"], controls["best_single"]) == ("x", pytest.approx([1]))
     assert controls["max_autotune"] == pytest.approx([0.5])
     assert controls["max_autotune_core_seconds"] == 26

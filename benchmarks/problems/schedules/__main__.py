@@ -59,8 +59,8 @@ def _sweep(options: argparse.Namespace, sets: dict[str, list[str]]) -> None:
 
     # In the order of their worth, should the sweep be cut off.
     held_out, first, tails = of("held_out"), of("hgemm", "ids"), of("tails")
-    packed, last = of("gptq_few", "gptq_many"), of("tf32", "held_out")
-    every = of("held_out", "hgemm", "ids", "gptq_few", "gptq_many", "tails", "tf32")
+    later = tails, of("gptq_few", "gptq_many"), of("tf32")
+    every = of("held_out", "hgemm", "ids", "tails", "gptq_few", "gptq_many", "tf32")
     if options.until != "compiled":
         require_gpu("`--until compiled` needs none.")
     with ExitStack() as opened:
@@ -76,24 +76,18 @@ def _sweep(options: argparse.Namespace, sets: dict[str, list[str]]) -> None:
         if options.until == "timed":
             sweep.time(held_out, timer, whole=True)
             return sweep.time(every, timer, whole=False)
-
-        def measure(some: list[Problem]) -> None:
-            sweep.time(some, timer, whole=False)
-            sweep.judge(some)
-            sweep.bench_again(some)
-
+        sweep.autotune_ahead(held_out, ["max_autotune"])
+        sweep.autotune_ahead(tails, ["max_autotune", "compiled"])
         sweep.time(held_out, timer, whole=True)
         sweep.start_ahead(every)
-        sweep.autotune_ahead(held_out, ["max_autotune"])
-        measure(first)
-        sweep.autotune()
-        sweep.autotune_ahead(tails, ["max_autotune", "compiled"])
-        measure(packed)
-        measure(tails)
-        sweep.autotune()
-        measure(last)
+        sweep.time(every, timer, whole=False)
+        for some in (first, *later):
+            sweep.judge(some)
+            sweep.bench_again(some)
         for run in options.runs:
             sweep.bench_replies(fastest_replies(run))
+        sweep.judge(held_out)
+        sweep.bench_again(held_out)
 
 
 def _parser(sets: list[str]) -> argparse.ArgumentParser:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 from benchmarks.problems.schedules.runs import speedups_at_both_ends, timings_in_training
@@ -44,8 +44,8 @@ def controls(rows: Rows, ids: Sequence[str], runs: Sequence[Path]) -> dict[str, 
         tuned = [rows["autotuned"][id] for id in ids]
         pairs = zip(timed, tuned, strict=True)
         speedups["max_autotune"] = [row["eager"] / own["max_autotune"] for row, own in pairs]
-        ahead = [rows["precompiled"][id] for id in ids if id in rows["precompiled"]]
-        found["max_autotune_core_seconds"] = sum(row["tuning"] for row in tuned + ahead)
+        first = rows["autotuned"] | rows["precompiled"]  # A second tuning compiles nothing.
+        found["max_autotune_core_seconds"] = sum(first[id]["tuning"] for id in ids)
     found |= {name: _mean(each) for name, each in speedups.items()}
     for run in runs:
         timings, (start, end) = timings_in_training(run), speedups_at_both_ends(run, ids)
@@ -121,20 +121,29 @@ def _under_do_bench(rows: Rows, ids: Sequence[str]) -> dict[str, Any] | None:
         return None
 
     def compared(some: Sequence[str], way: str) -> dict[str, Any]:
-        times = [(*benched[id][way], *benched[id]["scorer"]) for id in some]
-        net = [max(own - floor, 1e-9) / first for own, _, first, _ in times]
-        kept = [eager / own / (base / first) for own, eager, first, base in times]
-        return {
-            "time": _agreement([own / first for own, _, first, _ in times]),
-            "time_less_floor": _agreement(net),
-            "speedup": _agreement(kept),
-            "speedup_by_do_bench": _mean([eager / own for own, eager, _, _ in times]),
-        }
+        found = {}
+        for suffix, less in (("", 0.0), ("_less_floor", floor)):
+            times = [
+                (*(max(each - less, 1e-9) for each in benched[id][way]), *benched[id]["scorer"])
+                for id in some
+            ]
+            kept = [eager / own / (base / first) for own, eager, first, base in times]
+            found |= {
+                f"time{suffix}": _agreement([own / first for own, _, first, _ in times]),
+                f"speedup{suffix}": _agreement(kept),
+                f"speedup_by_do_bench{suffix}": _mean([eager / own for own, eager, _, _ in times]),
+            }
+        return found
 
     sizes = {"all": list(benched)} | _by_size({id: row["scorer"][0] for id, row in benched.items()})
+    hosts = zip(*(row["host"] for row in benched.values() if "host" in row), strict=True)
     return {
-        way: {size: compared(some, way) for size, some in sizes.items()}
-        for way in ("as_it_is", "queued")
+        "host_seconds": dict(zip(("kernel", "eager"), map(median, hosts), strict=False)),
+        "most_busy_cores": max(row["busy_cores"] for row in benched.values()),
+        **{
+            way: {size: compared(some, way) for size, some in sizes.items()}
+            for way in ("as_it_is", "queued")
+        },
     }
 
 

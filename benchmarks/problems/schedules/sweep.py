@@ -1,5 +1,6 @@
 """The sweep's stages. Each adds a line for a problem to sweep.jsonl, and skips what is there."""
 
+import fcntl
 import functools
 import multiprocessing
 import os
@@ -8,17 +9,19 @@ import shutil
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed, wait
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
+
 import rl.forms
 from benchmarks.needs import refuse
 from benchmarks.problems.schedules import timing
-from benchmarks.problems.schedules.autotuning import Turn, precompile, time_compiled, tuners
+from benchmarks.problems.schedules.autotuning import time_compiled, tuners
 from benchmarks.problems.schedules.compiling import Resources, compile_solutions, compilers
 from benchmarks.problems.schedules.runs import Reply
 from rl.digests import text_digest
@@ -34,11 +37,13 @@ from rl.tasks.suites.scheduled import kind_of, shapes_of, solution, valid_schedu
 from rl.text_files import read_json_lines
 from rl.types import Verdict
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LOG = "sweep.jsonl"
 # By stage and then by problem.
 Rows = dict[str, dict[str, dict[str, Any]]]
 _SHORTLIST = 10
+# The cores are quiet once our processes use less than this many for that long.
+_QUIET_CORES, _QUIET_SECONDS, _MOST_WAITS = 0.5, 0.25, 40
 _Pool = TypeVar("_Pool", ProcessPoolExecutor, ThreadPoolExecutor)
 
 
@@ -60,8 +65,8 @@ def fresh_process() -> ProcessPoolExecutor:
 
 
 class Sweep:
-    """The methods that end in `ahead` only start work on the cores. The others use the GPU, one at
-    a time. Close it."""
+    """The methods that end in `ahead` only start work. The tuners' goes on beside `time`, and
+    every other method that uses the GPU waits for its end. Close it."""
 
     def __init__(self, folder: Path, device: Device, most: int | None, gpu: bool = False) -> None:
         self._folder, self._device, self._most, self._gpu = folder, device, most, gpu
@@ -87,11 +92,9 @@ class Sweep:
         self._plans: dict[str, dict[Schedule, Future[Resources]]] = {}
         self._tunings: dict[str, Future[dict[str, float]]] = {}
         self._lock = self._scratch / "gpu"
-        self._turn = self._open.enter_context(closing(Turn(self._lock)))
-        self._turn.hold(True)
+        self._lock.touch()
 
     def close(self) -> None:
-        self._turn.hold(False)  # A tuner that waits for it could not end.
         self._open.close()
 
     def compile_ahead(self, problems: Sequence[Problem]) -> None:
@@ -108,17 +111,13 @@ class Sweep:
     def autotune_ahead(self, problems: Sequence[Problem], baselines: Sequence[str]) -> None:
         for each in self.lacking("autotuned", problems):
             if each.id not in self._tunings:
-                place = self._lock, self._choices_of(each)
-                self._tunings[each.id] = self._tuners.submit(time_compiled, *place, each, baselines)
+                self._tunings[each.id] = self._tune(each, baselines)
 
     def precompile(self, problems: Sequence[Problem]) -> None:
-        """Max-autotune's choices, for a later sweep."""
-        jobs = {
-            each.id: self._tuners.submit(precompile, self._lock, self._choices_of(each), each)
-            for each in self.lacking("precompiled", self.lacking("autotuned", problems))
-        }
-        for id, row in _results(jobs):
-            self._add("precompiled", id, row)
+        """Max-autotune's choices, for a later sweep. The GPU may be crowded, so no time is kept."""
+        due = self.lacking("precompiled", self.lacking("autotuned", problems))
+        for id, row in _results({each.id: self._tune(each, ["max_autotune"]) for each in due}):
+            self._add("precompiled", id, {"tuning": row["tuning"]})
 
     def compiled(self, problem: Problem) -> list[Schedule]:
         """Waits for `compile_ahead`."""
@@ -135,13 +134,15 @@ class Sweep:
             packed = all(each.form == "packed" for each in ranked)
             cut = len(ranked) if whole or packed else _SHORTLIST
             lists = ranked[:cut], ranked[cut:]
-            row = timer.submit(timing.time_schedules, self._scratch, problem, *lists).result()
+            row = self._in_turn(timer, timing.time_schedules, self._scratch, problem, *lists)
             self._add("timed", problem.id, row | {"likely": str(ranked[0])})
+            self._note_tunings([id for id, job in self._tunings.items() if job.done()])
         if "" not in self.rows["idle"]:
-            self._add("idle", "", {"seconds": timer.submit(timing.time_nothing).result()})
+            self._add("idle", "", {"seconds": self._in_turn(timer, timing.time_nothing)})
 
     def judge(self, problems: Sequence[Problem]) -> None:
         """Only the fastest of each, so that no figure is the luckiest of several verdicts."""
+        self._note_tunings(list(self._tunings))
         for _ in range(2):  # A time that the machine has spoiled is taken once more.
             jobs = {}
             for problem in self.lacking("judged", problems):
@@ -156,26 +157,19 @@ class Sweep:
                     self._add("judged", id, _judged(verdict))
 
     def bench_again(self, problems: Sequence[Problem]) -> None:
+        best = {}
         for problem in self.lacking("do_bench", problems):
             judged = self.rows["judged"].get(problem.id, {})
             if "seconds" in judged and (fastest := self._fastest(problem)):
-                self._bench(problem.id, Reply(problem, fastest, judged["seconds"], judged["eager"]))
+                best[problem.id] = Reply(problem, fastest, judged["seconds"], judged["eager"])
+        self._bench(best)
 
     def bench_replies(self, replies: Mapping[str, Reply]) -> None:
         waiting = {id: each for id, each in replies.items() if id not in self.rows["do_bench"]}
         _ = waiting and self._bencher
-        builds = {id: self._compile(each.problem, [each.schedule]) for id, each in waiting.items()}
-        for id, reply in waiting.items():
-            builds[id][reply.schedule].result()
-            self._bench(id, reply)
-
-    def autotune(self) -> None:
-        """Leaves the GPU to those of `autotune_ahead` until they have all ended."""
-        self._turn.hold(False)
-        for id, row in _results(self._tunings):
-            self._add("autotuned", id, row)
-        self._tunings.clear()
-        self._turn.hold(True)
+        for builds in [self._compile(each.problem, [each.schedule]) for each in waiting.values()]:
+            wait(builds.values())
+        self._bench(waiting)
 
     def lacking(self, stage: str, problems: Sequence[Problem]) -> list[Problem]:
         return [problem for problem in problems if problem.id not in self.rows[stage]]
@@ -186,7 +180,7 @@ class Sweep:
 
     @functools.cached_property
     def _tuners(self) -> ProcessPoolExecutor:
-        return self._kept(tuners(self._lock, str(self._scratch), self._cores))
+        return self._kept(tuners(str(self._scratch), self._cores))
 
     @functools.cached_property
     def _bencher(self) -> ProcessPoolExecutor:
@@ -249,33 +243,65 @@ class Sweep:
         }
         self._add("compiled", problem.id, counts | {"failed": failed})
 
-    def _choices_of(self, problem: Problem) -> Path:
+    def _tune(self, problem: Problem, baselines: Sequence[str]) -> Future[dict[str, float]]:
         """Work whose time was not noted is done again, or max-autotune would seem quicker."""
         folder = (self._folder / "max-autotune" / problem.id).absolute()
         if problem.id not in self.rows["precompiled"]:
             shutil.rmtree(folder, ignore_errors=True)
-        return folder
+        return self._tuners.submit(time_compiled, self._lock, folder, problem, baselines)
+
+    def _note_tunings(self, ids: Sequence[str]) -> None:
+        for id, row in _results({id: self._tunings.pop(id) for id in ids}):
+            self._add("autotuned", id, row)
+
+    def _in_turn(self, process: ProcessPoolExecutor, work: Callable[..., Any], *given: Any) -> Any:
+        with self._lock.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return process.submit(work, *given).result()
 
     def _fastest(self, problem: Problem) -> Schedule | None:
         seconds = self.rows["timed"][problem.id]["seconds"]
         timed = [each for each in valid_schedules(problem, self._card) if str(each) in seconds]
         return min(timed, key=lambda each: seconds[str(each)], default=None)
 
-    def _bench(self, id: str, reply: Reply) -> None:
+    def _bench(self, replies: Mapping[str, Reply]) -> None:
+        if not replies:
+            return
+        self._note_tunings(list(self._tunings))
+        self._bencher.submit(timing.get_ready).result()
+        busy = _wait_for_quiet_cores()
         if "" not in self.rows["do_bench"]:
             for _, nothing in _results({"the floor": self._bencher.submit(timing.bench_nothing)}):
                 self._add("do_bench", "", {"seconds": nothing})
-        job = self._bencher.submit(
-            timing.time_by_do_bench, self._scratch, reply.problem, reply.schedule, reply.seconds
-        )
-        for _, row in _results({id: job}):
-            self._add("do_bench", id, row | {"scorer": [reply.seconds, reply.eager]})
+        for id, (problem, schedule, seconds, eager) in replies.items():
+            given = self._scratch, problem, schedule, seconds
+            for _, row in _results({id: self._bencher.submit(timing.time_by_do_bench, *given)}):
+                self._add("do_bench", id, row | {"scorer": [seconds, eager], "busy_cores": busy})
 
     def _add(self, stage: str, id: str, values: dict[str, Any]) -> None:
         row = {"version": FORMAT_VERSION, "stage": stage, "id": id, **values}
         append_lines(self._folder / LOG, [row])
         self.rows[stage][id] = row
         print(f"{time.monotonic() - self._began:6.1f} s  {stage} {id}", flush=True)
+
+
+def _wait_for_quiet_cores() -> float:
+    """After its last verdict the Scorer still starts spares. Gives the cores that stay in use."""
+
+    def used() -> dict[int, float]:
+        seconds = {}
+        for each in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                seconds[each.pid] = sum(each.cpu_times()[:2])
+        return seconds
+
+    for _ in range(_MOST_WAITS):
+        before = used()
+        time.sleep(_QUIET_SECONDS)
+        busy = sum(now - before.get(pid, 0) for pid, now in used().items()) / _QUIET_SECONDS
+        if busy < _QUIET_CORES:
+            break
+    return busy
 
 
 def _results(jobs: Mapping[str, Future[Any]]) -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,7 @@
 """What the sweep measures on the GPU. Each function runs in a process apart from the Scorer."""
 
 import functools
+import timeit
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import astuple
@@ -12,7 +13,7 @@ import torch
 from triton.runtime import driver
 from triton.testing import do_bench
 
-from benchmarks.problems.schedules.compiling import model_and_inputs, model_of
+from benchmarks.problems.schedules.compiling import model_and_inputs, model_as_written, model_of
 from rl.forms.schedule import Schedule
 from rl.problem import Problem
 from rl.scoring.conditions import set_matmul_precision
@@ -28,6 +29,7 @@ _LAPS_AT_ONCE, _CHECKED_VALUES, _LARGEST_ERROR = 64, 1 << 14, 5e-3
 _LEADING, _LEADERS, _LEADERS_CALLS, _EAGER_CALLS = 1.08, 5, 9, 18
 # Behind a call of this length the queue is full anyway, and the card has time to throttle.
 _LONG_CALL = 2e-4
+_QUEUED_CALLS = 20
 
 stopwatch = functools.cache(Stopwatch)
 
@@ -94,6 +96,14 @@ def climb(
     return seconds
 
 
+def time_briefly(call: Call) -> float:
+    call()
+    seconds = min(_laps([call] * 2))
+    if seconds > _LONG_CALL:
+        return seconds
+    return median_duration(_laps([call] * _LEADERS_CALLS)).seconds
+
+
 def get_ready() -> None:
     torch.empty(1, device="cuda")
 
@@ -110,16 +120,19 @@ def time_by_do_bench(
     folder: Path, problem: Problem, schedule: Schedule, seconds: float
 ) -> dict[str, list[float]]:
     """The kernel's time and eager PyTorch's: as do_bench gives them, and with the queue kept full.
-    Its own head start is one flush of L2, so it times a short call's Python instead."""
-    own, (reference, inputs) = model_of(folder, problem, schedule), on_gpu(problem.source)
+    Its own head start is one flush of L2, so it times what a call's Python takes beyond that.
+    A short call also gets its time on the `host`."""
+    reference, inputs = on_gpu(problem.source)
     eager, given = on_gpu(problem.baseline) if problem.baseline else (reference, inputs)
+    own = model_as_written(folder, problem, schedule)
     calls = lambda: own(*inputs), lambda: eager(*given)
     if seconds > _LONG_CALL:
         times = [_bench(each) for each in calls]
         return {"as_it_is": times, "queued": times}
     return {
-        name: [_bench_briefly(each, queued) for each in calls]
-        for name, queued in (("as_it_is", False), ("queued", True))
+        "as_it_is": [_bench_briefly(each, queued=False) for each in calls],
+        "queued": [_bench_briefly(each, queued=True) for each in calls],
+        "host": [timeit.timeit(each, number=_QUEUED_CALLS) / _QUEUED_CALLS for each in calls],
     }
 
 
