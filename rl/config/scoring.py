@@ -37,7 +37,8 @@ class ScorerConfig:
     reference_timeout: float = 60.0
     """Seconds that studying a problem's reference may take, before it is called broken."""
     workers: int = 0
-    """Submissions judged at once. 0: one for each CPU core, and more for each GPU."""
+    """Submissions judged at once. 0: one for each CPU core, and more for each GPU. Without a GPU,
+    never more than there are cores."""
     spares: int = 0
     """Clean processes kept on each GPU, 1.2 GB each. 0: eight, or on a shared GPU as many as fit
     into a sixteenth of it, from two to eight."""

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import dataclasses
-import hashlib
 import logging
 import os
 import signal
@@ -18,6 +17,7 @@ from rl.config.scoring import BASELINES, SPARES, RewardConfig, ScorerConfig, bas
 from rl.config.tasks import TasksConfig
 from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import Problem
+from rl.run_folder.kept import key_of
 from rl.scoring.compiled import Compiled
 from rl.scoring.devices import default_gpus
 from rl.scoring.extract import extract_code, syntax_error
@@ -52,25 +52,13 @@ _SLOW_TO_COMPILE = (
 _Result = TypeVar("_Result")
 
 
-class _Keys:
-    """Digests of a problem's content, as where its file lies must not change a verdict."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._hash = hashlib.sha256(f"[{dataclasses.replace(problem, origin='')!a}".encode())
-        self.problem = self._hash.hexdigest()
-
-    def with_text(self, text: str) -> str:
-        both = self._hash.copy()
-        both.update(f", {text!a}]".encode())
-        return both.hexdigest()
-
-
 @dataclasses.dataclass(frozen=True)
 class _Case:
     problem: Problem
     brief: Brief
     code: str
-    keys: _Keys
+    key: str
+    """The problem's, which does not depend on where its file lies."""
     program: str
     """What its twins have in common."""
 
@@ -108,7 +96,9 @@ class Judge:
         self._gpu_turn = gpu_turn if gpus else None
         self._retakes = retakes
         cores = len(os.sched_getaffinity(0))
-        self.workers = scorer.workers or cores + (scorer.spares or SPARES) * len(self._gpus)
+        workers = scorer.workers or cores + (scorer.spares or SPARES) * len(self._gpus)
+        # On the CPU, as many as may wait for a GPU would run each other out of time.
+        self.workers = workers if self._gpus else min(workers, cores)
         """How many calls of `judge` are worth having in flight."""
         self._seats = threading.Semaphore(self.workers)
         self._cores = threading.Semaphore(cores)
@@ -129,7 +119,7 @@ class Judge:
         """
         problem, reply = self._problem(problem), as_reply(reply)
         preset = preset_for(problem, self._reward)
-        brief = self._brief(problem, keys := _Keys(problem))
+        brief = self._brief(problem, key := key_of(problem))
         if brief.unfit:
             raise ProblemError(f"{problem.id} cannot be judged: {'; '.join(brief.unfit)}.")
         code = None
@@ -144,7 +134,7 @@ class Judge:
         else:
             # On the CPU the text seeds the inputs, and a verdict must not depend on which twin led.
             program = essence(code) if self._gpus else code
-            outcome = self._outcome(_Case(problem, brief, code, keys, program))
+            outcome = self._outcome(_Case(problem, brief, code, key, program))
         verdict = self._verdict(problem, outcome, code, preset, brief.device.name)
         return repaid(self._function, KernelTask(problem, TasksConfig()), reply, verdict)
 
@@ -153,7 +143,7 @@ class Judge:
         problem = self._problem(problem)
         try:
             preset_for(problem, self._reward)
-            brief = self._brief(problem, _Keys(problem))
+            brief = self._brief(problem, key_of(problem))
         except ProblemError as error:
             return [f"the reference fails: {error}"]
         return [*brief.unfit, *([brief.too_large] if brief.too_large else [])]
@@ -186,16 +176,16 @@ class Judge:
                 self._built_in[wanted] = problem
             return problem
 
-    def _brief(self, problem: Problem, keys: _Keys) -> Brief:
+    def _brief(self, problem: Problem, key: str) -> Brief:
         def study(_first: bool) -> Brief:
             with self._lane() as lane, lane.line.join() as ticket:
                 lane.stock_up(1)
                 with lane.line.served(ticket), lane.turn():
                     return lane.ask(Study(problem), seconds=self._config.reference_timeout)
 
-        brief = self._briefs.get(keys.problem, lambda: self._retried(study))
+        brief = self._briefs.get(key, lambda: self._retried(study))
         if brief.short_of_memory:
-            self._briefs.forget(keys.problem)
+            self._briefs.forget(key)
         return brief
 
     def _outcome(self, case: _Case) -> Outcome:
@@ -205,7 +195,7 @@ class Judge:
             # The groups' trials may have taken the memory that it lacked.
             return self._run(case, grouped=False) if grouped and outcome.crowded_out else outcome
 
-        text, program = map(case.keys.with_text, (case.code, case.program))
+        text, program = key_of(case.key, case.code), key_of(case.key, case.program)
         outcome = self._outcomes.get(text, program, lambda: self._retried(attempt))
         if not case.brief.scaled_sizes:
             return outcome
@@ -216,7 +206,7 @@ class Judge:
         with (
             self._seats,
             self._lane() as lane,
-            lane.line.join(case.keys.problem if grouped else None) as ticket,
+            lane.line.join(case.key if grouped else None) as ticket,
         ):
             outcome = self._sit(case, lane, ticket, grouped)
             if outcome.spoiled == "belied" and self._retakes:
@@ -231,7 +221,7 @@ class Judge:
             if not self._gpus:
                 # Here a submission always meets the same inputs, so that its verdict repeats.
                 # Where time is paid for, it must not be able to know them beforehand.
-                seed = int(case.keys.with_text(case.code)[:15], 16)
+                seed = int(key_of(case.key, case.code)[:15], 16)
                 ahead = _Precompiled(self._config.timeout)
             else:
                 seed, shared = ticket.seed, self._gpu_turn is not None

@@ -75,7 +75,8 @@ def test_a_harmful_program_gets_a_verdict_and_the_next_is_unharmed(verdict, judg
 
 
 @pytest.mark.parametrize("gpus", [[], pytest.param([0], marks=pytest.mark.gpu)])
-def test_endless_loops_time_out_and_the_next_is_unharmed(gpus, judge_together):
+def test_endless_loops_time_out_and_the_next_is_unharmed(gpus, judge_together, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(len(HANGS)))  # All wait at once.
     config = ScorerConfig(timeout=6, kernel_timeout=1, workers=len(HANGS), time_compiled=False)
     with Judge(config, RewardConfig(), gpus) as judge:
         verdicts = judge_together(judge, HANGS)

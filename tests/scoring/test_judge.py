@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -18,6 +19,7 @@ from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import SCAFFOLD_SLOT, Problem
 from rl.scoring.judge import Judge
+from rl.scoring.outcome import Outcome
 from rl.scoring.sandbox.children import ForkServer
 from rl.scoring.verifier import variations
 from rl.scoring.verifier.reference import Reference
@@ -295,7 +297,8 @@ def test_a_problem_that_seeds_itself_still_gets_fresh_inputs():
     assert not reference.inputs(1)[0].equal(reference.inputs(2)[0])
 
 
-def test_running_out_of_memory_in_a_study_passes_nothing_and_is_not_remembered(tmp_path):
+def test_a_study_that_runs_out_of_memory_passes_nothing_and_is_forgotten(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(2))
     full = tmp_path / "full"
     short = f"raise torch.OutOfMemoryError if Path({str(full)!r}).exists() else StopIteration"
     problem = small("fits(x).relu()")
@@ -337,6 +340,15 @@ def test_identical_submissions_are_judged_once(cpu_judge, judge_together, monkey
     entry = kernels.Entry("", "", RELU, f"{elementwise()}# once\n", "correct")
     assert {verdict.status for verdict in judge_together(cpu_judge, [entry] * 6)} == {"correct"}
     assert roles.count("candidate") == 1
+
+
+def test_a_problem_is_known_by_its_content_wherever_its_file_lies(cpu_judge, monkeypatch):
+    code = elementwise(value="x + 41")
+    first = cpu_judge.judge(RELU, code)
+    run = Mock(return_value=Outcome("timeout"))
+    monkeypatch.setattr(cpu_judge, "_run", run)
+    assert cpu_judge.judge(dataclasses.replace(RELU, origin="moved.py"), code) == first
+    assert cpu_judge.judge(dataclasses.replace(RELU, mode="eval"), code).status == "timeout"
 
 
 def test_kernelbenchs_checks_pass_what_they_are_known_to_pass_and_are_labelled():
@@ -405,6 +417,17 @@ def test_children_and_files_go_when_the_caller_is_killed(tmp_path):
         finally:
             caller.send_signal(signal.SIGKILL)
     wait_for(lambda: not processes_in(tmp_path) and not list(tmp_path.iterdir()))
+
+
+@pytest.mark.parametrize(
+    ("gpus", "asked", "workers"), [([], 64, 4), ([], 3, 3), ([], 0, 4), ([0], 64, 64)]
+)
+def test_only_beside_a_gpu_are_there_more_workers_than_cores(monkeypatch, gpus, asked, workers):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4))
+    monkeypatch.setattr("rl.scoring.judge.ForkServer", Mock())
+    monkeypatch.setattr("rl.scoring.judge._visible", str)
+    with Judge({"workers": asked}, gpus=gpus) as judge:
+        assert judge.workers == workers
 
 
 def test_a_gpu_that_is_not_visible_is_refused(monkeypatch):
