@@ -32,6 +32,18 @@ class Gradient:
     gives: tuple[int, ...]
     """Its outputs are the gradients of these inputs."""
 
+    @property
+    def sources(self) -> dict[int, tuple[int, ...]]:
+        """Of each output that it follows, the inputs that its gradient reaches."""
+        found = {}
+        for at, seed in zip(self.follows, self.graph.inputs[len(self.reads) :], strict=True):
+            reached = {seed}
+            for node in self.graph.nodes:
+                reached.update(node.makes if reached.intersection(node.reads) else ())
+            pairs = zip(self.gives, self.graph.outputs, strict=True)
+            found[at] = tuple(place for place, value in pairs if value in reached)
+        return found
+
 
 def gradient_of(fragment: Graph) -> Gradient | None:
     """None if no output has one."""

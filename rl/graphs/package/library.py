@@ -2,20 +2,22 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 Form = tuple[Sequence[int], Sequence[int], torch.dtype]  # shape, strides, type
+Sources = Mapping[int, Sequence[int]]
 
 
 class Operator:
     """Called as `plain` is: with tensors, and then the sizes that may change.
 
     `forms` gives those of the inputs and of the outputs from the sizes. `gradient` is a function,
-    the inputs that it reads, the outputs whose gradients it takes, and the inputs whose it gives.
+    the inputs that it reads, the outputs whose gradients it takes, each with the inputs that it
+    comes from, and the inputs whose it gives.
     """
 
     def __init__(
@@ -26,7 +28,7 @@ class Operator:
         forms: Callable[..., tuple[list[Form], list[Form]]],
         sizes: Sequence[Sequence[int]],
         spans: Sequence[tuple[float, float] | None],
-        gradient: tuple[Callable[..., Any], Sequence[int], Sequence[int], Sequence[int]] | None,
+        gradient: tuple[Callable[..., Any], Sequence[int], Sources, Sequence[int]] | None,
         needs_tf32: bool = False,
     ) -> None:
         self.name, self.kernel, self.plain, self.forms = name, kernel, plain, forms
@@ -74,8 +76,9 @@ class Operator:
         ctx.save_for_backward(*(inputs[at] for at in ctx.kept))
         ctx.set_materialize_grads(False)
         ctx.sizes = inputs[self.count :]
+        ctx.live = [at for at in follows if any(inputs[x].requires_grad for x in follows[at])]
         ctx.mark_non_differentiable(
-            *(x for at, x in enumerate(as_tuple(output)) if at not in follows)
+            *(x for at, x in enumerate(as_tuple(output)) if at not in ctx.live)
         )
 
     def _backward(self, ctx: Any, *seeds: Any) -> tuple[Tensor | None, ...]:
@@ -83,8 +86,14 @@ class Operator:
         function, reads, follows, gives = self.gradient
         kept = dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
         found: Any = [None] * len(gives)
-        if (used := [at for at in follows if seeds[at] is not None]) == list(follows):
-            found = function(*(kept[at] for at in reads), *(seeds[at] for at in used), *ctx.sizes)
+        if (used := [at for at in ctx.live if seeds[at] is not None]) and used == ctx.live:
+            # The others reach only inputs that want no gradient.
+            forms, like = self.forms(*ctx.sizes)[1], seeds[used[0]]
+            given = [
+                seeds[at] if at in used else like.new_zeros(forms[at][0], dtype=forms[at][2])
+                for at in follows
+            ]
+            found = function(*(kept[at] for at in reads), *given, *ctx.sizes)
         elif used:
             # Zeros for an unused output would give zeros or NaN where PyTorch gives no gradient.
             again = torch.is_grad_enabled()

@@ -148,7 +148,7 @@ def _operators(
         if name in gradients:
             places, cut = gradients[name]
             parts.append(function_source(cut.graph, f"{name}_gradient", sized=True))
-            gradient = f"({name}_gradient, {places.reads}, {places.follows}, {places.gives})"
+            gradient = f"({name}_gradient, {places.reads}, {places.sources}, {places.gives})"
         inputs = _forms(fragment.inputs)
         outputs = _forms([x.laid_out(x.order) for x in fragment.outputs])
         forms = f"{_lambda(fragment.sizes)} (\n        {inputs},\n        {outputs},\n    )"

@@ -154,7 +154,7 @@ def prove(
         worth = [
             name
             for name, cut in case.cuts.items()
-            if cut.fragments.keys() & kernels or name == "channels_last"
+            if cut.fragments.keys() & kernels or name in ("channels_last", "sums_first")
         ]
         ours: list[Way] = [(name, mode) for name in worth for mode in modes[:2]]
         case.ways[False] = [*ours, *((None, mode) for mode in modes)]

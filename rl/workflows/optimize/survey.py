@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from rl.errors import UsageError
+from rl.graphs.algebra import sums_first
 from rl.graphs.cutting import LIBRARY, Cut, cut, work_in
 from rl.graphs.flatten import Untraceable, arguments, as_call, flatten, tensors_of
 from rl.graphs.gradient import gradient_of
@@ -226,6 +227,8 @@ def _cuts(graph: Graph, tensors: list[Tensor], with_model: bool, fits: Fits) -> 
     if tensors[0].is_cuda or not cuts["fused"].fragments:
         if tensors[0].is_cuda and (moved := _channels_last(apart, tensors)) is not apart:
             cuts["channels_last"] = cut(moved, fits)
+        if (less := sums_first(apart)) is not apart:
+            cuts["sums_first"] = cut(_measured(less, tensors), fits)
         if any(node.op in PRODUCTS for node in graph.nodes):
             cuts["own_products"] = cut(apart, fits, LIBRARY - PRODUCTS)
         if with_model and work_in(graph) <= _MOST_AS_A_WHOLE:

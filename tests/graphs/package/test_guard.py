@@ -202,6 +202,19 @@ def test_a_kernel_gets_aligned_tensors_whatever_the_stride_of_a_single_row(tmp_p
     assert model(torch.zeros(1, 9)[:, 1:4]).eq(7).all()
 
 
+def test_an_output_needs_a_gradient_only_where_pytorchs_does(tmp_path):
+    def function(x, y):
+        frozen = x.exp()
+        return frozen, frozen * y, (frozen * y).detach() + 1
+
+    model = packaged(Calling(function), (torch.randn(3), torch.randn(3)), tmp_path)
+    x, y = torch.randn(3), torch.randn(3, requires_grad=True)
+    for run in (model, torch.compile(model, fullgraph=True, backend="aot_eager")):
+        results = run(x, y)
+        assert [each.requires_grad for each in results] == [False, True, False]
+        torch.testing.assert_close(torch.autograd.grad(results[1].sum(), y)[0], x.exp())
+
+
 def test_an_unused_output_adds_nothing_to_the_gradient(tmp_path):
     model = Calling(lambda x, w: (((y := x.sin()) * w).abs().sqrt(), y * 2))
     packaged(model, (torch.randn(3), torch.randn(3)), tmp_path)
