@@ -48,6 +48,8 @@ def write_feedback(outcome: Outcome, baseline: str) -> str:
 
 def _speed(outcome: Outcome, baseline: str) -> list[str]:
     if not outcome.timings:
+        if outcome.details.get("device", "cpu") != "cpu":
+            return ["It ran on a GPU, and was not timed."]
         return ["It ran in Triton's interpreter, without a GPU, so it was not timed."]
     if outcome.spoiled:
         return [f"It has no time and speed earns nothing, as {WHY_UNTIMED[outcome.spoiled]}."]

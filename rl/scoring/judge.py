@@ -76,7 +76,7 @@ class Judge:
     `gpus` index this process's visible devices: by default `scorer.gpus`, or else the first GPU if
     there is one. With `[]`, kernels run in Triton's interpreter and are not timed. `gpu_turn` is
     entered around all work on a GPU that others use too; the wait for it does not count against a
-    submission. Without `retakes`, an exam whose time is belied is not sat again.
+    submission. Without `timed`, an exam on a GPU checks as many calls and times none.
     """
 
     def __init__(
@@ -85,6 +85,7 @@ class Judge:
         reward: RewardConfig | Mapping[str, Any] | None = None,
         gpus: Sequence[int] | None = None,
         gpu_turn: GpuTurn | None = None,
+        timed: bool = True,
         retakes: bool = True,
     ) -> None:
         self._config: ScorerConfig = section("scorer", scorer)
@@ -94,7 +95,7 @@ class Judge:
         self._function = reward_function(reward)
         self._gpus = [_visible(index) for index in dict.fromkeys(gpus)]
         self._gpu_turn = gpu_turn if gpus else None
-        self._retakes = retakes
+        self._timed, self._retakes = timed, retakes
         cores = len(os.sched_getaffinity(0))
         workers = scorer.workers or cores + (scorer.spares or SPARES) * len(self._gpus)
         # On the CPU, as many as may wait for a GPU would run each other out of time.
@@ -350,7 +351,8 @@ class Judge:
         device_type = "cuda" if self._gpus else "cpu"
         server = ForkServer("rl.scoring.processes", str(memory_bytes), device_type)
         baselines = baselines_to_time(self._config, self._reward)
-        start = Start(self._config, baselines, self._gpu_turn is not None, dict(os.environ))
+        shares_gpu = self._gpu_turn is not None
+        start = Start(self._config, baselines, shares_gpu, dict(os.environ), self._timed)
         places: Sequence[str | None] = self._gpus or [None] * self.workers
         return server, [Lane(server, start, gpu, self._gpu_turn) for gpu in places]
 

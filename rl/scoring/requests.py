@@ -16,6 +16,7 @@ class Start:
     shares_gpu: bool
     environment: dict[str, str]
     """The caller's, for problems that load models. It never passes through the fork server."""
+    timed: bool = True
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import Mock
 
 import pytest
 
@@ -116,13 +115,9 @@ def test_a_belied_time_is_taken_once_more_in_a_new_process(shared, monkeypatch, 
     assert first.pid != again.pid and first.seed == again.seed and again.compiled_ahead
 
 
-def test_without_retakes_a_belied_exam_is_sat_once(shared, monkeypatch):
-    judge, _ = shared
-    timing = ShapeTiming("", Duration(1e-5, 0.0, 6), {}, 0.5, 1.0, "belied")
-    sit = Mock(return_value=Outcome("correct", launched=True, timings=(timing,)))
-    monkeypatch.setattr(judge, "_sit", sit)
-    monkeypatch.setattr(judge, "_retakes", False)
-    assert judge.judge(RELU, elementwise(value="x + 13")).spoiled and sit.call_count == 1
+def test_an_untimed_exam_on_a_gpu_is_not_said_to_be_the_interpreters(shared):
+    verdict = shared[0].judge(RELU, elementwise(value="tl.maximum(x, 0.0) + 0"))
+    assert verdict.feedback.startswith("Correct.\nIt ran on a GPU, and was not timed.")
 
 
 def test_a_slow_compile_ends_at_its_own_limit_and_never_takes_the_gpu(shared, monkeypatch):

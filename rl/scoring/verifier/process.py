@@ -16,7 +16,7 @@ import torch
 from rl.errors import ProblemError
 from rl.problem import Problem, Sizes
 from rl.scoring.conditions import set_matmul_precision
-from rl.scoring.gpu.stopwatch import Stopwatch
+from rl.scoring.gpu.stopwatch import CALLS_PER_SAMPLE, Stopwatch
 from rl.scoring.outcome import CrowdedOut, Duration, Outcome, Refusal, ShapeTiming
 from rl.scoring.protocol import Device, Load, Rules
 from rl.scoring.requests import NO_MEMORY, Brief, Examine, Start, Study
@@ -33,7 +33,7 @@ from rl.scoring.verifier.holdings import Holdings
 from rl.scoring.verifier.pace import Pace, host_slowness
 from rl.scoring.verifier.reference import Reference
 from rl.scoring.verifier.survey import Survey, survey
-from rl.scoring.verifier.timing import Leader, examine_and_time, kernels_in
+from rl.scoring.verifier.timing import MOST_SAMPLES, Leader, examine_and_time, kernels_in
 from rl.scoring.verifier.variations import USUAL
 
 _PROBLEMS_KEPT = 2048
@@ -197,11 +197,13 @@ class Verifier:
                 draws = self._held.draws_for(request, shape.survey, seeds.getrandbits(62))
                 exam = Exam(draws, candidate, self._held.arena_of)
                 exam.build()
-                if self._stopwatch:
+                if self._stopwatch and self._start.timed:
                     timing = functools.partial(self._time, exam, shape, rules)
                     timings.append(self._pace.at_one_pace(timing))
                 else:
                     _examine_untimed(exam)
+                    if self._stopwatch:  # A race may show in only one of a timed exam's calls.
+                        exam.call([USUAL] * MOST_SAMPLES * CALLS_PER_SAMPLE)
             except Refusal as refusal:
                 if len(shapes) > 1 and refusal.status in ("incorrect", "runtime_error"):
                     refusal.message += f"\nThe sizes were {shape.name}."
