@@ -13,7 +13,7 @@ from rl.graphs.flatten import flatten
 from rl.scoring.verifier.reference import Reference
 from rl.tasks.flat import with_numbers
 from rl.tasks.generated import load_source, problem_named, worked_solution
-from rl.tasks.generated.wide import WIDE_LEVELS
+from rl.tasks.generated.levels import WIDE_LEVELS
 
 
 @pytest.mark.parametrize("level", WIDE_LEVELS)

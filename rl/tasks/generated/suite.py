@@ -10,11 +10,12 @@ from rl.errors import ProblemError
 from rl.problem import Problem
 from rl.tasks import fragments
 from rl.tasks.generated.composer import LEVELS, compose
+from rl.tasks.generated.levels import WIDE_LEVELS
 from rl.tasks.generated.operators import CONSTANT
 from rl.tasks.generated.pytorch_source import pytorch_source
 from rl.tasks.generated.recipe import SPLITS, VERSION, Recipe, structure
 from rl.tasks.generated.solution import flat_solution, solution_of
-from rl.tasks.generated.wide import WIDE_LEVELS, draw_graph, structure_in
+from rl.tasks.generated.wide import draw_graph, structure_in
 
 SUITE = "generated"
 PREFIX = f"{SUITE}/"

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from rl.errors import ProblemError
 from rl.tasks.catalog import find_problem, load_problems
 from rl.tasks.generated import WORKED_LEVELS, load_source, problem_named, worked_solution
+from rl.tasks.generated.levels import WIDE_LEVELS
 from rl.tasks.generated.recipe import VERSION
 from rl.tasks.generated.suite import structure_of
-from rl.tasks.generated.wide import WIDE_LEVELS
 
 TRAIN = load_source("generated/train:600")
 TEST = load_source("generated/test:200")
