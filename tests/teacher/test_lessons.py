@@ -50,6 +50,6 @@ def test_a_generated_problem_is_shown_as_the_fragment_that_is_cut_from_it():
 
 
 def test_a_lesson_has_no_number_that_a_model_would_have_to_work_out():
-    for problem in load_source("generated/wide-train:320"):
+    for problem in load_source("generated/wide-train:360"):
         assert not worked_out(with_numbers(problem), worked_solution(problem)), problem.id
     assert worked_out("F.max_pool2d(x0, [3, 3])", "for k in range(9):") == {9}

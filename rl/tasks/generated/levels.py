@@ -40,6 +40,29 @@ def _after_convolution(draw: Draw) -> None:
     moves.any_moves(draw, (0, 0, 0, 1, 1, 1, 1, 1, 2, 2, 2, 3))
 
 
+def _in_a_row(draw: Draw) -> None:
+    """Such steps take a kernel each, which is hard to learn, and chance seldom joins them."""
+    draw.dtype, rank = "float32", draw.pick((2, 4, 4, 5, 5))
+    shape = draw.shape(rank)
+    if rank > 2:  # On the CPU too, a second window must fit.
+        draw.room = 12
+        for at, side in enumerate(shape[2:]):
+            if side < draw.room + at:
+                raise Unfit
+            draw.sizes[repr(side)] = int(side), draw.room + at
+    draw.start(shape=shape)
+    if rank > 2:
+        draw.add(f"x + {draw.tensor(*draw.by_channel())}")
+    choices: list[Move] = [*[moves.reduce] * 3, *[moves.pool] * 4 * (rank > 2)]
+    chosen = [draw.pick(choices) for _ in range(draw.pick((2, 2, 3)))]
+    if draw.chance(0.5):
+        chosen[draw.pick((0, 0, -1))] = draw.pick((moves.softmax, moves.normalise))
+    if draw.chance(0.5):
+        return moves.chain(draw, *chosen)
+    for move in chosen:
+        move(draw)
+
+
 def _after_product(draw: Draw) -> None:
     if draw.chance(0.9):
         draw.start(2, 2, 2, 2, 3)
@@ -289,4 +312,5 @@ WIDE_LEVELS: dict[int, tuple[Move, int]] = {
     21: (_after_product, 4),
     22: (_by_hand, 1),
     23: (_moved, 1),
+    24: (_in_a_row, 4),
 }

@@ -60,7 +60,7 @@ def complaints(judge, problems, solution):
 
 def test_every_wide_level_is_fit_and_solved(judge):
     # At the small sizes alone, as trying each real one in the interpreter takes seconds.
-    problems = [replace(p, shapes=p.cpu_shapes) for p in load_source("generated/wide-train:17")]
+    problems = [replace(p, shapes=p.cpu_shapes) for p in load_source("generated/wide-train:18")]
     assert complaints(judge, problems, worked_solution) == {}
 
 

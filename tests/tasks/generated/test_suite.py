@@ -19,11 +19,12 @@ TRAIN = load_source("generated/train:600")
 TEST = load_source("generated/test:200")
 # Results are only comparable while these hold. A change to a problem needs a new VERSION.
 DIGESTS = {2: ("6367220b43659239", "dfef4d62cef704c5")}
-WIDE_DIGESTS = {2: ("ad485a72b04d567a", "26a50ba62b7ff71a")}
+WIDE_DIGESTS = {2: ("ad485a72b04d567a", "26a50ba62b7ff71a", "4e723c56361a9787")}
 
 
-def digest(source):
-    content = [(each.id, each.source, each.level, each.cpu_shapes) for each in load_source(source)]
+def digest(source, levels=range(24)):
+    problems = [each for each in load_source(source) if each.level in levels]
+    content = [(each.id, each.source, each.level, each.cpu_shapes) for each in problems]
     return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
 
@@ -32,8 +33,8 @@ def test_an_id_names_the_same_problem_throughout_a_version():
 
 
 def test_a_wide_id_names_the_same_problem_throughout_a_version():
-    found = digest("generated/wide-train:320"), digest("generated/wide-test:64")
-    assert found == WIDE_DIGESTS[VERSION]
+    found = digest("generated/wide-train:360"), digest("generated/wide-test:72")
+    assert (*found, digest("generated/wide-train:360", [24])) == WIDE_DIGESTS[VERSION]
 
 
 def test_a_source_gives_its_count_of_distinct_problems_evenly_over_the_levels():
@@ -45,7 +46,7 @@ def test_a_source_gives_its_count_of_distinct_problems_evenly_over_the_levels():
 
 
 def test_the_wide_levels_share_a_count_and_keep_their_test_structures_out_of_training():
-    train, test = load_source("generated/wide-train:320"), load_source("generated/wide-test:64")
+    train, test = load_source("generated/wide-train:360"), load_source("generated/wide-test:72")
     assert Counter(problem.level for problem in train) == {
         level: 10 * share for level, (_, share) in WIDE_LEVELS.items()
     }
