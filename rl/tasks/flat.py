@@ -2,6 +2,7 @@
 
 import functools
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from rl.digests import text_digest
@@ -34,6 +35,17 @@ def with_numbers(problem: Problem) -> str:
     if problem.suite not in _SUITES or any(problem.shapes):
         return problem.source
     return written_out(problem.source)
+
+
+def shrunk(problem: Problem) -> Problem:
+    """At its CPU's sizes alone. Flat problems that differ only in their real sizes become equal."""
+    small = replace(problem, shapes=problem.cpu_shapes or ())
+    if problem.suite not in _SUITES or not _FORWARD.search(problem.source):
+        return small
+    source = problem.source
+    for name, size in small.shapes[0].items():
+        source = re.sub(rf"^{name} = \d+$", f"{name} = {size}", source, flags=re.MULTILINE)
+    return replace(small, id="problem", level=1, source=source)
 
 
 def written_out(source: str) -> str:

@@ -6,9 +6,10 @@ from rl.config.root import Config
 from rl.config.tasks import TasksConfig
 from rl.errors import UsageError
 from rl.graphs.cutting import as_problem, cut
+from rl.run_folder.kept import key_of
 from rl.tasks.catalog import find_problem
 from rl.tasks.families import families_of, group_of
-from rl.tasks.flat import flat_mark
+from rl.tasks.flat import flat_mark, shrunk
 from rl.tasks.loading import load_tasks
 from tests.teacher.cases import drawn, graph_of
 
@@ -72,3 +73,12 @@ def test_fragments_are_equal_whatever_their_sizes_dtypes_and_order_in_memory():
     assert first == mark(f"({steps}).contiguous()", "8x6x7x9c 6x1x1")
     others = [(steps, "2x3x4x5 5"), (steps, "2x3x4x5x6 3x1x1x1"), (f"{steps}.5", "2x3x4x5 3x1x1")]
     assert first not in {mark(*each) for each in others}
+
+
+def test_problems_are_one_at_small_sizes_only_if_nothing_but_their_real_sizes_differs():
+    problem = find_problem("gen2_train_L24_s0_0")
+    larger = replace(problem, id="other", source=problem.source.replace("\nn0 = ", "\nn0 = 1"))
+    wider = replace(problem, cpu_shapes=(problem.cpu_shapes[0] | {"n0": 17},))
+    drawn_otherwise = replace(problem, source=problem.source.replace("randn", "rand"))
+    same, *others = (key_of(shrunk(each)) for each in (larger, wider, drawn_otherwise))
+    assert larger.source != problem.source and key_of(shrunk(problem)) == same not in others

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from random import Random
 
 from rl.config.root import Config
@@ -16,6 +15,7 @@ from rl.run_folder.kept import Kept
 from rl.run_folder.progress import Progress
 from rl.seeds import derive_seed
 from rl.tasks.chats import Lesson
+from rl.tasks.flat import shrunk
 from rl.tasks.generated import worked_solution
 from rl.tasks.generated.suite import recipe_of
 from rl.tasks.kernels import KernelTask
@@ -98,8 +98,7 @@ def scheduled_solutions(task: KernelTask, count: int, seed: int) -> dict[str, st
 
 def _small(task: KernelTask) -> Problem:
     """Beyond the first levels, the real sizes take the interpreter long. A GPU tries a sample."""
-    problem = task.problem
-    return problem if recipe_of(problem) else replace(problem, shapes=problem.cpu_shapes or ())
+    return task.problem if recipe_of(task.problem) else shrunk(task.problem)
 
 
 def _solutions(tasks: Iterable[KernelTask], stepwise: bool) -> dict[str, str]:
