@@ -11,6 +11,7 @@ from rl.config.table import TableConfig
 from rl.config.tasks import TasksConfig
 from rl.errors import ProblemError
 from rl.graphs.spelling import problem_source
+from rl.problem import Problem
 from rl.scoring.verifier.reference import Reference
 from rl.tasks.catalog import load_problems
 from rl.tasks.flat import with_numbers, written_out
@@ -104,6 +105,18 @@ def test_what_equals_a_fragment_of_the_benchmark_is_seen_and_left_out(tmp_path, 
     for task, seen in ((same, ["L2_1_Tail"]), (other, [])):
         assert list(taught_in_parts(parts, by_mark({"id": task}), [])) == seen
         assert list(taught_in_parts(parts, {}, [("chat", task.prompt()[-1]["content"])])) == seen
+
+
+def test_a_benchmarks_code_is_cut_in_a_scratch_folder_and_under_the_scorers_caps(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(store, "_known", {})
+    monkeypatch.chdir(tmp_path)
+    chatty = "import time\nopen('litter', 'w')\nprint('x' * (17 << 20), flush=True)\ntime.sleep(99)"
+    with pytest.raises(ProblemError, match="chatty cannot be cut: its process printed more than"):
+        suite.marks_of_parts([Problem("chatty", chatty)], TableConfig())
+    assert not (tmp_path / "litter").exists()
 
 
 def test_a_bad_source_or_a_missing_library_is_told_what_to_do(monkeypatch):

@@ -6,20 +6,21 @@ import importlib.metadata
 import json
 import logging
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from rl.config.scoring import ScorerConfig
 from rl.digests import file_digest, text_digest
-from rl.errors import ProblemError
+from rl.errors import ProblemError, RunError
+from rl.scoring.sandbox.children import Fault, ForkServer
 
 FORMAT = 1
 # Starting a process costs about as much as cutting this many problems.
 _PROBLEMS_FOR_A_PROCESS = 8
+_SECONDS_FOR_A_JOB = 900
 _known: dict[Path, list[Any]] = {}
 
 
@@ -35,8 +36,12 @@ def results_of(jobs: Sequence[Mapping[str, Any]], names: Sequence[str]) -> list[
     if waiting := list(missing.items()):
         each = 1 if "model" in jobs[0] else _PROBLEMS_FOR_A_PROCESS
         count = min(len(os.sched_getaffinity(0)), -(-len(waiting) // each))
-        with ThreadPoolExecutor(count) as pool:
-            list(pool.map(_work, (dict(waiting[at::count]) for at in range(count))))
+        server = ForkServer(f"{__package__}.worker", str(int(ScorerConfig.memory_gib * 2**30)))
+        with ThreadPoolExecutor(count) as pool, contextlib.closing(server):
+            try:
+                list(pool.map(lambda at: _work(server, dict(waiting[at::count])), range(count)))
+            except Fault as fault:
+                raise RunError(f"no fragments can be cut, as {fault}") from fault
     return [_known[path] for path in paths]
 
 
@@ -57,21 +62,20 @@ def _read(path: Path) -> bool:
     return path in _known
 
 
-def _work(jobs: Mapping[Path, tuple[str, Mapping[str, Any]]]) -> None:
-    settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
-    ended = subprocess.run(
-        [sys.executable, "-P", "-W", "ignore", "-m", f"{__package__}.worker"],
-        input=json.dumps([job for _, job in jobs.values()]),
-        env=os.environ | settings | {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""},
-        capture_output=True,
-        text=True,
-        errors="replace",
-        check=False,
-    )
-    answers = map(json.loads, ended.stdout.splitlines())
-    for path, (name, _) in jobs.items():
-        last = f"its process ended with status {ended.returncode}. {ended.stderr.strip()[-300:]}"
-        if isinstance(answer := next(answers, last), str):
+def _work(server: ForkServer, jobs: Mapping[Path, tuple[str, Mapping[str, Any]]]) -> None:
+    """Under the caps that the Scorer gives a problem's code."""
+    child = server.start("cutter", watched=True)
+    for path, (name, job) in jobs.items():
+        try:
+            child.channel.send((dict(os.environ), job))
+            answer = child.channel.receive(_SECONDS_FOR_A_JOB)
+        except TimeoutError:
+            answer = f"it takes over {_SECONDS_FOR_A_JOB} s."
+        except (EOFError, OSError):
+            child.end()
+            fate = child.killed_for or f"ended with status {child.exit_code}"
+            answer = f"its process {fate}. {child.start_log()[-300:]}"
+        if isinstance(answer, str):
             raise ProblemError(f"{name} cannot be cut: {answer}".strip())
         _known[path] = answer
         try:

@@ -1,9 +1,9 @@
-"""The process that cuts models and problems. It answers each job with a line of JSON."""
+"""The fork server whose children cut models and problems."""
 
-import json
 import os
-import signal
 import sys
+import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ from rl.graphs.cutting import cut, work_in
 from rl.graphs.flatten import arguments, flatten
 from rl.graphs.graph import CONVOLUTIONS, Graph
 from rl.graphs.spelling import problem_source
+from rl.scoring.sandbox.channel import Channel
+from rl.scoring.sandbox.server import ForkLoop, remove_tree
 from rl.tasks.flat import flat_mark
 from rl.tasks.fragments.cuts import cut_for_model, without_dropout
 from rl.tasks.fragments.models import model_and_inputs, without_data
@@ -24,7 +26,6 @@ from rl.tasks.plugins import explain
 
 _SIZE, _MOST_INPUTS, _MOST_ELEMENTS = 5, 16, 1 << 28
 _LIBRARY_OPS = ("convolution", "addmm", "mm")
-_SECONDS_FOR_A_JOB = 900
 # No generated problem or fragment has more operators.
 _MOST_AS_A_WHOLE = 16
 
@@ -93,22 +94,28 @@ def _recurrent_results(self: Any, x: torch.Tensor, state: Any = None) -> Any:
     return output, (hidden, cell) if self.mode == "LSTM" else hidden
 
 
-def _serve() -> None:
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # A model may print.
+def _serve(channel: Channel) -> None:
     torch.backends.mha.set_fastpath_enabled(False)  # As in the Scorer.
+    warnings.simplefilter("ignore")
     for layer in (torch.nn.RNN, torch.nn.LSTM, torch.nn.GRU):
         layer.forward = _recurrent_results  # type: ignore[method-assign]
-    for job in json.load(sys.stdin):
-        signal.alarm(_SECONDS_FOR_A_JOB)
+    while True:
+        # A problem may load a model from the user's cache.
+        environment, job = channel.receive()
+        own = {"TMPDIR": str(Path.cwd()), "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+        os.environ.update(environment | own)
         answer: object
         try:
             with torch.no_grad():
                 answer = of_model(**job) if "model" in job else of_problem(**job)
         except Exception as error:  # Any of another library's code may be in it.
             answer = str(error) if isinstance(error, ProblemError) else explain(error)[:300]
-        print(json.dumps(answer), file=answers, flush=True)
+        channel.send(answer)
 
 
 if __name__ == "__main__":
-    _serve()
+    descriptor, memory_bytes = map(int, sys.argv[1:])
+    try:
+        ForkLoop(Channel(descriptor), Path.cwd(), {"cutter": _serve}, memory_bytes).serve()
+    finally:
+        remove_tree(Path.cwd())
