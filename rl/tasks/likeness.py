@@ -114,12 +114,17 @@ def _phrases(tasks: Mapping[str, Task]) -> dict[str, list[str]]:
         whole = asked[id]
         part = whole[start : len(whole) - end] if len(tasks) > 1 else whole
         if isinstance(task, KernelTask) and task.problem.suite != level0.SUITE:
-            source, sized = task.problem.source, task.problem.suite in _SIZED_SUITES
-            part = _squeezed(source if sized else "".join(_MODEL_CLASS.findall(source)))
+            part = quotation(task)
         phrases[id] = [f"\0{whole}\0"]
         phrases[id] += [f" {whole}\0"] * (len(whole) >= _TELLING_END)
         phrases[id] += [part] * (len(part) >= _TELLING_PART)
     return phrases
+
+
+def quotation(task: KernelTask) -> str:
+    """A text that holds this poses the problem, whatever inputs it goes on to give."""
+    source, sized = task.problem.source, task.problem.suite in _SIZED_SUITES
+    return _squeezed(source if sized else "".join(_MODEL_CLASS.findall(source)))
 
 
 def _squeezed(text: str) -> str:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from rl.config.root import Config
 from rl.config.scoring import RewardConfig
@@ -18,7 +18,7 @@ from rl.tasks.families import GROUPS, group_of
 from rl.tasks.flat import flat_mark
 from rl.tasks.fragments import marks_of_parts
 from rl.tasks.kernels import KernelTask
-from rl.tasks.likeness import by_mark, marks, twins
+from rl.tasks.likeness import by_mark, marks, quotation, twins
 from rl.tasks.plugins import check_signature, explain, import_function
 from rl.tasks.protocol import Task, level_of
 from rl.types import Reply, Verdict
@@ -65,7 +65,7 @@ def measured_parts(config: Config) -> dict[str, str]:
     return marks_of_parts(problems, config.table)
 
 
-def _is_flat(task: Task) -> bool:
+def _is_flat(task: Task) -> TypeGuard[KernelTask]:
     return isinstance(task, KernelTask) and flat_mark(task.problem.source) is not None
 
 
@@ -75,8 +75,11 @@ def _without_measured_fragments(tasks: dict[str, Task], config: Config) -> dict[
         return tasks
     if not (flat := {id: task for id, task in tasks.items() if _is_flat(task)}):
         return tasks
-    measured = by_mark(load_tasks(config, "eval")) if config.eval.sources else {}
-    alike = twins(flat, measured_parts(config) | measured)
+    measured = load_tasks(config, "eval") if config.eval.sources else {}
+    # Only a lesson's text is kept, and there the same steps on other inputs would count as a leak.
+    quotations = {quotation(x) for x in measured.values() if isinstance(x, KernelTask)}
+    alike = {id for id, task in flat.items() if quotation(task) in quotations}
+    alike.update(twins(flat, measured_parts(config) | by_mark(measured)))
     if len(alike) == len(tasks):
         raise UsageError(
             "nothing is left to train on: each task is like a part of what is measured."

@@ -10,10 +10,12 @@ from rl.config.root import Config
 from rl.config.table import TableConfig
 from rl.config.tasks import TasksConfig
 from rl.errors import ProblemError
+from rl.evaluation.overlap import require_unseen
 from rl.graphs.spelling import problem_source
 from rl.problem import Problem
 from rl.scoring.verifier.reference import Reference
 from rl.tasks.catalog import load_problems
+from rl.tasks.chats import Lesson
 from rl.tasks.flat import with_numbers, written_out
 from rl.tasks.fragments import store, suite, worker
 from rl.tasks.fragments.shrinking import with_names
@@ -105,6 +107,20 @@ def test_what_equals_a_fragment_of_the_benchmark_is_seen_and_left_out(tmp_path, 
     for task, seen in ((same, ["L2_1_Tail"]), (other, [])):
         assert list(taught_in_parts(parts, by_mark({"id": task}), [])) == seen
         assert list(taught_in_parts(parts, {}, [("chat", task.prompt()[-1]["content"])])) == seen
+
+
+def test_no_lesson_is_kept_whose_text_would_then_be_refused_as_a_leak(tmp_path):
+    shapes = {"test/a": "4x8 8", "train/same_steps": "2x4x8 4x1", "train/other": "4x8 4x8"}
+    for name, each in shapes.items():
+        (file := tmp_path / f"{name}.py").parent.mkdir(exist_ok=True)
+        file.write_text(fragment("x * y" if "other" in name else "x + y", each).source)
+    config = Config(
+        tasks=TasksConfig((str(tmp_path / "train"),)),
+        eval=replace(Config().eval, sources=(str(tmp_path / "test"),)),
+    )
+    tasks = load_tasks(config, "sft")
+    require_unseen(config, {}, [Lesson(x.prompt(), "", id) for id, x in tasks.items()])
+    assert list(tasks) == ["other"]
 
 
 def test_a_benchmarks_code_is_cut_in_a_scratch_folder_and_under_the_scorers_caps(

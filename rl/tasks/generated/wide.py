@@ -45,7 +45,7 @@ def structure_in(source: str) -> str:
     return " ".join(sorted(word for op in ops_ for word in _WORDS.get(op, op).split()))
 
 
-@functools.lru_cache(8)
+@functools.lru_cache(1 << 14)  # A warm start needs each twice: for the problem, and to solve it.
 def draw_graph(split: str, level: int, seed: int, index: int) -> Drawn:
     from rl.graphs.cutting import cut  # These import torch.
     from rl.graphs.spelling import problem_source
