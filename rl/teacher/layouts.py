@@ -57,6 +57,18 @@ mask = column < {{columns}}""",
     blocks="BLOCK=min(triton.next_power_of_2({columns}), 2048)",
 )
 
+# Where one tensor lies together along the rows and another along the columns.
+BY_SQUARE = Layout(
+    start=f"""\
+row = {_PROGRAM} // tl.cdiv({{columns}}, BLOCK) * ROWS + tl.arange(0, ROWS)[:, None]
+column = tl.program_id(0) % tl.cdiv({{columns}}, BLOCK) * BLOCK + tl.arange(0, BLOCK)[None, :]
+mask = (row < {{rows}}) & (column < {{columns}})""",
+    grid="triton.cdiv({rows}, 64) * triton.cdiv({columns}, 64),",
+    blocks="ROWS=64, BLOCK=64, num_warps=8",
+    row_mask="row < {rows}",
+    column_mask="column < {columns}",
+)
+
 BY_LONG_ROW = Layout(
     start=f"row = {_PROGRAM}",
     grid="{rows},",
@@ -101,6 +113,16 @@ def by_tile(innermost: bool, looped: bool) -> Layout:
         along=f"axis={int(innermost)}, keep_dims=True",
         shape="ROWS, BLOCK" if innermost else "BLOCK, ROWS",
     )
+
+
+def quicker(layout: Layout, folds: int, turned: bool) -> Layout:
+    """`turned` says that some tensor lies together along the rows."""
+    if "ROWS" not in layout.blocks:
+        return BY_SQUARE if turned and not folds else layout
+    if layout.loop:  # More than one total of that size would not fit into registers.
+        return layout._replace(blocks="ROWS=32, BLOCK=256, num_warps=8") if folds == 1 else layout
+    # Triton would lay the whole tile out as it does a bias of one row, and fold across warps.
+    return layout._replace(column_mask="mask") if folds and not turned else layout
 
 
 def in_parts(layout: Layout, wide: bool) -> Layout:

@@ -63,6 +63,8 @@ class Lowering:
             self._input(x, name, x is lead) for x, name in zip(graph.inputs, given, strict=True)
         ]
         self._graph, self._keeps_nan = graph, keeps_nan
+        self.quick = keeps_nan
+        """It is for use, and no lesson, so speed counts for more than brevity."""
 
     def begin(self, node: Node) -> None:
         if node.mutates or not node.makes:
@@ -144,6 +146,7 @@ class Lowering:
         known.setdefault("x", next(iter(known.values())))
         moments = table.LONG_MOMENTS if self.length(over) > LONGEST_ROW else table.MOMENTS
         lines = lines.replace("MOMENTS", moments)
+        lines = table.QUICKER.get(lines, lines) if self.quick else lines
         for line in (_keeping_nan(lines) if self._keeps_nan else lines).splitlines():
             name, _, expression = line.rpartition(" = ")
             if all(known.get(each, "") is not None for each in _NAME.findall(expression)):

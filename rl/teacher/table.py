@@ -141,6 +141,10 @@ TESTS = {
 }
 
 
+_QUICK_MISH = "e = tl.exp(x)\nn = e * (e + 2.0)\ntl.where(x > 20, x, x * (n / (n + 2.0)))"
+QUICKER = {_ELEMENTWISE["mish"]: _QUICK_MISH}
+
+
 def _dim(args: Args, rank: int) -> Sequence[int]:
     dim = args.get("dim")
     return (dim,) if isinstance(dim, int) else dim or range(rank)

@@ -17,6 +17,7 @@ from rl.teacher.terms import (
     atoms,
     extent,
     new_axes,
+    reached,
     size,
     unify,
     union,
@@ -39,6 +40,10 @@ def _pool(lowering: Lowering, node: Node) -> View:
     dims = (*dims[:-count], *targets)
     tensors = {name: view.term for name, view in read.items()}
     text, space = table.POOLS[node.op], _space(dims, result)
+    if lowering.quick and not backward:  # It reads more than it writes, so it walks as it reads.
+        loads = [x.memory.axes for x in reached([*tensors.values()], lambda _: False) if x.memory]
+        last = atoms(max(loads, key=extent, default=())[-1:])
+        space = without(space, last) + last if {*last} <= {*union(dims[:-count])} else space
     known = lowering.evaluate(text, args, tensors, union(steps), space, taps)
     if "indices" in node.op and extent(union(tap.source for tap in taps)) > 2**24:
         raise Unsupported("positions that float32 does not hold")
