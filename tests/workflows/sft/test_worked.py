@@ -1,6 +1,5 @@
 import asyncio
 import json
-import os
 import re
 
 import datasets
@@ -75,7 +74,6 @@ def test_a_gpu_verifies_a_sample_and_what_the_cpu_refuses_and_nothing_twice(tmp_
 
         def __init__(self, config, gpus):
             assert not config.scorer.time_compiled
-            assert config.scorer.workers == (4096 if gpus else len(os.sched_getaffinity(0)))
             self.device = "gpu" if gpus else "cpu"
 
         def score(self, problem, reply):
@@ -89,7 +87,7 @@ def test_a_gpu_verifies_a_sample_and_what_the_cpu_refuses_and_nothing_twice(tmp_
 
     def levels(gpus, sample, file="verdicts.jsonl"):
         asked.clear()
-        sections = {"sft": {"gpu_sample": sample}, "scorer": {"workers": 4096}}
+        sections = {"sft": {"gpu_sample": sample}}
         config = load_config(tasks="generated/train:4", **sections)
         lessons = asyncio.run(worked_lessons(config, gpus, Kept(tmp_path / file), Progress()))
         return [find_problem(each.origin).level for each in lessons]
