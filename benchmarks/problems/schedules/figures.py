@@ -121,7 +121,7 @@ def _under_do_bench(rows: Rows, ids: Sequence[str]) -> dict[str, Any] | None:
         return None
 
     def compared(some: Sequence[str], way: str) -> dict[str, Any]:
-        found = {}
+        found: dict[str, Any] = {}
         for suffix, less in (("", 0.0), ("_less_floor", floor)):
             times = [
                 (*(max(each - less, 1e-9) for each in benched[id][way]), *benched[id]["scorer"])
