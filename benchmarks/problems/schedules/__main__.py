@@ -59,7 +59,7 @@ def _sweep(options: argparse.Namespace, sets: dict[str, list[str]]) -> None:
 
     # In the order of their worth, should the sweep be cut off.
     held_out, first, tails = of("held_out"), of("hgemm", "ids"), of("tails")
-    later = tails, of("gptq_few", "gptq_many"), of("tf32")
+    packed, last = of("gptq_few", "gptq_many"), of("tf32", "held_out")
     every = of("held_out", "hgemm", "ids", "tails", "gptq_few", "gptq_many", "tf32")
     if options.until != "compiled":
         require_gpu("`--until compiled` needs none.")
@@ -76,18 +76,22 @@ def _sweep(options: argparse.Namespace, sets: dict[str, list[str]]) -> None:
         if options.until == "timed":
             sweep.time(held_out, timer, whole=True)
             return sweep.time(every, timer, whole=False)
+
+        def measure(some: list[Problem]) -> None:
+            sweep.time(some, timer, whole=False)
+            sweep.judge(some)
+            sweep.bench_again(some)
+
         sweep.autotune_ahead(held_out, ["max_autotune"])
         sweep.autotune_ahead(tails, ["max_autotune", "compiled"])
         sweep.time(held_out, timer, whole=True)
         sweep.start_ahead(every)
-        sweep.time(every, timer, whole=False)
-        for some in (first, *later):
-            sweep.judge(some)
-            sweep.bench_again(some)
+        sweep.time(first + tails, timer, whole=False)
+        for some in (first, tails, packed):
+            measure(some)
         for run in options.runs:
             sweep.bench_replies(fastest_replies(run))
-        sweep.judge(held_out)
-        sweep.bench_again(held_out)
+        measure(last)
 
 
 def _parser(sets: list[str]) -> argparse.ArgumentParser:

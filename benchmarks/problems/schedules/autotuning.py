@@ -24,11 +24,10 @@ from rl.problem import Problem
 from rl.scoring.verifier.baseline import time_on_gpu
 from rl.workflows.optimize.turns import holding_gpu, in_turns
 
-# Whether each needs the GPU. With one thread, Inductor compiles in the midst of its timings.
+# Whether each needs the GPU. Inductor compiles a split sum in the midst of its timings.
 _STEPS = {
     "torch._inductor.codegen.triton.TritonScheduling.benchmark_codegened_module": True,
     "torch._inductor.codegen.subgraph.SubgraphChoiceCaller._compile_for_benchmarking": False,
-    "torch._inductor.runtime.triton_heuristics.CachingAutotuner._precompile_config": False,
 }
 _CLOCK = "torch._inductor.runtime.benchmarking.benchmarker.benchmark_gpu"
 

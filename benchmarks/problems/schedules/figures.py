@@ -130,6 +130,7 @@ def _under_do_bench(rows: Rows, ids: Sequence[str]) -> dict[str, Any] | None:
             kept = [eager / own / (base / first) for own, eager, first, base in times]
             found |= {
                 f"time{suffix}": _agreement([own / first for own, _, first, _ in times]),
+                f"eager_time{suffix}": _agreement([eager / base for _, eager, _, base in times]),
                 f"speedup{suffix}": _agreement(kept),
                 f"speedup_by_do_bench{suffix}": _mean([eager / own for own, eager, _, _ in times]),
             }

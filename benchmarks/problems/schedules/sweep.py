@@ -1,6 +1,5 @@
 """The sweep's stages. Each adds a line for a problem to sweep.jsonl, and skips what is there."""
 
-import fcntl
 import functools
 import multiprocessing
 import os
@@ -10,7 +9,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -36,6 +35,7 @@ from rl.scoring.stored_timings import timings_in
 from rl.tasks.suites.scheduled import kind_of, shapes_of, solution, valid_schedules
 from rl.text_files import read_json_lines
 from rl.types import Verdict
+from rl.workflows.optimize.turns import turn
 
 FORMAT_VERSION = 3
 LOG = "sweep.jsonl"
@@ -65,8 +65,8 @@ def fresh_process() -> ProcessPoolExecutor:
 
 
 class Sweep:
-    """The methods that end in `ahead` only start work. The tuners' goes on beside `time`, and
-    every other method that uses the GPU waits for its end. Close it."""
+    """The methods that end in `ahead` only start work. The tuners take turns with `time`, and
+    the Scorer and do_bench wait until they have all ended. Close it."""
 
     def __init__(self, folder: Path, device: Device, most: int | None, gpu: bool = False) -> None:
         self._folder, self._device, self._most, self._gpu = folder, device, most, gpu
@@ -165,11 +165,7 @@ class Sweep:
         self._bench(best)
 
     def bench_replies(self, replies: Mapping[str, Reply]) -> None:
-        waiting = {id: each for id, each in replies.items() if id not in self.rows["do_bench"]}
-        _ = waiting and self._bencher
-        for builds in [self._compile(each.problem, [each.schedule]) for each in waiting.values()]:
-            wait(builds.values())
-        self._bench(waiting)
+        self._bench({id: each for id, each in replies.items() if id not in self.rows["do_bench"]})
 
     def lacking(self, stage: str, problems: Sequence[Problem]) -> list[Problem]:
         return [problem for problem in problems if problem.id not in self.rows[stage]]
@@ -255,8 +251,7 @@ class Sweep:
             self._add("autotuned", id, row)
 
     def _in_turn(self, process: ProcessPoolExecutor, work: Callable[..., Any], *given: Any) -> Any:
-        with self._lock.open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with turn(self._lock):
             return process.submit(work, *given).result()
 
     def _fastest(self, problem: Problem) -> Schedule | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import astuple
 from pathlib import Path
+from statistics import median
 from typing import Any
 from unittest import mock
 
@@ -29,7 +30,7 @@ _LAPS_AT_ONCE, _CHECKED_VALUES, _LARGEST_ERROR = 64, 1 << 14, 5e-3
 _LEADING, _LEADERS, _LEADERS_CALLS, _EAGER_CALLS = 1.08, 5, 9, 18
 # Behind a call of this length the queue is full anyway, and the card has time to throttle.
 _LONG_CALL = 2e-4
-_QUEUED_CALLS = 20
+_QUEUED_CALLS, _FLOORS = 20, 9
 
 stopwatch = functools.cache(Stopwatch)
 
@@ -113,7 +114,8 @@ def time_nothing() -> float:
 
 
 def bench_nothing() -> float:
-    return _bench_briefly(_nothing, queued=True)
+    """From one do_bench to the next, it moves by half a microsecond."""
+    return median(_bench_briefly(_nothing, queued=True) for _ in range(_FLOORS))
 
 
 def time_by_do_bench(
