@@ -112,12 +112,13 @@ def test_only_a_reply_that_is_a_form_leaves_the_sandbox(tmp_path):
 def test_the_controls_stand_beside_a_runs_first_replies(tmp_path):
     tables = {"a": {"x": 1, "y": 4, "z": 0.5}, "b": {"x": 4, "y": 2}}
     queued = {"a": 1.06, "b": 1.1}
+    rounding = {"eager_with_fp16_sums": 1.6}
     benched = {"as_it_is": [5, 4], "host": [7, 3], "busy_cores": 0.1}
     rows = [row("begun", "", card="H100", most=None)]
     rows += [row("idle", "", seconds=0.1), row("do_bench", "", seconds=0.18)]
     for id, seconds in tables.items():
         rows += [
-            row("timed", id, eager=2, seconds=seconds, wrong=[], likely="y"),
+            row("timed", id, eager=2, seconds=seconds, wrong=[], likely="y", **rounding),
             row("judged", id, speedup=2 / min(seconds.values()), seconds=1, eager=2),
             row("do_bench", id, queued=[queued[id], 2.2], scorer=[1, 2], **benched),
             row("autotuned", id, max_autotune=4, compiled=1.5, tuning=10),
@@ -134,6 +135,7 @@ def test_the_controls_stand_beside_a_runs_first_replies(tmp_path):
     own, controls = found["sets"]["held_out"], found["controls"]
     assert own["speedup"] == controls["best_for_each_shape"] == pytest.approx([2])
     assert found["sets"]["tails"]["speedup"] == pytest.approx([1.5])
+    assert own["eager_gain_from_fp16_sums"] == pytest.approx([1.25])
     agreeing = [
         own["do_bench_over_scorer"][way]["all"][key]["within_3_percent"]
         for way in ("as_it_is", "queued")

@@ -94,6 +94,9 @@ def _of_set(rows: Rows, name: str, ids: Sequence[str]) -> dict[str, Any]:
             size: [len(some), _mean([judged[id]["speedup"] for id in some])]
             for size, some in _by_size({id: row["seconds"] for id, row in judged.items()}).items()
         },
+        "eager_gain_from_fp16_sums": _mean(
+            [row["eager"] / row["eager_with_fp16_sums"] for row in timed.values()]
+        ),
         "target": TARGETS.get(name),
         "do_bench_over_scorer": _under_do_bench(rows, ids),
     }

@@ -73,8 +73,11 @@ def time_schedules(
         seconds[each] = median_duration(laps).seconds
     eager, given = on_gpu(problem.baseline) if problem.baseline else (reference, inputs)
     baseline = time_on_gpu(lambda: eager(*given), stopwatch(), _EAGER_CALLS).seconds
+    # PyTorch's default, which the Scorer forbids. The next `on_gpu` forbids it again.
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = True
+    rounding = time_on_gpu(lambda: eager(*given), stopwatch(), _EAGER_CALLS).seconds
     table = {str(each): time for each, time in seconds.items()}
-    return {"eager": baseline, "seconds": table, "wrong": wrong}
+    return {"eager": baseline, "eager_with_fp16_sums": rounding, "seconds": table, "wrong": wrong}
 
 
 def climb(
