@@ -184,6 +184,8 @@ def _serve(confined: bool) -> None:
         # The sandbox looks for the first three, and may not read all that the last one needs.
         for library in ("torch", "triton", "cuda.bindings", f"{__package__}.proof"):
             importlib.import_module(library)
+        # The compiler would read the user's files for a digest, and fail as a baseline.
+        vars(importlib.import_module("torch._dynamo.pgo"))["_hash_containing_file"] = str
         if len(list(Path("/proc/self/task").iterdir())) > 1:
             sys.exit("a library has started a thread, which the sandbox would not hold.")
         confine(Path.cwd(), with_gpu=os.environ["TRITON_INTERPRET"] == "0")

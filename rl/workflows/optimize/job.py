@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -37,7 +37,8 @@ from rl.workflows.optimize.subjects import Subject
 from rl.workflows.optimize.survey import NoGraph, Survey, survey, time_fragments
 
 _UNFINISHED = "search/unfinished"
-_PIECES_PER_PROCESS = 6
+_PIECES_PER_PROCESS = 5
+_NO_GAIN = "The teacher's kernel was not judged, as PyTorch is faster or has the forward pass."
 
 
 def output_folder(wanted: str | None, name: str) -> Path:
@@ -99,26 +100,22 @@ class Job:
         surveyed = self._survey(subject, machine)
         assert surveyed
         pieces = pieces_of(surveyed)
-        if known := [each for each in pieces if each.first]:
-            self.progress.doing(f"verifying {len(known)} kernels of {subject.name}")
+        known = [each for each in pieces if each.first]
         config = _judging(self.config, surveyed.blueprint.device == "cpu", time_compiled=False)
 
         def judged(piece: Piece) -> Found:
-            # Timed once: the whole model's time decides, and others wait for the GPU.
             first, pool = [(TEACHER, piece.first or "")], Parents(piece)
-            found = verify(pool, first, machine.judge(config), timings=1)
+            found = verify(pool, first, machine.judge(config))
             if machine.at_once > 1 and any(status == "not_judged" for status, _ in pool.failures):
                 raise RunError(f"a kernel was not judged. {found.reason}")
             return found
 
-        with ThreadPoolExecutor() as threads:
-            compiling = threads.submit(_compile, subject, surveyed, known, self.config, machine)
-            if surveyed.room == 1:
-                compiling.result()
-            found = dict(
-                zip([x.problem.id for x in known], threads.map(judged, known), strict=True)
-            )
-            compiling.result()
+        found = {each.problem.id: Found(reason=_NO_GAIN) for each in known}
+        with _compiling(subject, surveyed, known, self.config, machine):
+            if worth := _worth_judging(surveyed, known):
+                self.progress.doing(f"verifying {len(worth)} kernels of {subject.name}")
+            with ThreadPoolExecutor() as threads:
+                found |= zip([x.problem.id for x in worth], threads.map(judged, worth), strict=True)
         return self._finish(subject, surveyed, pieces, found, {}, machine)
 
     def searched(self, subjects: Sequence[Subject], logs: Path) -> dict[Subject, bool]:
@@ -226,28 +223,38 @@ def _baselines(config: Config) -> list[str]:
     return list(BASELINES)[: 2 + config.optimize.max_autotune if config.scorer.time_compiled else 1]
 
 
-def _compile(
+@contextlib.contextmanager
+def _compiling(
     subject: Subject, found: Survey, pieces: Sequence[Piece], config: Config, machine: Machine
-) -> None:
-    """All that needs no verdict: it times the pieces, and fills the compiler's caches."""
-    if found.blueprint.device == "cpu" or not config.scorer.time_compiled:
-        return
+) -> Iterator[None]:
+    """Times the pieces, and has the compiler fill its caches while the caller goes on."""
     cuts = [each for case in found.blueprint.cases for each in case.cuts.values()]
-    graphs = found.blueprint.fragments(cuts, found.costs)
+    graphs, compiles = found.blueprint.fragments(cuts, found.costs), config.scorer.time_compiled
     run = functools.partial(machine.run, among=found.room)
 
     def time(some: Sequence[Piece]) -> None:
         given = {x.problem.id: (graphs[x.problem.id], x.first) for x in some}
         try:
-            found.seconds |= run(time_fragments, subject, found.gpu, given)
+            found.seconds |= run(time_fragments, subject, found.gpu, given, compiles)
         except KernelsmithError as error:  # The Scorer tells what is wrong with a kernel.
-            found.notes.append(f"{', '.join(given)} were not timed beside the compiler, as {error}")
+            found.notes.append(f"{', '.join(given)} were not timed, as {error}")
 
-    with ThreadPoolExecutor(found.room) as threads:
-        for part in parts_of(found) if found.room > 1 else ():  # If one fails, the proof tells why.
-            threads.submit(run, compile_ahead, subject, found, part, _baselines(config)[-1])
-        step = _PIECES_PER_PROCESS
-        list(threads.map(time, [pieces[at : at + step] for at in range(0, len(pieces), step)]))
+    half = max(1, found.room // 2)
+    with ThreadPoolExecutor(half) as ahead, ThreadPoolExecutor(max(1, found.room - half)) as timing:
+        # If one fails, the proof tells why. Those with gradients take longest.
+        for part in reversed(parts_of(found)) if compiles and found.room > 1 else ():
+            ahead.submit(run, compile_ahead, subject, found, part, _baselines(config)[-1])
+        step, timed = _PIECES_PER_PROCESS, pieces if found.blueprint.device != "cpu" else []
+        list(timing.map(time, [timed[at : at + step] for at in range(0, len(timed), step)]))
+        yield
+
+
+def _worth_judging(found: Survey, pieces: Sequence[Piece]) -> list[Piece]:
+    """Those that a package could hold, or else the costliest."""
+    kept = [x.problem.id for x in pieces if keeps_up(found.seconds.get(x.problem.id, {}))]
+    cuts = [each for case in found.blueprint.cases for each in case.cuts.values()]
+    used = found.blueprint.fragments(cuts, kept).keys() & kept
+    return [each for each in pieces if each.problem.id in used] or list(pieces[:1])
 
 
 def _proved(

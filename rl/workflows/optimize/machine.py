@@ -22,6 +22,7 @@ from rl.workflows.optimize.turns import in_turns, turn
 
 Result = TypeVar("Result")
 _BYTES_PER_SUBJECT = 4 << 30
+_MOST_ON_A_GPU = 10  # More would only wait for it, and hold its memory meanwhile.
 
 
 class Machine:
@@ -92,8 +93,10 @@ def side_by_side(
     """
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     cores = len(os.sched_getaffinity(0))
-    # The Scorer doubts the time of a kernel whose process had to wait for a core.
+    # Whoever holds the GPU should not have to wait for a core.
     at_once = min(cores - cores // 8, memory // _BYTES_PER_SUBJECT)
+    if any(each.gpu is not None for each in subjects):
+        at_once = min(at_once, _MOST_ON_A_GPU)
     results: dict[Subject, Result] = {}
     left = list(subjects)
     while left:

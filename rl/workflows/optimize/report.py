@@ -23,7 +23,8 @@ def seconds_in(verdict: Verdict | None) -> dict[str, float]:
 
 def seconds_beside(verdict: Verdict | None, survey: Survey, name: str) -> dict[str, float]:
     """The survey has times only where the teacher alone was asked."""
-    return (verdict and survey.seconds.get(name)) or seconds_in(verdict)
+    seconds = survey.seconds.get(name, {})
+    return seconds if seconds and (verdict or not keeps_up(seconds)) else seconds_in(verdict)
 
 
 def keeps_up(seconds: Mapping[str, float]) -> bool:

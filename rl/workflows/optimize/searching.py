@@ -20,6 +20,8 @@ from rl.workflows.optimize.pieces import TEACHER, Found, Piece
 from rl.workflows.optimize.rounds import Search
 from rl.workflows.optimize.writers import ServerWriter, writer_and_scorer
 
+_TIMINGS = 3
+
 
 async def search(
     pieces: Sequence[Piece],
@@ -51,13 +53,11 @@ async def search(
             await _ask_the_model(worth, server, journal, config, logs, progress)
 
 
-def verify(
-    pool: Parents, known: Sequence[tuple[str, str]], judge: Judge, timings: int = 3
-) -> Found:
-    """`known` are authors and their kernels. A spoiled time is taken up to `timings` times."""
+def verify(pool: Parents, known: Sequence[tuple[str, str]], judge: Judge) -> Found:
+    """`known` are authors and their kernels. A spoiled time is taken again."""
     for author, code in known:
         try:
-            for _ in range(timings):
+            for _ in range(_TIMINGS):
                 if not (verdict := judge.judge(pool.piece.problem, code)).spoiled:
                     break
             pool.add(Candidate.of(author, verdict))

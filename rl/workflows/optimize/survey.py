@@ -18,7 +18,7 @@ from rl.errors import UsageError
 from rl.graphs.algebra import sums_first
 from rl.graphs.cutting import LIBRARY, Cut, cut, work_in
 from rl.graphs.flatten import Untraceable, arguments, as_call, flatten, tensors_of
-from rl.graphs.gradient import gradient_of
+from rl.graphs.gradient import Gradient, gradient_of
 from rl.graphs.graph import CALL, PRODUCTS, Graph
 from rl.graphs.layouts import biases_apart, channels_last, measured
 from rl.graphs.package.checking import expect, observe
@@ -35,10 +35,9 @@ from rl.workflows.optimize.turns import holding_gpu, load_libraries
 
 MOST_OPERATORS = 64  # The gradient of a norm and its tail takes some 50.
 _MOST_AS_A_WHOLE = 32
-_MOST_PROCESSES = 6
+_MOST_PROCESSES = 8
 _PEAKS = 8  # A proof has gradients, float64 and autotuning, and the Scorer works beside it.
 Fits = Callable[[Graph], bool]
-_measured, _channels_last = map(holding_gpu(), (measured, channels_last))
 
 
 class NoGraph(UsageError):
@@ -155,20 +154,21 @@ def _traced(path: str, module: nn.Module, inputs: dict[str, Any], gradients: boo
     def flatly(*args: Any, **kwargs: Any) -> Any:
         return flat(*arguments(graph, module, kwargs or args), *sizes)
 
-    try:
-        with holding_gpu(), steady(graph):
-            expected = expect(module, args, kwargs, gradients=False)
-            observe(module, args, kwargs, False, call)
-            complaint = expected.complaint(
-                expected.structure, observe(module, args, kwargs, False, flatly)[1]
-            )
-            del expected
-    except Exception as error:
-        complaint = explain(error)
-    if complaint:
-        raise Untraceable(f"its flat graph does not match it: {complaint}")
-    tensors = arguments(graph, module, inputs)
-    graph = _measured(graph, tensors)
+    with holding_gpu():
+        try:
+            with steady(graph):
+                expected = expect(module, args, kwargs, gradients=False)
+                observe(module, args, kwargs, False, call)
+                complaint = expected.complaint(
+                    expected.structure, observe(module, args, kwargs, False, flatly)[1]
+                )
+                del expected
+        except Exception as error:
+            complaint = explain(error)
+        if complaint:
+            raise Untraceable(f"its flat graph does not match it: {complaint}")
+        tensors = arguments(graph, module, inputs)
+        graph = measured(graph, tensors)
     weights = range(len(tensors) - len(graph.weights), len(tensors))
     first = {id(tensors[at]): at for at in reversed(weights)}
     ties = [(first[id(tensors[at])], at) for at in weights if first[id(tensors[at])] != at]
@@ -221,14 +221,15 @@ def _written(result: Any, places: Iterator[int]) -> str:
 
 
 def _cuts(graph: Graph, tensors: list[Tensor], with_model: bool, fits: Fits) -> dict[str, Cut]:
-    apart = _measured(biases_apart(graph), tensors)
+    with holding_gpu():
+        apart = measured(biases_apart(graph), tensors)
+        moved = channels_last(apart, tensors) if tensors[0].is_cuda else apart
+        less = apart if (less := sums_first(apart)) is apart else measured(less, tensors)
     cuts = {"fused": cut(apart, fits)}
     # Only time can tell which is best. So without a GPU the others serve where the first has none.
     if tensors[0].is_cuda or not cuts["fused"].fragments:
-        if tensors[0].is_cuda and (moved := _channels_last(apart, tensors)) is not apart:
-            cuts["channels_last"] = cut(moved, fits)
-        if (less := sums_first(apart)) is not apart:
-            cuts["sums_first"] = cut(_measured(less, tensors), fits)
+        others = {"channels_last": moved, "sums_first": less}
+        cuts |= {name: cut(each, fits) for name, each in others.items() if each is not apart}
         if any(node.op in PRODUCTS for node in graph.nodes):
             cuts["own_products"] = cut(apart, fits, LIBRARY - PRODUCTS)
         if with_model and work_in(graph) <= _MOST_AS_A_WHOLE:
@@ -238,32 +239,48 @@ def _cuts(graph: Graph, tensors: list[Tensor], with_model: bool, fits: Fits) -> 
 
 
 def _add_costs(found: Survey, case: Traced, fits: Fits, device: str, gradients: bool) -> None:
+    """Step by step for all fragments, as a turn on the GPU may have to be waited for."""
+
+    @contextlib.contextmanager
+    def noted(name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            found.notes.append(f"With gradients, {name} stays with PyTorch: {explain(error)[:200]}")
+            slopes.pop(name, None)
+            known.pop(name, None)
+
     def add(each: Cut) -> None:
         for name, fragment in each.fragments.items():
             cost: float = sum(x.numel for x in (*fragment.inputs, *fragment.outputs))
             if device == "cuda":
-                with holding_gpu():
-                    cost = seconds_of(_called(as_function(fragment), fragment))
+                cost = seconds_of(_called(as_function(fragment), fragment))
             calls = sum(node.op == CALL + name for node in each.graph.nodes)
             found.costs[name] = max(found.costs.get(name, 0), cost * calls)
 
-    known = found.blueprint.gradients
-    for each in case.cuts.values():
-        add(each)
-        for name in [name for name in each.fragments if gradients and name not in known]:
-            try:
-                if gradient := gradient_of(each.fragments[name]):
-                    graph = _measured(gradient.graph, drawn(gradient.graph, device))
-                    known[name] = replace(gradient, graph=graph), cut(graph, fits)
-                    add(known[name][1])
-            except Exception as error:
-                found.notes.append(
-                    f"With gradients, {name} stays with PyTorch: {explain(error)[:200]}"
-                )
+    known, slopes = found.blueprint.gradients, dict[str, Gradient]()
+    fragments = {name: x for each in case.cuts.values() for name, x in each.fragments.items()}
+    for name in [name for name in fragments if gradients and name not in known]:
+        with noted(name):
+            if gradient := gradient_of(fragments[name]):
+                slopes[name] = gradient
+    with holding_gpu():
+        for each in case.cuts.values():
+            add(each)
+        for name, x in list(slopes.items()):
+            with noted(name):
+                slopes[name] = replace(x, graph=measured(x.graph, drawn(x.graph, device)))
+    for name, x in list(slopes.items()):
+        with noted(name):
+            known[name] = x, cut(x.graph, fits)
+    with holding_gpu(bool(slopes)):
+        for name in list(slopes):
+            with noted(name):
+                add(known[name][1])
 
 
 def time_fragments(
-    subject: Subject, gpu: int, fragments: Mapping[str, tuple[Graph, str]]
+    subject: Subject, gpu: int, fragments: Mapping[str, tuple[Graph, str]], compiles: bool
 ) -> dict[str, dict[str, float]]:
     """Each with the teacher's kernel. The Scorer would hold the GPU while PyTorch compiles, and
     believes no time on a busy host, as a submission could forge one."""
@@ -278,7 +295,11 @@ def time_fragments(
         with tempfile.TemporaryDirectory(prefix="kernelsmith-") as scratch:
             (file := Path(scratch, f"{name}.py")).write_text(code, "utf-8")  # Triton reads it.
             kernel = import_function("optimize", f"{file}:ModelNew", ())()
-            ways = {"compiled": torch.compile(eager, dynamic=False), "eager": eager}
+            ways = {"eager": eager}
+            # The compiler cannot stand in there, as it undoes channels-last in three dimensions.
+            tensors = *fragment.inputs, *fragment.outputs
+            if compiles and not any(x.order[4:] == (1,) for x in tensors):
+                ways = {"compiled": torch.compile(eager, dynamic=False), **ways}
             with holding_gpu(), contextlib.suppress(torch._dynamo.exc.TorchDynamoException):
                 given = drawn(fragment, "cuda")
                 calls = {way: functools.partial(x, *given, *sizes) for way, x in ways.items()}

@@ -5,6 +5,7 @@ import fcntl
 import functools
 import pkgutil
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -25,7 +26,8 @@ _TIMINGS = (
 _CACHED = ("triton.compile", "triton.runtime.jit.JITFunction._do_compile")
 _MISS, _BUILD = "triton.compiler.compiler.ASTSource.make_ir", "triton.runtime.build._build"
 _lock: IO[str] | None = None
-_held = False
+_held, _depth = False, 0
+_POLL_SECONDS = 0.02
 
 
 @contextlib.contextmanager
@@ -34,11 +36,14 @@ def holding_gpu(wanted: bool = True) -> Iterator[None]:
     if _is_background():
         yield
         return
+    global _depth
     before = _held
     _hold(wanted)
+    _depth += 1
     try:
         yield
     finally:
+        _depth -= 1
         _hold(before)
 
 
@@ -99,11 +104,23 @@ def _is_background() -> bool:
     return threading.current_thread().name.startswith("ThreadPoolExecutor")
 
 
+def _is_free(lock: IO[str]) -> bool:
+    """If so, it is taken."""
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 def _hold(wanted: bool) -> None:
     global _held
     if _lock and wanted != _held:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
             torch.cuda.empty_cache()
+        # Work that has begun goes first. It holds memory, and may need a hundred short turns.
+        while wanted and not _depth and not _is_free(_lock):
+            time.sleep(_POLL_SECONDS)
         fcntl.flock(_lock, fcntl.LOCK_EX if wanted else fcntl.LOCK_UN)
         _held = wanted

@@ -25,7 +25,8 @@ from rl.workflows.optimize import job
 from rl.workflows.optimize.apart import apart
 from rl.workflows.optimize.job import output_folder
 from rl.workflows.optimize.pieces import Piece
-from rl.workflows.optimize.subjects import Subject
+from rl.workflows.optimize.subjects import Subject, subjects_of
+from rl.workflows.optimize.survey import survey
 from tests.blocks import TwoBlocks, llama_block, resnet_block
 from tests.runs import ROOT
 
@@ -120,6 +121,16 @@ def test_the_teachers_kernels_outlive_a_crash_of_a_language_models(monkeypatch):
     found, kernels = SimpleNamespace(notes=[]), {"a": "taught\n", "b": "a model's"}
     assert list(job._proved(None, found, pieces, kernels, rl.load_config(), None)[1]) == ["a"]
     assert "left out, as it crashed" in found.notes[0]
+
+
+def test_a_slow_kernel_and_its_gradient_are_not_judged_unless_there_is_no_other():
+    with torch.random.fork_rng():
+        found = survey(subjects_of(torch.nn.GELU(), torch.ones(3), None)[0], with_model=False)
+    [forward], pieces = found.blueprint.gradients, job.pieces_of(found)
+    [backward] = found.costs.keys() - {forward}
+    for slow, judged in {"": {forward, backward}, backward: {forward}, forward: {backward}}.items():
+        found.seconds = {slow: {"candidate": 2, "eager": 1}}
+        assert {each.problem.id for each in job._worth_judging(found, pieces)} == judged
 
 
 @pytest.mark.parametrize(
