@@ -87,7 +87,7 @@ def print_ways(report: dict[str, Any]) -> None:
     for each in report["fragments"]:
         if not each["in_package"]:
             times = ", ".join(f"{name} {1e6 * x:.1f}" for name, x in each["seconds"].items())
-            print(f"  Left out: {each['name']}. {times or each['reason'][:200]}")
+            print(f"  Left out: {each['name']}. {times} {each['reason'][:200]}")
 
 
 def print_tables(homes: dict[Subject, Path]) -> None:
@@ -123,11 +123,9 @@ def main() -> None:
     parser.add_argument("--table", action="store_true")
     options = parser.parse_args()
     require_gpu()
-    problems = load_problems([options.kernelbench], [2])
+    problems = {int(x.id.split("_")[1]): x for x in load_problems([options.kernelbench], [2])}
     subjects = [Subject(name, f"{_HERE}:{name}") for name in options.blocks]
-    subjects += [
-        subjects_of(x, None, 0)[0] for x in problems if int(x.id.split("_")[1]) in options.problems
-    ]
+    subjects += [subjects_of(problems[x], None, 0)[0] for x in options.problems]
     homes = {x: options.output / module_name(x.name) for x in subjects}
     job = Job(load_config(optimize={"samples": 0}), options.output, True, Progress())
 

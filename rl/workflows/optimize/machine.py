@@ -64,8 +64,8 @@ class Machine:
             if (key := config.scorer.device) not in self._judges:
                 reward = replace(config.reward, function=None)
                 gpu_turn = functools.partial(turn, self._lock)
-                # The whole model's time decides, and others wait for the GPU.
-                judge = Judge(config.scorer, reward, gpu_turn=gpu_turn, retakes=False)
+                # The teacher's kernels are trusted with the clock, and have been timed.
+                judge = Judge(config.scorer, reward, gpu_turn=gpu_turn, timed=False)
                 self._judges[key] = self._open.enter_context(judge)
             return self._judges[key]
 

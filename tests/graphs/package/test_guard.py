@@ -292,7 +292,8 @@ FOUND = "MADE_UP_KEY" in os.environ
 with contextlib.suppress(PermissionError):
     FOUND |= bool(open({str(private)!r}).read())
 import torch  # The baselines compile code from files like that.
-torch.compile(eval(compile("lambda x: -x", {str(private)!r}, "eval")), backend="eager")(torch.ones(1))
+theirs = eval(compile("lambda x: -x", {str(private)!r}, "eval"))
+torch.compile(theirs, backend="eager")(torch.ones(1))
 """
     kernels = {name: looking + in_pytorch(fragment, " + FOUND")}
     with contextlib.closing(Machine()) as machine:
