@@ -14,7 +14,7 @@ from benchmarks.problems.schedules.figures import best_of_random, figures
 from benchmarks.problems.schedules.runs import Reply, fastest_replies
 from benchmarks.problems.schedules.sets import named_sets
 from benchmarks.problems.schedules.sweep import LOG, Sweep, read_rows
-from benchmarks.problems.schedules.timing import climb
+from benchmarks.problems.schedules.timing import climb, confirm
 from rl.evaluation.stored import episodes_file, write_groups
 from rl.forms.schedule import Schedule
 from rl.run_folder.durable import append_lines
@@ -70,6 +70,12 @@ def test_the_search_climbs_from_its_shortlist_and_times_nothing_twice():
     assert len(set(timed)) == len(timed) < len(every)
 
 
+def test_a_lucky_first_time_never_stays_the_fastest():
+    seconds = {Schedule(m): 1 + m / 1000 for m in range(1, 9)} | {Schedule(99): 3.0}
+    confirm(seconds, lambda some: {each: [2 + each.m / 1000] * 6 for each in some})
+    assert (min(seconds.values()), max(seconds.values())) == (2.001, 3.0)
+
+
 def test_a_tuner_chooses_by_the_scorers_clock_and_has_the_gpu_only_to_time(tmp_path, monkeypatch):
     from torch._inductor.runtime.benchmarking import benchmarker
 
@@ -119,7 +125,7 @@ def test_the_controls_stand_beside_a_runs_first_replies(tmp_path):
     for id, seconds in tables.items():
         rows += [
             row("timed", id, eager=2, seconds=seconds, wrong=[], likely="y", **rounding),
-            row("judged", id, speedup=2 / min(seconds.values()), seconds=1, eager=2),
+            row("judged", id, speedup=1.0, seconds=1, eager=2),
             row("do_bench", id, queued=[queued[id], 2.2], scorer=[1, 2], **benched),
             row("autotuned", id, max_autotune=4, compiled=1.5, tuning=10),
         ]
@@ -132,6 +138,8 @@ def test_the_controls_stand_beside_a_runs_first_replies(tmp_path):
     append_lines(tmp_path / "episodes.jsonl", [episode_record(1, each) for each in trained])
 
     found = figures(read_rows(tmp_path), {"held_out": ["a", "b"], "tails": ["a"]}, [tmp_path])
+    cut_off = figures(read_rows(tmp_path), {"tails": ["a", "c"], "hgemm": ["a", "c"]}, [])
+    assert [each["speedup"] for each in cut_off["sets"].values()] == [[], []]
     own, controls = found["sets"]["held_out"], found["controls"]
     assert own["speedup"] == controls["best_for_each_shape"] == pytest.approx([2])
     assert found["sets"]["tails"]["speedup"] == pytest.approx([1.5])

@@ -42,6 +42,11 @@ def main() -> int:
     found = figures(rows, sets, options.runs)
     write_whole(options.folder / "figures.json", text := json.dumps(found, indent=1))
     print(text)
+    if options.until == "end" and not options.only_runs:
+        for name, each in found["sets"].items():
+            if each["judged"] < each["problems"]:
+                print(f"{name} has no mean, as a problem has no time.", file=sys.stderr)
+                return 1
     return any(
         each[key] for each in found["sets"].values() for key in ("failed", "wrong", "refused")
     )

@@ -79,6 +79,8 @@ def _of_set(rows: Rows, name: str, ids: Sequence[str]) -> dict[str, Any]:
         for stage in ("compiled", "timed", "judged")
     )
     judged = {id: row for id, row in verdicts.items() if "speedup" in row}
+    # A verdict's own speedup is 1 wherever the difference is within the noise.
+    speedups = {id: row["eager"] / row["seconds"] for id, row in judged.items()}
     found: dict[str, Any] = {
         "problems": len(ids),
         **{
@@ -89,9 +91,9 @@ def _of_set(rows: Rows, name: str, ids: Sequence[str]) -> dict[str, Any]:
         "wrong": sum(len(row["wrong"]) for row in timed.values()),
         "refused": [id for id in verdicts if id not in judged],
         "judged": len(judged),
-        "speedup": _mean([row["speedup"] for row in judged.values()]),
+        "speedup": _mean([speedups.get(id) for id in ids]),
         "speedup_by_time": {
-            size: [len(some), _mean([judged[id]["speedup"] for id in some])]
+            size: [len(some), _mean([speedups[id] for id in some])]
             for size, some in _by_size({id: row["seconds"] for id, row in judged.items()}).items()
         },
         "eager_gain_from_fp16_sums": _mean(
@@ -102,10 +104,12 @@ def _of_set(rows: Rows, name: str, ids: Sequence[str]) -> dict[str, Any]:
     }
     if name == "tails":
         found["speedup_over_eager"] = found["speedup"]
-        tuned = [(row, rows["autotuned"].get(id)) for id, row in judged.items()]
+        tuned = [(judged.get(id), rows["autotuned"].get(id)) for id in ids]
         found["speedup"] = _mean(
             [
-                own and min(row["eager"], own["compiled"], own["max_autotune"]) / row["seconds"]
+                row
+                and own
+                and min(row["eager"], own["compiled"], own["max_autotune"]) / row["seconds"]
                 for row, own in tuned
             ]
         )

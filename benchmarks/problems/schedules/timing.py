@@ -67,10 +67,7 @@ def time_schedules(
         return {each: min(laps) for each, laps in in_a_row(right, 2).items()}
 
     seconds = climb(first, others, time_once)
-    ranked = sorted(seconds, key=seconds.__getitem__)[:_LEADERS]
-    leaders = [each for each in ranked if seconds[each] <= _LEADING * seconds[ranked[0]]]
-    for each, laps in in_a_row(leaders, _LEADERS_CALLS).items():
-        seconds[each] = median_duration(laps).seconds
+    confirm(seconds, lambda some: in_a_row(some, _LEADERS_CALLS))
     eager, given = on_gpu(problem.baseline) if problem.baseline else (reference, inputs)
     baseline = time_on_gpu(lambda: eager(*given), stopwatch(), _EAGER_CALLS).seconds
     # PyTorch's default, which the Scorer forbids. The next `on_gpu` forbids it again.
@@ -98,6 +95,19 @@ def climb(
         for each in first:
             del waiting[each]
     return seconds
+
+
+def confirm(
+    seconds: dict[Schedule, float],
+    laps: Callable[[Sequence[Schedule]], dict[Schedule, list[float]]],
+) -> None:
+    """Times the leaders at more length, until the fastest is one of those that were."""
+    unsure = sorted(seconds, key=seconds.__getitem__)
+    while unsure and seconds[unsure[0]] == min(seconds.values()):
+        limit = _LEADING * seconds[unsure[0]]
+        leaders = [each for each in unsure[:_LEADERS] if seconds[each] <= limit]
+        seconds |= {each: median_duration(own).seconds for each, own in laps(leaders).items()}
+        del unsure[: len(leaders)]
 
 
 def time_briefly(call: Call) -> float:
