@@ -9,6 +9,7 @@ from rl.config.scoring import ScorerConfig
 from rl.controller.episodes import Assignment, EpisodePlayer
 from rl.evaluation.rates import summarise, unscored
 from rl.evaluation.repairs import repair_rates
+from rl.evaluation.speed import first_speed
 from rl.evaluation.stored import episodes_file, write_groups
 from rl.tasks.loading import HELD_OUT
 from rl.tasks.protocol import Task, level_of
@@ -42,7 +43,8 @@ class Evaluator:
     def summary(self, groups: Sequence[Group]) -> dict[str, Any]:
         plain = [replace(group, task=group.task.removeprefix(HELD_OUT)) for group in groups]
         of_turns = {"turns": self._player.sampling.turns, "repair_rates": repair_rates(plain)}
-        return summarise(plain, self._levels) | of_turns | {"trained_on": self._trained_on}
+        rates = summarise(plain, self._levels) | first_speed(plain)
+        return rates | of_turns | {"trained_on": self._trained_on}
 
     async def play(self) -> list[Group]:
         """A whole group for each task."""

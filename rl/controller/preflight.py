@@ -38,8 +38,8 @@ class Plan:
     date: datetime.date
     """The day that the chat template shows."""
     longest_prompt: int
-    lack_of_room: list[str]
-    """Where the context may not hold the turns that are asked for."""
+    warnings: list[str]
+    """What the config asks for and may not get."""
 
     def inputs(self, config: Config) -> Inputs:
         """This reads all the weights."""
@@ -159,6 +159,12 @@ def check_model(
         needed = max(needed, each.longest_episode(length, feedback))
         if lack := each.lack_of_room(id, length, feedback, limit):
             lacks.append(lack)
+    scored_here = "scorer" in placement.ranks and not config.hosts.scorer_server
+    if config.reward.preset == "log_speedup" and scored_here and not placement.gpus["scorer"]:
+        lacks.append(
+            'reward.preset = "log_speedup" pays for speed, but the Scorer has no GPU to time on. '
+            "All correct replies will earn the same, so no speed can be learnt."
+        )
     # No sequence can be longer than this, and the engine need not make room for more.
     setup = replace(setup, context_length=min(needed, limit))
     return Plan(placement, setup, chat, tasks, earlier.date, max(lengths.values()), lacks)

@@ -24,6 +24,12 @@ def first_speedups(groups: Sequence[Group]) -> dict[str, list[float]]:
     return {task: speedups for task, speedups in found.items() if speedups}
 
 
+def first_speed(groups: Sequence[Group]) -> dict[str, list[float]]:
+    """For a summary: the mean of those speedups and its interval, if enough problems have one."""
+    means = [geometric_mean(each) for each in first_speedups(groups).values()]
+    return {"speed": ratio_interval(means)} if len(means) >= _FEWEST_PROBLEMS else {}
+
+
 def speed_gain(before: Sequence[Group], after: Sequence[Group]) -> dict[str, Any] | None:
     """Each problem counts once, by the geometric mean of its replies and not by their best.
     None if too few problems were timed at both ends."""

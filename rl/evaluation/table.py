@@ -10,9 +10,11 @@ _SHOWN = {"taught": "in the lessons", "untaught": "in RL only", "unseen": "in ne
 
 def headline(summary: dict[str, Any]) -> str:
     overall = summary["levels"]["all"]
-    rates = (
+    rates = [
         f"{key} {rate_in_words(overall[key])}" for key in ("pass@1", "fast_1") if key in overall
-    )
+    ]
+    if speed := summary.get("speed"):
+        rates.append("speed {:.2f}x [{:.2f}, {:.2f}]".format(*speed))
     words = f"{'  '.join(rates)} on {overall['problems']} problems{_manner(summary)}"
     return "; ".join([words, *_gaps(summary)])
 

@@ -1,7 +1,7 @@
 """Which charts the page has, and what each is drawn from."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle
 from statistics import fmean, geometric_mean
 from typing import get_args
@@ -61,6 +61,10 @@ def speed_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
         )
         for title, curve in curves.items()
     ]
+    evaluated = [
+        _estimated(run.name, COLOURS[n], run.evaluated_speeds) for n, run in enumerate(runs)
+    ]
+    charts.append(line_chart("In evaluation: first replies over eager", evaluated, "{:.3g}×", 1.0))
     return list(filter(None, charts))
 
 
@@ -135,16 +139,20 @@ def evaluation_charts(runs: Sequence[ReportedRun]) -> dict[str, list[Chart]]:
 def _estimates(runs: Sequence[ReportedRun], level: str, measure: str) -> Chart | None:
     series = []
     for run, colour in zip(runs, COLOURS, strict=False):
-        found = [
-            (step, estimate)
-            for step, levels in sorted(run.evaluations.items())
+        found = {
+            step: estimate
+            for step, levels in run.evaluations.items()
             if level in levels and (estimate := levels[level].estimates().get(measure))
-        ]
-        points = [(step, value) for step, (value, _, _) in found]
-        intervals = [(step, low, high) for step, (_, low, high) in found]
-        series.append(Series(run.name, colour, points, intervals))
+        }
+        series.append(_estimated(run.name, colour, found))
     shares = all(0 <= (value or 0) <= 1 for each in series for _, value in each.points)
     return line_chart(measure, series, PERCENT if shares else "{:.3g}")
+
+
+def _estimated(label: str, colour: str, by_step: Mapping[int, Sequence[float]]) -> Series:
+    found = sorted(by_step.items())
+    points = [(step, value) for step, (value, _, _) in found]
+    return Series(label, colour, points, [(step, low, high) for step, (_, low, high) in found])
 
 
 def _parts_chart(run: ReportedRun) -> Chart | None:

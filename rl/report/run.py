@@ -36,6 +36,7 @@ class ReportedRun:
     """By dotted key, as `provenance` is."""
     metrics: dict[int, dict[str, float]] = field(default_factory=dict)
     evaluations: dict[int, dict[str, LevelRecord]] = field(default_factory=dict)
+    evaluated_speeds: dict[int, tuple[float, float, float]] = field(default_factory=dict)
     evaluation_ends: list[EvalRecord] = field(default_factory=list)
     """The first, and the last if there is another."""
     warm_start: bool = False
@@ -123,6 +124,8 @@ def _read_training(folder: Path, run: ReportedRun) -> None:
         for line in _log(folder / EVALUATIONS, EvalRecord, run):
             run.evaluations[line.step] = line.levels
             run.evaluation_ends[1:] = [line]
+            if line.speed:
+                run.evaluated_speeds[line.step] = line.speed
     run.prompt = _single(folder / PROMPT, PromptRecord, run)
     run.notes.extend(_gaps(run))
 

@@ -44,6 +44,8 @@ class EvalRecord(BaseModel):
     levels: dict[str, LevelRecord]
     problems: dict[str, dict[str, Number | None]] = {}
     """Each problem's rates."""
+    speed: Estimate = None
+    """Of the correct first replies, over eager PyTorch."""
     trained_on: Step | None = None
     """How many of them were also trained on. Unknown in the folders of earlier releases."""
 

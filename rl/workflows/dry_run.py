@@ -28,8 +28,8 @@ def dry_run(config: Config, *, copies: int = 1, earlier: Inputs | None = None) -
         fits = not placement.gpus_needed or _check_memory(config, plan, copies)
         if user_path(config.model.name).is_dir():
             check_weights(plan.setup.architecture)
-        for lack in plan.lack_of_room:
-            print(printable(f"warning: {lack}"))
+        for warning in plan.warnings:
+            print(printable(f"warning: {warning}"))
         valid = "valid" if fits else "well formed, but is likely to run out of GPU memory"
         verdict = f"The config is {valid}. Its longest prompt has {plan.longest_prompt} tokens."
     except HubUnavailable as error:

@@ -46,7 +46,7 @@ def run_job(
     progress.say(f"Training on {describe_tasks(config.tasks, plan.tasks)}.")
     if (pinned := inputs.pinned(config.model.name)) != config.model.name:
         progress.say(f"The run is bound to {pinned}.")
-    for line in filter(None, [note, *plan.lack_of_room]):
+    for line in filter(None, [note, *plan.warnings]):
         progress.say(line)
     with folder.claim(plan.gpu_names, inputs), report.written_at_the_end():
         progress.keep_warnings(folder.logs / "warnings.log")

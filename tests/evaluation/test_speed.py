@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from rl.evaluation.gains import gains
-from rl.evaluation.speed import ratio_interval, speed_gain, speed_lines
-from rl.evaluation.table import gain_lines
+from rl.evaluation.rates import summarise
+from rl.evaluation.speed import first_speed, ratio_interval, speed_gain, speed_lines
+from rl.evaluation.table import gain_lines, headline
 from rl.types import Group
 from tests.episodes import group_of
 from tests.timed import timed_verdict
@@ -39,6 +40,13 @@ def test_speed_is_of_all_correct_first_replies_on_problems_timed_at_both_ends():
     assert gain["speedups"] + gain["ratio"] == pytest.approx([1 / 8, 1 / 2, 4, 4, 4])
     assert "4.000x as fast [4.000, 4.000]" in next(speed_lines(gain))
     assert speed_gain(before[1:], after) is None and not list(speed_lines(None))
+
+
+def test_an_evaluations_line_gives_its_speed_once_five_problems_have_one():
+    groups = [group_of(timed_verdict(1e-4), timed_verdict(4e-4), task=task) for task in "abcde"]
+    summary = summarise(groups, dict.fromkeys("abcde", 5)) | first_speed(groups)
+    assert "speed 0.50x [0.50, 0.50] on 5 problems" in headline(summary)
+    assert first_speed(groups[1:]) == {}
 
 
 def test_a_runs_gain_gives_its_speed_under_the_pass_rates():

@@ -190,6 +190,14 @@ def test_evaluations_are_drawn_with_their_intervals_by_level(run):
     assert "problems that it trained on" not in text_of(page_of(run))
 
 
+def test_the_speed_of_evaluations_is_drawn_as_a_ratio(run):
+    speeds = {0: [0.5, 0.4, 0.6], 3: [0.8, 0.7, 0.9]}
+    lines = [{"step": step, "levels": {}, "speed": speed} for step, speed in speeds.items()]
+    write_lines(run / "eval.jsonl", lines)
+    drawn = figure(section(page_of(run), "speed"), "In evaluation")
+    assert tips(drawn, "path") == ["a, step 0: 0.4× to 0.6×", "a, step 3: 0.7× to 0.9×"]
+
+
 def test_copies_of_prompt_examples_and_known_solutions_are_marked(tmp_path):
     def filled(expression):
         body = level0.kernel_body(expression).replace("\n", "\n    ")

@@ -28,5 +28,10 @@ def test_a_dry_run_says_when_the_context_has_no_room_for_the_turns(said):
     assert "only the last 1 of those before" in said(needed, rollouts={"turns": 3})
 
 
+def test_a_reward_for_speed_without_a_clock_is_named(said):
+    assert "no speed can be learnt" in said(100, reward={"preset": "log_speedup"})
+    assert "warning" not in said(100, reward={"preset": "smooth"})
+
+
 def test_the_turns_of_evaluation_count_too(said):
     assert 'warning: 4 turns on "eval/three"' in said(100, eval={"every": 1, "turns": 4})
