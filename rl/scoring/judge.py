@@ -86,7 +86,6 @@ class Judge:
         gpus: Sequence[int] | None = None,
         gpu_turn: GpuTurn | None = None,
         timed: bool = True,
-        retakes: bool = True,
     ) -> None:
         self._config: ScorerConfig = section("scorer", scorer)
         self._reward: RewardConfig = section("reward", reward)
@@ -95,7 +94,7 @@ class Judge:
         self._function = reward_function(reward)
         self._gpus = [_visible(index) for index in dict.fromkeys(gpus)]
         self._gpu_turn = gpu_turn if gpus else None
-        self._timed, self._retakes = timed, retakes
+        self._timed = timed
         cores = len(os.sched_getaffinity(0))
         workers = scorer.workers or cores + (scorer.spares or SPARES) * len(self._gpus)
         # On the CPU, as many as may wait for a GPU would run each other out of time.
@@ -210,7 +209,7 @@ class Judge:
             lane.line.join(case.key if grouped else None) as ticket,
         ):
             outcome = self._sit(case, lane, ticket, grouped)
-            if outcome.spoiled == "belied" and self._retakes:
+            if outcome.spoiled == "belied":
                 # A busy host belies honest times too, and those are paid as a standstill. The
                 # ticket is kept, or a whole step would wait behind the next one's submissions.
                 outcome = self._sit(case, lane, ticket, grouped)

@@ -1,7 +1,6 @@
 """Judges each distinct reply once, in this job or in an earlier one."""
 
 import asyncio
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -42,8 +41,6 @@ class KeptVerdicts:
         scorer, server = config.scorer, config.hosts.scorer_server
         if not server:  # Which judges by its own settings.
             scorer = replace(scorer, time_compiled=time_compiled, time_max_autotune=False)
-            if not gpus:  # As many as wait for a GPU would run each other out of time.
-                scorer = replace(scorer, workers=min(scorer.workers, len(os.sched_getaffinity(0))))
             config = replace(config, scorer=scorer, reward=RewardConfig())
         self._config = replace(config, tasks=TasksConfig())
         self._gpus, self._kept = gpus, kept
