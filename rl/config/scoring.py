@@ -107,6 +107,11 @@ class RewardConfig:
             value = getattr(self, field.name)
             if isinstance(value, float) and not math.isfinite(value):
                 raise UsageError(f"reward.{field.name} = {value} must be a finite number.")
+        if self.preset == "log_speedup" and self.per_doubling <= 0:
+            raise UsageError(
+                f"reward.per_doubling = {self.per_doubling} must be above 0, or the preset "
+                '"log_speedup" pays no more for a faster kernel.'
+            )
         if not 0 < self.least_speedup <= 1:
             raise UsageError(
                 f"reward.least_speedup = {self.least_speedup} must be above 0 and at most 1."

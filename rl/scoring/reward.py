@@ -1,6 +1,7 @@
 """Turns an outcome into the named terms of its reward."""
 
 import math
+from dataclasses import replace
 
 from rl.config.scoring import REWARD_PRESETS, RewardConfig
 from rl.errors import ProblemError, did_you_mean
@@ -13,6 +14,7 @@ def preset_for(problem: Problem, config: RewardConfig) -> str:
     if preset not in REWARD_PRESETS:
         hint = did_you_mean(preset, REWARD_PRESETS) or f" Use one of: {', '.join(REWARD_PRESETS)}."
         raise ProblemError(f'{problem.id} names the unknown reward preset "{preset}".{hint}')
+    replace(config, preset=preset)  # The section checks that its keys suit the preset.
     return preset
 
 

@@ -200,3 +200,13 @@ def test_an_unknown_preset_is_named_with_the_nearest():
         RewardConfig(preset="smoth")
     with pytest.raises(ProblemError, match='Did you mean "smooth"'):
         preset_for(Problem("p", "", reward_preset="smoth"), RewardConfig())
+
+
+@pytest.mark.parametrize("per_doubling", [0.0, -0.3])
+def test_a_reward_for_speed_must_pay_more_for_a_faster_kernel(per_doubling):
+    with pytest.raises(UsageError, match="per_doubling"):
+        RewardConfig(preset="log_speedup", per_doubling=per_doubling)
+    config = RewardConfig(per_doubling=per_doubling)
+    assert preset_for(Problem("p", ""), config) == "default"
+    with pytest.raises(UsageError, match="per_doubling"):
+        preset_for(Problem("p", "", reward_preset="log_speedup"), config)
