@@ -5,7 +5,7 @@ import importlib.util
 import pprint
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -61,6 +61,19 @@ class Traced:
     """The module's result, in terms of `r0`, `r1` and so on."""
     cuts: dict[str, Cut] = field(default_factory=dict)
     ways: dict[bool, list[Way]] = field(default_factory=lambda: {False: [], True: []})
+
+    def cuts_with(self, kernels: Container[str]) -> dict[str, Cut]:
+        """Those that may gain something with these kernels."""
+
+        def gains(name: str, cut: Cut) -> bool:
+            solved = [
+                x for key, each in cut.fragments.items() if key in kernels for x in each.nodes
+            ]
+            if name == "own_products":
+                return any(node.op in PRODUCTS for node in solved)
+            return bool(solved) or name in ("channels_last", "sums_first")
+
+        return {name: cut for name, cut in self.cuts.items() if gains(name, cut)}
 
 
 @dataclass

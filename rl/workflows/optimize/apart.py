@@ -19,7 +19,7 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -105,7 +105,7 @@ def apart(
 
 
 @contextlib.contextmanager
-def _forked(server: ForkServer, files: list[IO[bytes]]) -> Iterator[_Process]:
+def _forked(server: ForkServer, files: Sequence[IO[bytes]]) -> Iterator[_Process]:
     child = server.start("call", watched=False)
     watch = select.poll()
     watch.register(child.channel, select.POLLIN)
@@ -118,7 +118,7 @@ def _forked(server: ForkServer, files: list[IO[bytes]]) -> Iterator[_Process]:
 
 
 @contextlib.contextmanager
-def _confined(files: list[IO[bytes]], interpret: bool) -> Iterator[_Process]:
+def _confined(files: Sequence[IO[bytes]], interpret: bool) -> Iterator[_Process]:
     with tempfile.TemporaryDirectory(prefix="kernelsmith-", ignore_cleanup_errors=True) as scratch:
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, _CONFINED, str(os.getpid())],

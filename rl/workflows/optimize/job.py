@@ -38,7 +38,7 @@ from rl.workflows.optimize.survey import NoGraph, Survey, survey, time_fragments
 
 _UNFINISHED = "search/unfinished"
 _PIECES_PER_PROCESS = 5
-_NO_GAIN = "The teacher's kernel was not judged, as PyTorch is faster or has the forward pass."
+_NO_GAIN = "The teacher's kernel was not judged, as PyTorch is faster here or around it."
 
 
 def output_folder(wanted: str | None, name: str) -> Path:
@@ -241,9 +241,11 @@ def _compiling(
 
     half = max(1, found.room // 2)
     with ThreadPoolExecutor(half) as ahead, ThreadPoolExecutor(max(1, found.room - half)) as timing:
-        # If one fails, the proof tells why. Those with gradients take longest.
-        for part in reversed(parts_of(found)) if compiles and found.room > 1 else ():
-            ahead.submit(run, compile_ahead, subject, found, part, _baselines(config)[-1])
+        # The longest first. With one part, only that is worth a process. A proof tells what fails.
+        parts = parts_of(found)[::-1] if found.room > 1 else []
+        for baseline in _baselines(config)[:0:-1][: len(parts)]:
+            for part in parts:
+                ahead.submit(run, compile_ahead, subject, found, part, baseline)
         step, timed = _PIECES_PER_PROCESS, pieces if found.blueprint.device != "cpu" else []
         list(timing.map(time, [timed[at : at + step] for at in range(0, len(timed), step)]))
         yield
@@ -252,7 +254,7 @@ def _compiling(
 def _worth_judging(found: Survey, pieces: Sequence[Piece]) -> list[Piece]:
     """Those that a package could hold, or else the costliest."""
     kept = [x.problem.id for x in pieces if keeps_up(found.seconds.get(x.problem.id, {}))]
-    cuts = [each for case in found.blueprint.cases for each in case.cuts.values()]
+    cuts = [each for case in found.blueprint.cases for each in case.cuts_with(kept).values()]
     used = found.blueprint.fragments(cuts, kept).keys() & kept
     return [each for each in pieces if each.problem.id in used] or list(pieces[:1])
 

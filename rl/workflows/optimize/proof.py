@@ -151,12 +151,7 @@ def prove(
     blueprint, parts, trials = found.blueprint, [part] if part else parts_of(found), []
     modes = [COMPILE_MODES[name] for name in baselines] if blueprint.device != "cpu" else [None]
     for case in blueprint.cases:
-        worth = [
-            name
-            for name, cut in case.cuts.items()
-            if cut.fragments.keys() & kernels or name in ("channels_last", "sums_first")
-        ]
-        ours: list[Way] = [(name, mode) for name in worth for mode in modes[:2]]
+        ours: list[Way] = [(name, mode) for name in case.cuts_with(kernels) for mode in modes[:2]]
         case.ways[False] = [*ours, *((None, mode) for mode in modes)]
     with tempfile.TemporaryDirectory(prefix="kernelsmith-") as scratch:
         write_package(Path(scratch, "all"), blueprint, kernels)
@@ -243,7 +238,7 @@ def _try(
     except Exception as error:
         return [trial(None, None, None, explain(error)[:300])]
     complaints: dict[Way, str | None] = {}
-    steps = {}
+    steps: dict[Way, Callable[[], None]] = {}
     timed_call = copied(calls[0], gradients)
 
     def measure(way: Way, how: Callable[..., Any]) -> Any:

@@ -26,7 +26,7 @@ _TIMINGS = (
 _CACHED = ("triton.compile", "triton.runtime.jit.JITFunction._do_compile")
 _MISS, _BUILD = "triton.compiler.compiler.ASTSource.make_ir", "triton.runtime.build._build"
 _lock: IO[str] | None = None
-_held, _depth = False, 0
+_held = _begun = False
 _POLL_SECONDS = 0.02
 
 
@@ -36,14 +36,11 @@ def holding_gpu(wanted: bool = True) -> Iterator[None]:
     if _is_background():
         yield
         return
-    global _depth
     before = _held
     _hold(wanted)
-    _depth += 1
     try:
         yield
     finally:
-        _depth -= 1
         _hold(before)
 
 
@@ -68,7 +65,7 @@ def in_turns(lock: Path, cores: int, function: Callable[..., Result], *arguments
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch._inductor.config.patch(compile_threads=cores))
         _lock = stack.enter_context(lock.open())
-        stack.callback(globals().update, _lock=None)
+        stack.callback(globals().update, _lock=None, _begun=False)
         steps = dict.fromkeys(_TIMINGS, holding_gpu) | dict.fromkeys(_CACHED, _as_it_is)
         steps |= {_BUILD: functools.partial(holding_gpu, False), _MISS: _letting_go}
         for name, around in steps.items():
@@ -114,13 +111,13 @@ def _is_free(lock: IO[str]) -> bool:
 
 
 def _hold(wanted: bool) -> None:
-    global _held
+    global _held, _begun
     if _lock and wanted != _held:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
             torch.cuda.empty_cache()
-        # Work that has begun goes first. It holds memory, and may need a hundred short turns.
-        while wanted and not _depth and not _is_free(_lock):
+        # A process that has begun goes first. It holds memory, and may need a hundred short turns.
+        while wanted and not _begun and not _is_free(_lock):
             time.sleep(_POLL_SECONDS)
         fcntl.flock(_lock, fcntl.LOCK_EX if wanted else fcntl.LOCK_UN)
-        _held = wanted
+        _held, _begun = wanted, True

@@ -6,6 +6,7 @@ import os
 import signal
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from rl.run_folder.progress import Progress
 from rl.workflows.optimize.machine import Machine, side_by_side
 from rl.workflows.optimize.proof import in_rounds
 from rl.workflows.optimize.subjects import Subject
-from rl.workflows.optimize.turns import holding_gpu, in_turns
+from rl.workflows.optimize.turns import holding_gpu, in_turns, turn
 
 
 def nothing():
@@ -68,6 +69,22 @@ def test_the_gpu_is_held_for_work_and_for_the_compilers_timings_but_not_to_compi
     monkeypatch.setattr(ASTSource, "make_ir", lambda *x: misses.append(look("miss")) or make_ir(*x))
     in_turns(lock, 1, work)
     assert seen == [*["tuning", "running"] * 2, "beside a pool"] and len(misses) == 1
+
+
+def test_a_first_turn_waits_for_the_scorers(tmp_path):
+    (lock := tmp_path / "lock").touch()
+    taken, order = threading.Event(), []
+
+    def scorer():
+        with turn(lock):
+            taken.set()
+            time.sleep(0.2)
+            order.append("scorer")
+
+    threading.Thread(target=scorer).start()
+    taken.wait()
+    in_turns(lock, 1, holding_gpu()(order.append), "ours")
+    assert order == ["scorer", "ours"]
 
 
 def test_what_fails_beside_others_is_tried_alone_and_a_bad_problem_once(monkeypatch, capsys):
