@@ -61,7 +61,7 @@ def _pose(problem: Problem, posing: Posing) -> Posed:
 
     try:
         sized = problem if posing.full_size else _reduced(problem)
-        traced = [_traced(problem, sizes) for sizes in sized.shapes]
+        traced = [trace(problem, sizes) for sizes in sized.shapes]
         flat = parts(_whole, problem.library_ops)
         return Posed(problem=problem, parts={"flat": flat, "fragments": parts(in_fragments, ())})
     except Exception as error:  # Any of PyTorch's operators may be in it.
@@ -80,7 +80,7 @@ def _reduced(problem: Problem) -> Problem:
     return replace(problem, shapes=shapes, cpu_shapes=shapes)
 
 
-def _traced(problem: Problem, sizes: Sizes) -> _Traced:
+def trace(problem: Problem, sizes: Sizes) -> _Traced:
     from rl.scoring.verifier.reference import Reference  # So does this.
 
     def on(device: str) -> _Traced:
