@@ -105,8 +105,8 @@ def test_a_bad_source_is_told_how_to_be_written(source, message):
 def test_an_id_of_another_version_or_level_is_refused():
     with pytest.raises(ProblemError, match="from version 99 of the generator"):
         problem_named("gen99_train_L1_s0_0")
-    with pytest.raises(ProblemError, match="levels 1 to 23"):
-        problem_named(f"gen{VERSION}_train_L24_s0_0")
+    with pytest.raises(ProblemError, match="levels 1 to 24"):
+        problem_named(f"gen{VERSION}_train_L25_s0_0")
     assert problem_named("softmax") is None
 
 
