@@ -61,9 +61,9 @@ def test_lessons_on_a_product_show_every_form_of_the_card_and_no_schedule_twice(
 
     assert len(set(replies("H100"))) == 30 and replies("H100") == replies("H100")
     assert replies("H100") != replies("H100", seed=1)
-    for word in ("from_tensor", "flatten=True", "def finish", "tl.load(a"):
+    for word in ("Tiles(a", "flatten=True", "def finish", "tl.load(a"):
         assert 3 < sum(word in reply for reply in replies("H100")) < 27
-    assert not any("from_tensor" in each for each in replies("A100") + replies(None))
+    assert not any("Tiles(a" in each for each in replies("A100") + replies(None))
 
 
 def test_a_gpu_verifies_a_sample_and_what_the_cpu_refuses_and_nothing_twice(tmp_path, monkeypatch):
