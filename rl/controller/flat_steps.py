@@ -11,15 +11,18 @@ class FlatStepWatch:
         self._patience = patience
         self._steps = self._flat = self._cut_off = 0
         self._statuses: Counter[str] = Counter()
+        self._most_correct = 0.0
 
     def observe(self, groups: Sequence[Group]) -> str | None:
         """A warning each time that `patience` more steps in a row have taught nothing."""
+        turns = [episode.turns[-1] for group in groups for episode in group.episodes]
+        correct = sum(turn.verdict.status == "correct" for turn in turns)
+        self._most_correct = max(self._most_correct, correct / max(len(turns), 1))
         flat = all(map(_equally_rewarded, groups))
         if not flat and not _no_kernel_is_correct(groups):
             self._steps = self._flat = self._cut_off = 0
             self._statuses.clear()
             return None
-        turns = [episode.turns[-1] for group in groups for episode in group.episodes]
         self._steps += 1
         self._flat += flat
         self._cut_off += sum(turn.reply.cut_off for turn in turns)
@@ -38,6 +41,12 @@ class FlatStepWatch:
             return "They are solved: try harder tasks (tasks.sources, tasks.levels)."
         if status == "not_judged":
             return "The replies could not be judged: see their feedback in episodes.jsonl."
+        if self._most_correct > 0.5 and not self._statuses["correct"]:
+            return (
+                f"An earlier step was {self._most_correct:.0%} correct. Unless the tasks have "
+                "become harder, training has damaged the model: begin again with a lower "
+                "trainer.learning_rate, more trainer.warmup_steps or a loss.kl_weight."
+            )
         if 2 * self._cut_off > self._statuses.total():
             return "Most replies were cut off: try a higher generator.max_new_tokens."
         return (

@@ -73,3 +73,12 @@ def test_kernels_that_compile_but_are_never_correct_get_a_warning():
 def test_a_penalty_for_length_does_not_hide_flat_steps():
     group = credit_group(group_of(*[0.0] * 10), RolloutsConfig(overlong="penalise"), 10)
     assert not group.flat and FlatStepWatch(1).observe([group])
+
+
+@pytest.mark.parametrize(("right", "advice"), [(3, "damaged the model"), (1, "easier tasks")])
+def test_a_collapse_is_not_taken_for_tasks_that_are_too_hard(right, advice):
+    good, bad = Verdict("correct", 1.0), Verdict("compile_error", 0.0)
+    watch = FlatStepWatch(2)
+    assert watch.observe([group_of(*[good] * right, *[bad] * (4 - right))]) is None
+    assert watch.observe([group_of(bad, bad)]) is None
+    assert advice in watch.observe([group_of(bad, bad)])
