@@ -18,7 +18,7 @@ def sums_first(graph: Graph) -> Graph:
             if not _scales(chain[0]):
                 break
         if _is_product(chain[0]):
-            instead |= zip(map(id, chain), _narrowed(chain), strict=True)
+            instead |= zip(map(id, chain), _narrowed(graph, chain), strict=True)
     nodes = tuple(new for node in graph.nodes for new in instead.get(id(node), [node]))
     return replace(graph, nodes=nodes) if instead else graph
 
@@ -42,7 +42,7 @@ def _is_product(node: Node) -> bool:
     return fits and node.makes[0].dtype in ("bfloat16", "float32", "float64")
 
 
-def _narrowed(chain: list[Node]) -> list[list[Node]]:
+def _narrowed(graph: Graph, chain: list[Node]) -> list[list[Node]]:
     """What stands for each node from the product to the sum."""
     product, *_, end = chain
 
@@ -53,7 +53,7 @@ def _narrowed(chain: list[Node]) -> list[list[Node]]:
     last, args, first = end.args["dim"][0], dict(product.args), []
     for name, dim in {"weight": 0, "bias": 0, "other": 1}.items():
         for whole in values_in(args.get(name)):
-            args[name] = folded(whole, dim, f"{product.makes[0]}_{name}")
+            args[name] = folded(whole, dim, graph.free_name(f"{product.makes[0]}_{name}"))
             given = {**end.args, "self": whole, "dim": (dim,), "keepdim": True}
             first.append(Node(end.op, given, (args[name],)))
     new = {x: folded(x, last, x.name) for node in chain[:-1] for x in node.makes}

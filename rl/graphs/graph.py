@@ -137,6 +137,12 @@ class Graph:
         written = [node.reads[0] for node in self.nodes if node.mutates]
         return [value for value in self.inputs if value in written]
 
+    def free_name(self, name: str) -> str:
+        """For a new value. The inputs have the user's names, which may be any."""
+        while any(name == each.name for each in self.inputs):
+            name += "_"
+        return name
+
     def with_values(self, change: Callable[[Value], Value]) -> "Graph":
         return replace(
             self,

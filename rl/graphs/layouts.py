@@ -41,8 +41,9 @@ def biases_apart(graph: Graph) -> Graph:
             nodes.append(node)
             continue
         [result] = node.makes
-        bare, ones = replace(result, name=f"{result}_bare"), (1,) * (len(result.shape) - 2)
-        column = Value(f"{result}_bias", bias.shape + ones, bias.dtype, bias.strides + ones)
+        bare = replace(result, name=graph.free_name(f"{result}_bare"))
+        name, ones = graph.free_name(f"{result}_bias"), (1,) * (len(result.shape) - 2)
+        column = Value(name, bias.shape + ones, bias.dtype, bias.strides + ones)
         nodes += [
             Node(node.op, {**node.args, "bias": None}, (bare,)),
             Node("reshape", {"self": bias, "shape": column.shape}, (column,)),
@@ -61,7 +62,7 @@ def channels_last(graph: Graph, tensors: Sequence[Tensor]) -> Graph:
         if node.op in CONVOLUTIONS and _is_batched(node):
             given = node.args["input"]
             if layout := _CHANNELS_LAST.get(len(given.shape)):
-                moved = replace(given, name=f"{node.makes[0]}_input")
+                moved = replace(given, name=graph.free_name(f"{node.makes[0]}_input"))
                 nodes.append(_contiguous(given, layout, moved))
                 node = replace(node, args={**node.args, "input": moved})
         nodes.append(node)
@@ -81,7 +82,7 @@ def channels_last(graph: Graph, tensors: Sequence[Tensor]) -> Graph:
     outputs = list(map(source, trial.outputs))
     for at, (old, new) in enumerate(zip(graph.outputs, outputs, strict=True)):
         if old.order != new.order and list(old.order) == sorted(old.order):
-            outputs[at] = replace(old, name=f"result{at}").laid_out(old.order)
+            outputs[at] = replace(old, name=graph.free_name(f"result{at}")).laid_out(old.order)
             nodes.append(_contiguous(new, Code("torch.contiguous_format"), outputs[at]))
     return replace(trial, nodes=tuple(nodes), outputs=tuple(outputs))
 

@@ -4,8 +4,8 @@ from torch.nn.functional import linear
 
 from rl.graphs.algebra import sums_first
 from rl.graphs.cutting import cut
-from rl.graphs.flatten import flatten
-from rl.graphs.layouts import measured
+from rl.graphs.flatten import arguments, flatten
+from rl.graphs.layouts import biases_apart, channels_last, measured
 from rl.graphs.spelling import as_function
 from rl.teacher import covers
 from tests.blocks import Calling
@@ -36,3 +36,22 @@ def test_a_sum_goes_before_a_product_only_where_that_gives_the_same(function, re
     inputs[0] = torch.randn(7, 3, 4, dtype=torch.float64)
     [result] = as_function(parts.graph, parts.fragments)(*inputs, 7)
     torch.testing.assert_close(result, function(*inputs))
+
+
+def test_no_rewrite_gives_a_value_one_of_the_models_names():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.t0, self.t1 = torch.nn.Conv2d(2, 2, 1), torch.nn.Linear(3, 3)
+
+        def forward(self, t0_input, t0_bare, result0):
+            y = self.t1(self.t0(t0_input)).sum(3, keepdim=True) + self.t1(t0_bare)
+            return self.t0(y + t0_input), result0 * 2
+
+    model, inputs = Model(), list(torch.randn(3, 2, 2, 3, 3))
+    graph = flatten(model, inputs)
+    given = arguments(graph, model, inputs)
+    for each in (sums_first(graph), biases_apart(graph), channels_last(graph, given)):
+        made = {value.name for node in each.nodes for value in node.makes}
+        assert each != graph and made.isdisjoint(value.name for value in graph.inputs)
+        torch.testing.assert_close(tuple(as_function(each)(*given)), model(*inputs))

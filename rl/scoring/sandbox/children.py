@@ -88,7 +88,7 @@ class Child:
 class ForkServer:
     """Thread-safe. The server starts in the background; the first request waits for it."""
 
-    def __init__(self, module: str, *arguments: str, **variables: str) -> None:
+    def __init__(self, module: str, /, *arguments: str, **variables: str) -> None:
         """`variables` are added to its environment, which has little of the caller's."""
         self._root = Path(tempfile.mkdtemp(prefix="kernelsmith-"))
         self._channel, theirs = Channel.pair()

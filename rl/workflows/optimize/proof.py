@@ -94,10 +94,14 @@ def trials_of(
         blueprint.interpreter = inspect.getsource(interpreter_maths) + _INTERPRETING
     if trusted and (among := min(found.room, len(parts))) > 1:
         run = functools.partial(machine.run, prove, subject, found, kernels, baselines, among=among)
-        with ThreadPoolExecutor(among) as threads:
-            trials = [x for each in threads.map(run, parts) for x in each]
-        machine.run(confirm, subject, found, kernels, trials)
-        return trials
+        try:
+            with ThreadPoolExecutor(among) as threads:
+                trials = [x for each in threads.map(run, parts) for x in each]
+        except RunError as error:  # As for lack of memory.
+            found.notes.append(f"The proof was made again in one process, as {error}")
+        else:
+            machine.run(confirm, subject, found, kernels, trials)
+            return trials
     limit = None if trusted else SECONDS_PER_CASE * len(blueprint.cases)
     given = subject if trusted else machine.run(self_contained, subject), found, kernels, baselines
     answer = machine.run(prove, *given, interpret=on_cpu, confined=limit)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import os
+import signal
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -37,7 +38,7 @@ MOST_OPERATORS = 64  # The gradient of a norm and its tail takes some 50.
 _MOST_AS_A_WHOLE = 32
 _MOST_PROCESSES = 8
 _PEAKS = 8  # A proof has gradients, float64 and autotuning, and the Scorer works beside it.
-Fits = Callable[[Graph], bool]
+_SECONDS_PER_FRAGMENT = 900  # With its waits for the GPU.
 
 
 class NoGraph(UsageError):
@@ -63,7 +64,7 @@ def teachable(fragment: Graph) -> bool:
     return work_in(fragment) <= MOST_OPERATORS and covers(fragment)
 
 
-def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey:
+def survey(subject: Subject, with_model: bool) -> Survey:
     """`with_model`, there are also cuts that only a language model could solve."""
     problem = subject.source if isinstance(subject.source, Problem) else None
     found = Survey(Blueprint(subject.name, "cpu", problem=problem.source if problem else None))
@@ -86,17 +87,18 @@ def survey(subject: Subject, with_model: bool, fits: Fits = teachable) -> Survey
                             del one["training"]
                 elif not (problem and turn):
                     case.name = f"{mode}{len(found.origins)}"
-                    case.cuts = _cuts(case.graph, tensors, with_model, fits)
+                    case.cuts = _cuts(case.graph, tensors, with_model)
                     if case.guard["path"] and not case.cuts["fused"].fragments:
                         continue
                     found.origins[case.name] = at, mode
                     found.blueprint.cases.append(case)
-                    _add_costs(found, case, fits, tensors[0].device.type, gradients=not problem)
+                    _add_costs(found, case, tensors[0].device.type, gradients=not problem)
     found.notes = list(dict.fromkeys(found.notes))
     if not found.blueprint.cases:
         raise NoGraph(f"nothing of {subject.name} can be optimised. {' '.join(found.notes)}")
     if found.blueprint.device != "cpu":
-        fitting = torch.cuda.mem_get_info()[1] // (_PEAKS * torch.cuda.max_memory_allocated())
+        free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+        fitting = free // (_PEAKS * torch.cuda.max_memory_allocated())
         found.gpu = torch.cuda.current_device()
         found.room = max(1, min(fitting, len(os.sched_getaffinity(0)), _MOST_PROCESSES))
     return found
@@ -220,25 +222,25 @@ def _written(result: Any, places: Iterator[int]) -> str:
     raise Untraceable(f"it returns a {kind.__name__}.")
 
 
-def _cuts(graph: Graph, tensors: list[Tensor], with_model: bool, fits: Fits) -> dict[str, Cut]:
+def _cuts(graph: Graph, tensors: list[Tensor], with_model: bool) -> dict[str, Cut]:
     with holding_gpu():
         apart = measured(biases_apart(graph), tensors)
         moved = channels_last(apart, tensors) if tensors[0].is_cuda else apart
         less = apart if (less := sums_first(apart)) is apart else measured(less, tensors)
-    cuts = {"fused": cut(apart, fits)}
+    cuts = {"fused": cut(apart, teachable)}
     # Only time can tell which is best. So without a GPU the others serve where the first has none.
     if tensors[0].is_cuda or not cuts["fused"].fragments:
         others = {"channels_last": moved, "sums_first": less}
-        cuts |= {name: cut(each, fits) for name, each in others.items() if each is not apart}
+        cuts |= {name: cut(each, teachable) for name, each in others.items() if each is not apart}
         if any(node.op in PRODUCTS for node in graph.nodes):
-            cuts["own_products"] = cut(apart, fits, LIBRARY - PRODUCTS)
+            cuts["own_products"] = cut(apart, teachable, LIBRARY - PRODUCTS)
         if with_model and work_in(graph) <= _MOST_AS_A_WHOLE:
             cuts["whole"] = cut(graph, lambda _: True, frozenset())
     each_once = {repr(each.graph.nodes): name for name, each in reversed(cuts.items())}
     return {name: each for name, each in cuts.items() if name in each_once.values()}
 
 
-def _add_costs(found: Survey, case: Traced, fits: Fits, device: str, gradients: bool) -> None:
+def _add_costs(found: Survey, case: Traced, device: str, gradients: bool) -> None:
     """Step by step for all fragments, as a turn on the GPU may have to be waited for."""
 
     @contextlib.contextmanager
@@ -272,7 +274,7 @@ def _add_costs(found: Survey, case: Traced, fits: Fits, device: str, gradients: 
                 slopes[name] = replace(x, graph=measured(x.graph, drawn(x.graph, device)))
     for name, x in list(slopes.items()):
         with noted(name):
-            known[name] = x, cut(x.graph, fits)
+            known[name] = x, cut(x.graph, teachable)
     with holding_gpu(bool(slopes)):
         for name in list(slopes):
             with noted(name):
@@ -291,6 +293,7 @@ def time_fragments(
     torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = subject.tf32
     stopwatch, found = Stopwatch(), {}
     for name, (fragment, code) in fragments.items():
+        signal.alarm(_SECONDS_PER_FRAGMENT)  # A kernel that hangs would keep the GPU from all.
         eager, sizes = as_function(fragment), [size[0] for size in fragment.sizes.values()]
         with tempfile.TemporaryDirectory(prefix="kernelsmith-") as scratch:
             (file := Path(scratch, f"{name}.py")).write_text(code, "utf-8")  # Triton reads it.
@@ -307,6 +310,7 @@ def time_fragments(
                 found[name] = {x: time_on_gpu(calls[x], stopwatch, 9).seconds for x in calls}
                 del given, calls
         torch._dynamo.reset()
+    signal.alarm(0)
     return found
 
 

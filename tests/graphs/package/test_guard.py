@@ -13,6 +13,7 @@ import pytest
 import torch
 from torch import nn
 
+from rl.errors import RunError
 from rl.graphs.cutting import Cut
 from rl.graphs.package.writing import import_package, write_package
 from rl.graphs.spelling import IMPORTS, function_source, indented
@@ -333,6 +334,19 @@ def test_the_fastest_way_is_used_even_if_it_is_pytorchs(
     proof.write_best(tmp_path, found, kernels, trials)
     assert found.blueprint.cases[0].ways == {False: chosen, True: chosen}
     assert words in "".join(in_words(report_of(found, [], {}, trials, [])))
+
+
+def test_a_proof_that_fails_side_by_side_is_made_again_in_one_process(surveyed):
+    subject, found = copy.deepcopy(surveyed)
+    found.room, whole = 2, proof.Trial("all", "", False, None, None)
+
+    def run(function, *given, among=1, **_):
+        if among > 1:
+            raise RunError("the GPU ran out of memory.")
+        return [whole]
+
+    assert trials_of(subject, found, {}, ["eager"], True, Mock(run=run)) == [whole]
+    assert "ran out of memory" in found.notes[-1]
 
 
 def test_a_faster_cut_without_kernels_does_not_displace_the_kernels(surveyed):

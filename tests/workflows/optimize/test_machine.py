@@ -109,6 +109,7 @@ def test_what_fails_beside_others_is_tried_alone_and_a_bad_problem_once(monkeypa
 
 def test_a_models_process_has_the_callers_settings_and_can_start_cuda(tmp_path, monkeypatch):
     monkeypatch.setenv("MINE", "set")
+    monkeypatch.setenv("module", "the name of an argument too")
     monkeypatch.chdir(tmp_path)
     with contextlib.closing(Machine()) as machine:
         assert machine.run(os.getenv, "MINE") == "set" and machine.run(Path.cwd) == tmp_path
