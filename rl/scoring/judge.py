@@ -18,6 +18,8 @@ from rl.config.tasks import TasksConfig
 from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import Problem
 from rl.run_folder.kept import key_of
+from rl.sandbox.children import Child, Fault, ForkServer
+from rl.sandbox.confine import require_sandbox
 from rl.scoring.compiled import Compiled
 from rl.scoring.devices import default_gpus
 from rl.scoring.extract import extract_code, syntax_error
@@ -30,8 +32,6 @@ from rl.scoring.own_reward import repaid
 from rl.scoring.protocol import CACHE_FOLDER, Precompile
 from rl.scoring.requests import Brief, Examine, Start, Study
 from rl.scoring.reward import counts_as_compiled, preset_for, reward_parts
-from rl.scoring.sandbox.children import Child, Fault, ForkServer
-from rl.scoring.sandbox.confine import require_sandbox
 from rl.scoring.session import CandidateGone, CandidateSession
 from rl.scoring.stored_timings import timing_details
 from rl.scoring.submissions import Submission, as_reply

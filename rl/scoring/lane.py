@@ -11,10 +11,10 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from rl.errors import ProblemError
+from rl.sandbox.children import START_SECONDS, Child, Fault, ForkServer
 from rl.scoring.line import Line
 from rl.scoring.outcome import Outcome
 from rl.scoring.requests import Start, Study
-from rl.scoring.sandbox.children import START_SECONDS, Child, Fault, ForkServer
 
 # How long a verifier may spend on the problem's own code, `torch.compile` included.
 VERIFIER_SECONDS = 900.0

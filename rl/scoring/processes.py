@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
+from rl.sandbox.channel import Channel
+from rl.sandbox.server import ForkLoop, Role, remove_tree
 from rl.scoring.candidate.process import CandidateProcess
 from rl.scoring.candidate.warm_up import warm_up
-from rl.scoring.sandbox.channel import Channel
-from rl.scoring.sandbox.server import ForkLoop, Role, remove_tree
 from rl.scoring.verifier.process import serve_as_verifier
 
 

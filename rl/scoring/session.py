@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from rl.sandbox.channel import Channel, FrameTooLarge
 from rl.scoring.outcome import CrowdedOut, Refusal
-from rl.scoring.sandbox.channel import Channel, FrameTooLarge
 
 MAX_REPLY_BYTES = 1 << 16
 _REFUSALS = ("incorrect", "rejected", "no_code", "compile_error", "runtime_error", "not_judged")

@@ -22,7 +22,7 @@ from rl.run_folder.lessons import read_lessons
 from rl.run_folder.progress import Progress
 from rl.run_folder.warm_start import WarmStartFolder
 from rl.runtime.mesh import together
-from rl.scoring.sandbox.linux import die_with_parent
+from rl.sandbox.linux import die_with_parent
 from rl.tasks.loading import load_tasks, training_tasks
 from rl.workflows.dry_run import dry_run
 from rl.workflows.sft.examples import tokenise

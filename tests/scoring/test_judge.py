@@ -18,9 +18,9 @@ import torch
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.errors import ProblemError, ScorerFault, UsageError
 from rl.problem import SCAFFOLD_SLOT, Problem
+from rl.sandbox.children import ForkServer
 from rl.scoring.judge import Judge
 from rl.scoring.outcome import Outcome
-from rl.scoring.sandbox.children import ForkServer
 from rl.scoring.verifier import variations
 from rl.scoring.verifier.reference import Reference
 from rl.scoring.verifier.second_opinions import second_opinions

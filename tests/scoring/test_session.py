@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rl.sandbox.channel import Channel
 from rl.scoring import session
 from rl.scoring.outcome import CrowdedOut, Refusal
-from rl.scoring.sandbox.channel import Channel
 from rl.scoring.session import MAX_REPLY_BYTES, CandidateGone, CandidateSession
 
 

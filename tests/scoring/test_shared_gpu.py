@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from rl.sandbox.children import ForkServer
 from rl.scoring import judge as judging
 from rl.scoring.lane import Lane
 from rl.scoring.outcome import Duration, Outcome, ShapeTiming
 from rl.scoring.protocol import CACHE_FOLDER
 from rl.scoring.requests import Examine
-from rl.scoring.sandbox.children import ForkServer
 from tests.scoring.catalogue.kernels import elementwise
 from tests.scoring.catalogue.problems import RELU
 from tests.scoring.test_judge import wait_for

@@ -3,8 +3,8 @@
 import json
 from typing import Any, NoReturn
 
+from rl.sandbox.channel import Channel
 from rl.scoring.outcome import Refusal
-from rl.scoring.sandbox.channel import Channel
 from rl.types import Status
 
 

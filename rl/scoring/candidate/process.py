@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 from triton.backends.nvidia.driver import CudaDriver
 
+from rl.sandbox import confine
+from rl.sandbox.channel import Channel
 from rl.scoring.arena import Arena, HostArena, tensor_at
 from rl.scoring.candidate.conduct import Conduct, NeedsGpu
 from rl.scoring.candidate.cuda_cpp import CudaWatch, Setting
@@ -40,8 +42,6 @@ from rl.scoring.protocol import (
     RunCalls,
     Slot,
 )
-from rl.scoring.sandbox import confine
-from rl.scoring.sandbox.channel import Channel
 from rl.scoring.tensors import restore, state_of, tensors_in, write
 
 # Taken from the driver while the process waits, and filled with poison.

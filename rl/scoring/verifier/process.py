@@ -15,13 +15,13 @@ import torch
 
 from rl.errors import ProblemError
 from rl.problem import Problem, Sizes
+from rl.sandbox.channel import Channel
+from rl.sandbox.children import Fault
 from rl.scoring.conditions import set_matmul_precision
 from rl.scoring.gpu.stopwatch import CALLS_PER_SAMPLE, Stopwatch
 from rl.scoring.outcome import CrowdedOut, Duration, Outcome, Refusal, ShapeTiming
 from rl.scoring.protocol import Device, Load, Rules
 from rl.scoring.requests import NO_MEMORY, Brief, Examine, Start, Study
-from rl.scoring.sandbox.channel import Channel
-from rl.scoring.sandbox.children import Fault
 from rl.scoring.session import CandidateGone, CandidateSession
 from rl.scoring.verifier import scaling
 from rl.scoring.verifier.baseline import time_baseline, time_fixed_work, time_on_gpu

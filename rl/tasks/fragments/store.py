@@ -15,7 +15,7 @@ from typing import Any
 from rl.config.scoring import ScorerConfig
 from rl.digests import file_digest, text_digest
 from rl.errors import ProblemError, RunError
-from rl.scoring.sandbox.children import Fault, ForkServer
+from rl.sandbox.children import Fault, ForkServer
 
 FORMAT = 1
 # Starting a process costs about as much as cutting this many problems.

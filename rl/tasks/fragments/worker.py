@@ -15,8 +15,8 @@ from rl.graphs.cutting import cut, work_in
 from rl.graphs.flatten import arguments, flatten
 from rl.graphs.graph import CONVOLUTIONS, Graph
 from rl.graphs.spelling import problem_source
-from rl.scoring.sandbox.channel import Channel
-from rl.scoring.sandbox.server import ForkLoop, remove_tree
+from rl.sandbox.channel import Channel
+from rl.sandbox.server import ForkLoop, remove_tree
 from rl.tasks.flat import flat_mark
 from rl.tasks.fragments.cuts import cut_for_model, without_dropout
 from rl.tasks.fragments.models import model_and_inputs, without_data

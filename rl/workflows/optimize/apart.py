@@ -26,11 +26,11 @@ from typing import IO, Any, TypeVar
 from unittest import mock
 
 from rl.errors import KernelsmithError, RunError
-from rl.scoring.sandbox.channel import Channel
-from rl.scoring.sandbox.children import Fault, ForkServer
-from rl.scoring.sandbox.confine import confine
-from rl.scoring.sandbox.linux import die_with_parent
-from rl.scoring.sandbox.server import ForkLoop, remove_tree
+from rl.sandbox.channel import Channel
+from rl.sandbox.children import Fault, ForkServer
+from rl.sandbox.confine import confine
+from rl.sandbox.linux import die_with_parent
+from rl.sandbox.server import ForkLoop, remove_tree
 
 Result = TypeVar("Result")
 _TICK, _CONFINED, _NVIDIA = 0.05, "confined", "/dev/nvidiactl"

@@ -22,8 +22,8 @@ from rl.run_folder.best_kernels import module_name
 from rl.run_folder.durable import write_whole
 from rl.run_folder.progress import Progress
 from rl.run_folder.strict_json import strict_json
+from rl.sandbox.confine import require_sandbox
 from rl.scoring.guard.writing import with_guard
-from rl.scoring.sandbox.confine import require_sandbox
 from rl.teacher import solve
 from rl.workflows.optimize.journal import Journal
 from rl.workflows.optimize.machine import Machine, side_by_side

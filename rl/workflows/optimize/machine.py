@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 from rl.config.root import Config
 from rl.errors import KernelsmithError, UsageError
 from rl.run_folder.progress import Progress
+from rl.sandbox.children import ForkServer
 from rl.scoring.judge import Judge
-from rl.scoring.sandbox.children import ForkServer
 from rl.workflows.optimize.apart import apart, fork_server
 from rl.workflows.optimize.subjects import Subject
 from rl.workflows.optimize.turns import in_turns, turn

@@ -2,13 +2,13 @@
 
 import pytest
 
+from rl.sandbox.channel import Channel
 from rl.scoring.candidate.conduct import Conduct
 from rl.scoring.candidate.laps import account_for, kernel_times
 from rl.scoring.gpu.stopwatch import Label, Lap
 from rl.scoring.gpu.trace import Activity
 from rl.scoring.outcome import KernelTime, Refusal
 from rl.scoring.protocol import Rules
-from rl.scoring.sandbox.channel import Channel
 from rl.scoring.verifier.timing import kernels_in
 
 OWN = Activity("kernel", "mine", 0, 1000, 7, 0, Label.NONE)

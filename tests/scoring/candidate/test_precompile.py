@@ -3,11 +3,11 @@
 import pytest
 
 from rl.config.scoring import ScorerConfig
+from rl.sandbox.children import ForkServer
 from rl.scoring.lane import Lane, wait_until_ready
 from rl.scoring.outcome import Refusal
 from rl.scoring.protocol import CACHE_FOLDER, Precompile
 from rl.scoring.requests import Start, Study
-from rl.scoring.sandbox.children import ForkServer
 from rl.scoring.session import CandidateSession
 from tests.scoring.catalogue import kernels
 from tests.scoring.catalogue.honest import HONEST

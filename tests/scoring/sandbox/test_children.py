@@ -1,6 +1,6 @@
 import pytest
 
-from rl.scoring.sandbox.children import Fault, ForkServer
+from rl.sandbox.children import Fault, ForkServer
 
 SLOW_TO_EXIT = """
 import os, signal, sys, time

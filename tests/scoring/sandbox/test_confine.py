@@ -9,8 +9,8 @@ import pytest
 
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.errors import UsageError
+from rl.sandbox import confine, landlock, seccomp
 from rl.scoring.judge import Judge
-from rl.scoring.sandbox import confine, landlock, seccomp
 from rl.types import Reply
 from tests.scoring.catalogue.kernels import elementwise
 from tests.scoring.catalogue.problems import RELU
@@ -89,7 +89,7 @@ def confined(script, folder, before=""):
     """Runs Python in the sandbox without a Scorer, and gives its output."""
     start = (
         "import os, subprocess, sys; from pathlib import Path\n"
-        "from rl.scoring.sandbox import confine, readable\n"
+        "from rl.sandbox import confine, readable\n"
         f"readable._LIBRARIES = ()\n{before}\nos.chdir('{folder}')\n"
         "os.environ['TMPDIR'] = os.getcwd(); confine.confine(Path.cwd(), with_gpu=False)\n"
     )

@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from rl.scoring.sandbox.channel import Channel
-from rl.scoring.sandbox.server import LOG_FILE, remove_tree
+from rl.sandbox.channel import Channel
+from rl.sandbox.server import LOG_FILE, remove_tree
 
 START_SECONDS = 300.0
 _TAIL_BYTES = 4096

@@ -7,7 +7,7 @@ import platform
 import socket
 import struct
 
-from rl.scoring.sandbox.linux import PR_SET_PDEATHSIG, prctl
+from rl.sandbox.linux import PR_SET_PDEATHSIG, prctl
 
 # The audit number of each architecture, and its column in the tables below.
 _ARCHITECTURES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}

@@ -7,8 +7,8 @@ import resource
 from pathlib import Path
 
 from rl.errors import UsageError
-from rl.scoring.sandbox import landlock, linux, seccomp
-from rl.scoring.sandbox.readable import readable
+from rl.sandbox import landlock, linux, seccomp
+from rl.sandbox.readable import readable
 
 MAX_FILE_BYTES = 256 << 20
 

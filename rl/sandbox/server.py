@@ -18,8 +18,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rl.scoring.sandbox import linux, watchdog
-from rl.scoring.sandbox.channel import Channel
+from rl.sandbox import linux, watchdog
+from rl.sandbox.channel import Channel
 
 WATCH_SECONDS = 0.1
 LOG_FILE = "start.log"
