@@ -1,10 +1,12 @@
 import json
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from rl.__main__ import main
 from rl.evaluation.table import table
+from rl.run_folder.table import Column, TableFolder
 from tests.chat_server import BUSY, chat_server, says
 from tests.run_folder.loggers.test_loggers import tensorboard_events
 from tests.runs import Job
@@ -49,13 +51,15 @@ def test_a_warm_start_teaches_the_task_and_learn_goes_on_from_it_to_the_table(
     assert folder.endswith("seed-5") and run["steps"] == [0, 1] and run["problems"] == 3
     assert run["before"]["levels"]["all"]["pass@1"][0] > 0.7
     assert [each.step for each in tensorboard_events(Path(folder)).Scalars("eval/pass@1")] == [0, 1]
-    replies = {}
-    for line in (tmp_path / "table/replies.jsonl").read_text().splitlines():
-        stored = json.loads(line)["value"]
-        replies.setdefault(stored["row"], []).extend(each["text"] for each in stored["replies"])
-    rows = json.loads((tmp_path / "table/table.json").read_text())["rows"]
-    assert [row["name"] for row in rows] == ["base", "warm start", "RL, seed 5"]
-    assert len(replies["base"]) == len(replies["warm start"]) == 1 + 1 + 2
+    table = TableFolder(tmp_path / "table")
+    posed, count = table.posed(*table.plan.problems), table.plan.replies_in
+    asked = [(x, count(column)) for column in get_args(Column) for x in posed.asked(column)]
+    replies = {
+        row.name: [reply.text for each in asked for reply in table.replies_to(row, *each)]
+        for row in table.plan.rows
+    }
+    assert list(replies) == ["base", "warm start", "RL, seed 5"]
+    assert set(map(len, replies.values())) == {1 + 1 + 2}
     assert replies["base"] != replies["warm start"] and not job.survivors()
 
 
