@@ -40,6 +40,8 @@ class SftConfig:
     """Epochs in a row that may fail to lower the validation loss, before training ends."""
     validation_share: float = 0.05
     """Prompts held out. Training ends when their loss stops falling; the best epoch is kept."""
+    unrounded: bool = False
+    """Save the model in float32 on a GPU too. RL then learns sooner, and needs a gentler start."""
 
     def __post_init__(self) -> None:
         at_least("sft.epochs", self.epochs, 1)

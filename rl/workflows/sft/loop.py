@@ -105,7 +105,7 @@ class Imitation:
                 return False
             state.best, state.kept = loss, epoch
         shutil.rmtree(new := self._path / "model.next", ignore_errors=True)
-        await self._trainer.save_model(new, unrounded=True)
+        await self._trainer.save_model(new, settings.unrounded)
         hand_down(self._path, new)
         shutil.rmtree(self._path / "model", ignore_errors=True)
         new.rename(self._path / "model")

@@ -30,8 +30,8 @@ class Remembering:
         return -torch.tensor([abs(len(self.taught) - 6.0)])
 
     async def save_model(self, target, unrounded):
-        assert unrounded
         target.mkdir()
+        (target / "unrounded").write_text(str(unrounded))
         (target / "weights").write_text(json.dumps(self.taught))
 
     async def checkpoint_size(self):
@@ -92,6 +92,12 @@ def test_a_resumed_warm_start_ends_as_an_unbroken_one(tmp_path, stop_at, killed)
     assert train(config) == list(range(stop_at + (not killed), 10))
     assert results(tmp_path / "broken") == results(tmp_path / "whole")
     assert not (tmp_path / "broken/checkpoints").exists()
+
+
+@pytest.mark.parametrize("given", [{}, {"unrounded": True}])
+def test_the_model_is_left_unrounded_only_where_that_is_asked(tmp_path, given):
+    train(settings(tmp_path, **given))
+    assert (tmp_path / "model/unrounded").read_text() == str(bool(given))
 
 
 def test_a_checkpoint_is_not_resumed_with_other_settings_or_when_damaged(tmp_path):
