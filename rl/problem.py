@@ -1,5 +1,6 @@
 """A kernel problem, as plain data: what `rl.tasks` loads and `rl.scoring` judges against."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -42,3 +43,13 @@ class Problem:
     """The mode that both models are put in. None: each stays as it was built."""
     dtype: Literal["float32", "float16", "bfloat16"] | None = None
     """The type that floating-point inputs and weights are cast to. None: as the file makes them."""
+
+
+def with_sizes(source: str, sizes: Sizes) -> str:
+    """With other values in its lines such as `N = 64`."""
+    return re.sub(
+        r"^(\w+) = (\d+)$",
+        lambda match: f"{match[1]} = {sizes.get(match[1], match[2])}",
+        source,
+        flags=re.MULTILINE,
+    )

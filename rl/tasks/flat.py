@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rl.digests import text_digest
-from rl.problem import Problem
+from rl.problem import Problem, with_sizes
 
 MARK = "flat:"
 _SUITES = ("generated", "fragments")
@@ -42,9 +42,7 @@ def shrunk(problem: Problem) -> Problem:
     small = replace(problem, shapes=problem.cpu_shapes or ())
     if problem.suite not in _SUITES or not _FORWARD.search(problem.source):
         return small
-    source = problem.source
-    for name, size in small.shapes[0].items():
-        source = re.sub(rf"^{name} = \d+$", f"{name} = {size}", source, flags=re.MULTILINE)
+    source = with_sizes(problem.source, small.shapes[0])
     return replace(small, id="problem", level=1, source=source)
 
 

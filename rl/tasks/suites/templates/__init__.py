@@ -1,20 +1,14 @@
 """Problem files that a suite issues at many sizes."""
 
 import functools
-import re
 from pathlib import Path
 
-from rl.problem import Sizes
+from rl.problem import Sizes, with_sizes
 
 
 def at_sizes(name: str, sizes: Sizes) -> str:
     """A template's source with its constants rewritten, so that the prompt shows the real sizes."""
-    return re.sub(
-        r"^(\w+) = (\d+)$",
-        lambda match: f"{match[1]} = {sizes.get(match[1], match[2])}",
-        _read(name),
-        flags=re.MULTILINE,
-    )
+    return with_sizes(_read(name), sizes)
 
 
 @functools.cache
