@@ -1,1 +1,1 @@
-"""Starts, confines, watches and ends the processes in which submissions are judged."""
+"""Starts, confines, watches and ends the processes that run other people's code."""

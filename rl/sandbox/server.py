@@ -39,11 +39,11 @@ class _Child:
 
 
 class ForkLoop:
-    def __init__(
-        self, channel: Channel, root: Path, roles: Mapping[str, Role], memory_bytes: int
-    ) -> None:
+    """The program of a `ForkServer`. It starts in that one's folder, and removes it at its end."""
+
+    def __init__(self, channel: Channel, roles: Mapping[str, Role], memory_bytes: int) -> None:
         self._channel = channel
-        self._root = root
+        self._root = Path.cwd()
         self._roles = roles
         # A child's resident size starts out with the pages that it shares with this process.
         self._memory_bytes = memory_bytes + watchdog.resident_bytes(os.getpid()) + (1 << 30)
@@ -51,6 +51,12 @@ class ForkLoop:
         self._started = 0
 
     def serve(self) -> None:
+        try:
+            self._answer_requests()
+        finally:
+            remove_tree(self._root)
+
+    def _answer_requests(self) -> None:
         linux.adopt_orphans()
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
         gc.freeze()

@@ -1,17 +1,15 @@
 """The fork server's program: what it loads ahead, and the roles that its children can take."""
 
 import sys
-from pathlib import Path
 
 from rl.sandbox.channel import Channel
-from rl.sandbox.server import ForkLoop, Role, remove_tree
+from rl.sandbox.server import ForkLoop, Role
 from rl.scoring.candidate.process import CandidateProcess
 from rl.scoring.candidate.warm_up import warm_up
 from rl.scoring.verifier.process import serve_as_verifier
 
 
 def main(descriptor: str, memory_bytes: str, device_type: str) -> None:
-    root = Path.cwd()
     on_gpu = device_type == "cuda"
     warm_up()
     candidate = CandidateProcess(int(memory_bytes), on_gpu)
@@ -20,10 +18,7 @@ def main(descriptor: str, memory_bytes: str, device_type: str) -> None:
         "precompile": candidate.precompile,
         "candidate": candidate.run_on_gpu if on_gpu else candidate.run_on_cpu,
     }
-    try:
-        ForkLoop(Channel(int(descriptor)), root, roles, int(memory_bytes)).serve()
-    finally:
-        remove_tree(root)
+    ForkLoop(Channel(int(descriptor)), roles, int(memory_bytes)).serve()
 
 
 if __name__ == "__main__":

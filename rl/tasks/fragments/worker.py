@@ -16,7 +16,7 @@ from rl.graphs.flatten import arguments, flatten
 from rl.graphs.graph import CONVOLUTIONS, Graph
 from rl.graphs.spelling import problem_source
 from rl.sandbox.channel import Channel
-from rl.sandbox.server import ForkLoop, remove_tree
+from rl.sandbox.server import ForkLoop
 from rl.tasks.flat import flat_mark
 from rl.tasks.fragments.cuts import cut_for_model, without_dropout
 from rl.tasks.fragments.models import model_and_inputs, without_data
@@ -115,7 +115,4 @@ def _serve(channel: Channel) -> None:
 
 if __name__ == "__main__":
     descriptor, memory_bytes = map(int, sys.argv[1:])
-    try:
-        ForkLoop(Channel(descriptor), Path.cwd(), {"cutter": _serve}, memory_bytes).serve()
-    finally:
-        remove_tree(Path.cwd())
+    ForkLoop(Channel(descriptor), {"cutter": _serve}, memory_bytes).serve()

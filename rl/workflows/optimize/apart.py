@@ -30,7 +30,7 @@ from rl.sandbox.channel import Channel
 from rl.sandbox.children import Fault, ForkServer
 from rl.sandbox.confine import confine
 from rl.sandbox.linux import die_with_parent
-from rl.sandbox.server import ForkLoop, remove_tree
+from rl.sandbox.server import ForkLoop
 
 Result = TypeVar("Result")
 _TICK, _CONFINED, _NVIDIA = 0.05, "confined", "/dev/nvidiactl"
@@ -152,7 +152,7 @@ def _shut_in(scratch: str) -> dict[str, str]:
 
 
 def _fork_on_request(channel: Channel) -> None:
-    variables, root = dict(os.environ), Path.cwd()
+    variables = dict(os.environ)
     importlib.import_module("torch.export._trace")
     if Path(_NVIDIA).exists():
         importlib.import_module(f"{__package__}.proof")
@@ -170,10 +170,7 @@ def _fork_on_request(channel: Channel) -> None:
         os.environ.update(variables)
         _serve(confined=False)
 
-    try:
-        ForkLoop(channel, root, {"call": serve}, 0).serve()
-    finally:
-        remove_tree(root)
+    ForkLoop(channel, {"call": serve}, 0).serve()
 
 
 def _serve(confined: bool) -> None:
