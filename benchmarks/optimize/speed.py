@@ -32,13 +32,13 @@ from rl.graphs.package.guard import STANDS_IN
 from rl.graphs.package.writing import import_package
 from rl.run_folder.best_kernels import module_name
 from rl.run_folder.progress import Progress
+from rl.scoring.gpu.turns import holding_gpu, load_libraries
 from rl.tasks.catalog import load_problems
 from rl.workflows.optimize.job import Job
 from rl.workflows.optimize.machine import Machine, side_by_side
 from rl.workflows.optimize.proof import NOISE, Trial, in_rounds, step_of
 from rl.workflows.optimize.subjects import Subject, subjects_of
 from rl.workflows.optimize.survey import seconds_of
-from rl.workflows.optimize.turns import holding_gpu, load_libraries
 from tests.blocks import llama_block, resnet_block
 
 Rows = dict[str, dict[str, float]]

@@ -20,6 +20,8 @@ from rl.scoring.requests import Start, Study
 VERIFIER_SECONDS = 900.0
 # How long a GPU that spoils times gets no work that another could do.
 REST_SECONDS = 300.0
+# More processes would only wait for the GPU, and hold its memory meanwhile.
+MOST_TAKING_TURNS = 10
 GpuTurn = Callable[[], AbstractContextManager[Any]]
 
 
@@ -45,6 +47,10 @@ class Lane:
     @property
     def resting(self) -> bool:
         return time.monotonic() < self._rests_until
+
+    def beside(self) -> "Lane":
+        """Another verifier on the same GPU, for work that takes its own turns. Close it."""
+        return Lane(self._server, self._start, self._gpu, None)
 
     def stock_up(self, most: int) -> None:
         """Keep one more clean process from now on, up to `most`. It gets ready by itself."""

@@ -1,6 +1,7 @@
 """What a `Judge` asks of a verifier, and is told. Importing this does not load torch."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from rl.config.scoring import ScorerConfig
 from rl.problem import Problem
@@ -24,6 +25,15 @@ class Study:
     """Answered with a `Brief`."""
 
     problem: Problem
+
+
+@dataclass(frozen=True)
+class CompileAhead:
+    """Fills PyTorch's cache, which the verifiers of a fork server share. Answered with None."""
+
+    problem: Problem
+    lock: Path
+    """By which several verifiers take turns on one GPU."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ __all__ = ["covers", "lesson", "solve"]
 def solve(graph: Graph, allow_tf32: bool = True, card: Card = ANY_CARD) -> str | None:
     """A file whose `ModelNew` takes the graph's inputs and returns its outputs, if there is one."""
     try:
-        return write(graph, Style(keeps_nan=True), allow_tf32, card)
+        return write(graph, Style(for_use=True), allow_tf32, card)
     except Unsupported:
         return None
 

@@ -118,7 +118,7 @@ class Body:
         self.layout = layouts.for_rows(
             extent(rows), length, innermost, bool(kernel.folds), bool(kernel.parts)
         )
-        if self._lowering.quick and not kernel.parts:
+        if self._lowering.for_use and not kernel.parts:
             read = [atoms(each.memory.axes) for each in kernel.terms() if each.memory]
             turned = any(each[-1] in rows for each in read if {*each} & {*columns})
             self.layout = layouts.quicker(self.layout, len(kernel.folds), turned)

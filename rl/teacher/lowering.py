@@ -43,7 +43,7 @@ class Lowering:
         graph: Graph,
         names: Mapping[str, str],
         remarks: Mapping[str, str],
-        keeps_nan: bool,
+        for_use: bool,
         plain: bool,
     ) -> None:
         """`names` and `remarks` are by the name of a node's result."""
@@ -62,9 +62,7 @@ class Lowering:
         self.inputs = [
             self._input(x, name, x is lead) for x, name in zip(graph.inputs, given, strict=True)
         ]
-        self._graph, self._keeps_nan = graph, keeps_nan
-        self.quick = keeps_nan
-        """It is for use, and no lesson, so speed counts for more than brevity."""
+        self._graph, self.for_use = graph, for_use
 
     def begin(self, node: Node) -> None:
         if node.mutates or not node.makes:
@@ -146,8 +144,8 @@ class Lowering:
         known.setdefault("x", next(iter(known.values())))
         moments = table.LONG_MOMENTS if self.length(over) > LONGEST_ROW else table.MOMENTS
         lines = lines.replace("MOMENTS", moments)
-        lines = table.QUICKER.get(lines, lines) if self.quick else lines
-        for line in (_keeping_nan(lines) if self._keeps_nan else lines).splitlines():
+        lines = table.QUICKER.get(lines, lines) if self.for_use else lines
+        for line in (_keeping_nan(lines) if self.for_use else lines).splitlines():
             name, _, expression = line.rpartition(" = ")
             if all(known.get(each, "") is not None for each in _NAME.findall(expression)):
                 wish = self.name if name in ("", "y") else self._further.get(name, name)

@@ -30,8 +30,8 @@ class Style:
     """A comment on the result."""
     constructor: str = ""
     """Of the module, which then holds the graph's `weights`."""
-    keeps_nan: bool = False
-    """Through relu and the other extremes, as PyTorch does. A lesson is shorter without."""
+    for_use: bool = False
+    """No lesson, so brevity counts for less than speed, and than keeping NaN as PyTorch does."""
     plain: bool = False
     """Every choice follows from what the problem's text shows, and none from a product of sizes."""
 
@@ -69,7 +69,7 @@ def write(graph: Graph, style: Style, allow_tf32: bool = True, card: Card | None
 def _lowered(graph: Graph, style: Style) -> Lowering:
     if not (graph.inputs and graph.outputs):
         raise Unsupported("a graph without inputs or outputs")
-    lowering = Lowering(graph, style.names, style.remarks, style.keeps_nan, style.plain)
+    lowering = Lowering(graph, style.names, style.remarks, style.for_use, style.plain)
     for node in graph.nodes:
         lowering.begin(node)
         if node.op in SHAPING and node.reads[0].floating:

@@ -40,7 +40,7 @@ def _pool(lowering: Lowering, node: Node) -> View:
     dims = (*dims[:-count], *targets)
     tensors = {name: view.term for name, view in read.items()}
     text, space = table.POOLS[node.op], _space(dims, result)
-    if lowering.quick and not backward:  # It reads more than it writes, so it walks as it reads.
+    if lowering.for_use and not backward:  # It reads more than it writes, so it walks as it reads.
         loads = [x.memory.axes for x in reached([*tensors.values()], lambda _: False) if x.memory]
         last = atoms(max(loads, key=extent, default=())[-1:])
         space = without(space, last) + last if {*last} <= {*union(dims[:-count])} else space

@@ -1,7 +1,7 @@
 """Judges each distinct reply once, in this job or in an earlier one."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -48,6 +48,7 @@ class KeptVerdicts:
         limits = scorer.timeout, scorer.kernel_timeout, scorer.reference_timeout
         self._terms = SCORER_VERSION, scorer.checks, device, limits
         self._started: tuple[Scorer, ThreadPoolExecutor] | None = None
+        self._compiles, self._met = time_compiled, set[str]()
 
     async def of(self, work: Sequence[Submission], doing: Callable[[str], None]) -> list[Verdict]:
         """They have no `code`."""
@@ -60,7 +61,12 @@ class KeptVerdicts:
             self._kept.add_verdict(key, found[key])
             doing(f"{len(found)} of {len(distinct)}")
 
-        await together([judge(key) for key in distinct if key not in found])
+        missing = [key for key in distinct if key not in found]
+        if self._compiles and (new := self._not_met(distinct[key][0] for key in missing)):
+            doing(f"compiling {len(new)} baselines")
+            scorer, threads = self._running()
+            await asyncio.wrap_future(threads.submit(scorer.compile_ahead, new))
+        await together(map(judge, missing))
         return [found[key] for key in keys]
 
     def close(self) -> None:
@@ -69,11 +75,19 @@ class KeptVerdicts:
             threads.shutdown(wait=False, cancel_futures=True)
             scorer.close()
 
-    async def _judged(self, problem: Problem, text: str) -> Verdict:
+    def _not_met(self, problems: Iterable[Problem]) -> list[Problem]:
+        new = {key: each for each in problems if (key := key_of(each)) not in self._met}
+        self._met.update(new)
+        return list(new.values())
+
+    def _running(self) -> tuple[Scorer, ThreadPoolExecutor]:
         if not self._started:
             scorer = Scorer(self._config, self._gpus)
             self._started = scorer, ThreadPoolExecutor(scorer.workers)
-        scorer, threads = self._started
+        return self._started
+
+    async def _judged(self, problem: Problem, text: str) -> Verdict:
+        scorer, threads = self._running()
         try:
             return await asyncio.wrap_future(threads.submit(scorer.score, problem, Reply(text)))
         except ProblemError as error:

@@ -444,6 +444,19 @@ def test_a_gpu_is_refused_at_once_on_a_machine_without_a_driver(monkeypatch):
 
 
 @pytest.mark.gpu
+def test_an_exam_finds_the_baseline_that_was_compiled_ahead(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    source = small("F.silu(x)").source
+    problems = [Problem("silu", source, shapes=({"rows": n, "columns": 4096},)) for n in (64, 4096)]
+    with Judge(ScorerConfig(), RewardConfig(baseline="compiled"), [0]) as judge:
+        judge.compile_ahead(problems)
+        graphs = set(judge._server._root.glob("torchinductor_*/fxgraph/*/*"))
+        verdict = judge.judge(problems[1], Reply(elementwise(value="x * tl.sigmoid(x)")))
+        assert set(judge._server._root.glob("torchinductor_*/fxgraph/*/*")) == graphs
+    assert (len(graphs), verdict.status) == (2, "correct") and verdict.speedup
+
+
+@pytest.mark.gpu
 def test_a_long_wait_for_a_shared_gpu_does_not_count_against_the_submission():
     turns, held = [], threading.Lock()
 

@@ -21,8 +21,8 @@ import torch
 from benchmarks.problems.schedules.timing import on_gpu, stopwatch, time_briefly
 from rl.config.scoring import COMPILE_MODES
 from rl.problem import Problem
+from rl.scoring.gpu.turns import holding_gpu, in_turns
 from rl.scoring.verifier.baseline import time_on_gpu
-from rl.workflows.optimize.turns import holding_gpu, in_turns
 
 # Whether each needs the GPU. Inductor compiles a split sum in the midst of its timings.
 _STEPS = {

@@ -29,13 +29,13 @@ from rl.forms.choice import by_likely_speed, random_schedule
 from rl.forms.schedule import Schedule
 from rl.problem import Problem
 from rl.run_folder.durable import append_lines, write_whole
+from rl.scoring.gpu.turns import turn
 from rl.scoring.judge import Judge
 from rl.scoring.protocol import Device
 from rl.scoring.stored_timings import timings_in
 from rl.tasks.suites.scheduled import kind_of, shapes_of, solution, valid_schedules
 from rl.text_files import read_json_lines
 from rl.types import Verdict
-from rl.workflows.optimize.turns import turn
 
 FORMAT_VERSION = 3
 LOG = "sweep.jsonl"

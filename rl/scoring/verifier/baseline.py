@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -13,13 +13,27 @@ from rl.scoring.conditions import WithoutDropout
 from rl.scoring.gpu.stopwatch import Stopwatch, median_duration, watch_memory
 from rl.scoring.outcome import Duration
 from rl.scoring.verifier.reference import Reference
+from rl.scoring.verifier.scaling import constants_of
 
 _MOST_CALLS, _FEWEST_CALLS = 63, 9
 _SECONDS = 0.5
-Timer = Callable[[Callable[[], Any]], Duration]
+_Timed = TypeVar("_Timed")
 
 
-def time_baseline(reference: Reference, name: str, timer: Timer) -> Duration | None:
+def rival_of(reference: Reference) -> Reference:
+    """What a submission is timed against: the reference, unless the problem has a baseline."""
+    problem = reference.problem
+    if (source := problem.baseline) is None:
+        return reference
+    known = constants_of(source)
+    sizes = {name: value for name, value in reference.sizes.items() if name in known}
+    problem = replace(problem, source=source, origin=f"the baseline of {problem.origin}")
+    return Reference(problem, sizes, reference.device)
+
+
+def time_baseline(
+    reference: Reference, name: str, timer: Callable[[Callable[[], Any]], _Timed]
+) -> _Timed | None:
     """None where `torch.compile` fails on the problem."""
     model, inputs = reference.build(0), reference.inputs(0)
     drops = "dropout" in reference.problem.source

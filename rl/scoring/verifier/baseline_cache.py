@@ -39,6 +39,11 @@ class BaselineCache:
         versions = str(torch.__version__), triton.__version__, torch.version.cuda, cudnn
         self._setting = FORMAT, device, checks, versions
 
+    def file(self, problem: Problem, sizes: Sizes, name: str) -> Path:
+        content = problem.source, problem.allow_tf32, problem.mode, problem.dtype
+        key = ascii((self._setting, content, sorted(sizes.items()), name))
+        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
+
     def get(
         self,
         problem: Problem,
@@ -48,9 +53,7 @@ class BaselineCache:
         time: Callable[[], Duration | None],
     ) -> Duration | None:
         """A time counts only at the pace at which it was taken. A failure is not kept."""
-        content = problem.source, problem.allow_tf32, problem.mode, problem.dtype
-        key = ascii((self._setting, content, sorted(sizes.items()), name))
-        path = self._folder / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
+        path = self.file(problem, sizes, name)
         with contextlib.suppress(OSError, ValueError):
             kept = _ENTRY.validate_json(path.read_bytes())
             if kept.format == FORMAT and kept.duration.seconds > 0 and same_pace(kept.pace, pace):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 import os
 import random
 import select
@@ -21,10 +22,10 @@ from rl.scoring.conditions import set_matmul_precision
 from rl.scoring.gpu.stopwatch import CALLS_PER_SAMPLE, Stopwatch
 from rl.scoring.outcome import CrowdedOut, Duration, Outcome, Refusal, ShapeTiming
 from rl.scoring.protocol import Device, Load, Rules
-from rl.scoring.requests import NO_MEMORY, Brief, Examine, Start, Study
+from rl.scoring.requests import NO_MEMORY, Brief, CompileAhead, Examine, Start, Study
 from rl.scoring.session import CandidateGone, CandidateSession
 from rl.scoring.verifier import scaling
-from rl.scoring.verifier.baseline import time_baseline, time_fixed_work, time_on_gpu
+from rl.scoring.verifier.baseline import rival_of, time_baseline, time_fixed_work, time_on_gpu
 from rl.scoring.verifier.baseline_cache import BaselineCache
 from rl.scoring.verifier.draws import Draws
 from rl.scoring.verifier.exam import Candidate, Exam, TooLong
@@ -72,12 +73,14 @@ def serve_as_verifier(channel: Channel, device_type: str) -> None:
         if held.groups and not select.select([channel], [], [], _PATIENCE_SECONDS)[0]:
             held.tidy_up(frozenset())
         request = channel.receive()
-        answer: object
+        answer: object = None
         try:
             held.begin_turn()
             if isinstance(request, Study):
                 answer = verifier.study(request.problem).brief
                 held.tidy_up(held.groups)
+            elif isinstance(request, CompileAhead):
+                verifier.compile_ahead(request)
             else:
                 answer = verifier.examine(request, Channel(channel.descriptors.pop()))
         except (ProblemError, Fault) as error:
@@ -155,6 +158,17 @@ class Verifier:
             # The one that was used longest ago.
             del self._studied[next(iter(self._studied))]
         return self._studied[key]
+
+    def compile_ahead(self, request: CompileAhead) -> None:
+        from rl.scoring.gpu.turns import holding_gpu, in_turns  # It loads the compiler.
+
+        set_matmul_precision(self._rules(request.problem))
+        compiled = holding_gpu()(time_baseline)
+        for sizes in request.problem.shapes:
+            rival = rival_of(Reference(request.problem, sizes, self._device_type))
+            for name in set(self._start.baselines) - {"eager"}:
+                if not self._kept.file(rival.problem, rival.sizes, name).exists():
+                    in_turns(request.lock, 1, compiled, rival, name, operator.call)
 
     def examine(self, request: Examine, channel: Channel) -> Outcome | CandidateGone:
         held = self._held
@@ -318,16 +332,11 @@ class Verifier:
 
     def _time_baselines(self, reference: Reference, pace: float) -> dict[str, Duration]:
         assert self._stopwatch
-        problem = reference.problem
-        if (source := problem.baseline) is not None:
-            known = scaling.constants_of(source)
-            sizes = {name: value for name, value in reference.sizes.items() if name in known}
-            problem = replace(problem, source=source, origin=f"the baseline of {problem.origin}")
-            reference = Reference(problem, sizes, self._device_type)
+        reference = rival_of(reference)
         timer, found = functools.partial(time_on_gpu, stopwatch=self._stopwatch), {}
         for name in self._start.baselines:
             time = functools.partial(time_baseline, reference, name, timer)
             time = functools.partial(self._pace.alone, time)
-            if duration := self._kept.get(problem, reference.sizes, name, pace, time):
+            if duration := self._kept.get(reference.problem, reference.sizes, name, pace, time):
                 found[name] = duration
         return found

@@ -8,6 +8,7 @@ import contextlib
 import importlib
 import itertools
 import json
+import math
 import os
 import pickle
 import select
@@ -57,12 +58,12 @@ def fork_server(interpret: bool = False) -> ForkServer:
 def apart(
     function: Callable[..., Result],
     *arguments: Any,
+    server: ForkServer | None,
     interpret: bool = False,
-    confined: float | None = None,
+    seconds: float = math.inf,
     stop: threading.Event | None = None,
-    server: ForkServer | None = None,
 ) -> Result:
-    """`confined` is for a language model's code: the seconds that it gets. It is shut in as a
+    """Without a `server` it is confined, for a language model's code. It is shut in as a
     submission is, and answers in JSON, as a pickle of its making could do anything here.
 
     `stop` is Ctrl-C for a thread that hears no signal. A `server` has its own `interpret`.
@@ -73,9 +74,7 @@ def apart(
         ]
         pickle.dump((function, arguments), call)
         call.seek(0)
-        if not confined and not server:
-            server = stack.enter_context(contextlib.closing(fork_server(interpret)))
-        started = _forked(server, files) if server and not confined else _confined(files, interpret)
+        started = _forked(server, files) if server else _confined(files, interpret)
         try:
             with started as process:
                 # Counted in sleeps, so that Ctrl-Z costs it nothing.
@@ -84,8 +83,8 @@ def apart(
                         break
                     if stop and stop.is_set():
                         raise KeyboardInterrupt
-                    if confined and tick * _TICK > confined:
-                        raise RunError(f"the model's process had not ended after {confined:g} s.")
+                    if tick * _TICK > seconds:
+                        raise RunError(f"the model's process had not ended after {seconds:g} s.")
                     time.sleep(_TICK)
         except (Fault, EOFError) as fault:
             if stop and stop.is_set():
@@ -94,13 +93,13 @@ def apart(
         answer.seek(0)
         errors.seek(0)
         try:
-            result, error = json.load(answer) if confined else pickle.load(answer)
+            result, error = pickle.load(answer) if server else json.load(answer)
         except (EOFError, ValueError, TypeError):
             last = "\n".join(errors.read().decode(errors="replace").splitlines()[-12:])
             status = process.status
             raise RunError(f"the model's process ended with status {status}:\n{last}") from None
     if error:
-        raise RunError(str(error)) if confined else error
+        raise error if server else RunError(str(error))
     return result
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import tempfile
 import threading
@@ -15,14 +16,14 @@ from rl.config.root import Config
 from rl.errors import KernelsmithError, UsageError
 from rl.run_folder.progress import Progress
 from rl.sandbox.children import ForkServer
+from rl.scoring.gpu.turns import in_turns, turn
 from rl.scoring.judge import Judge
+from rl.scoring.lane import MOST_TAKING_TURNS
 from rl.workflows.optimize.apart import apart, fork_server
 from rl.workflows.optimize.subjects import Subject
-from rl.workflows.optimize.turns import in_turns, turn
 
 Result = TypeVar("Result")
 _BYTES_PER_SUBJECT = 4 << 30
-_MOST_ON_A_GPU = 10  # More would only wait for it, and hold its memory meanwhile.
 
 
 class Machine:
@@ -42,14 +43,15 @@ class Machine:
         function: Callable[..., Result],
         *arguments: Any,
         interpret: bool = False,
-        confined: float | None = None,
+        confined: bool = False,
+        seconds: float = math.inf,
         among: int = 1,
     ) -> Result:
         """As `apart` does, `among` so many processes of one subject."""
-        run = functools.partial(apart, interpret=interpret, confined=confined, stop=self._stopping)
+        run = functools.partial(apart, interpret=interpret, seconds=seconds, stop=self._stopping)
         if confined:  # It is not trusted to take turns.
             with contextlib.nullcontext() if interpret else turn(self._lock):
-                return run(function, *arguments)
+                return run(function, *arguments, server=None)
         if not interpret and (processes := self.at_once * among) > 1:
             cores = max(1, len(os.sched_getaffinity(0)) // processes)
             function = functools.partial(in_turns, self._lock, cores, function)
@@ -96,7 +98,7 @@ def side_by_side(
     # Whoever holds the GPU should not have to wait for a core.
     at_once = min(cores - cores // 8, memory // _BYTES_PER_SUBJECT)
     if any(each.gpu is not None for each in subjects):
-        at_once = min(at_once, _MOST_ON_A_GPU)
+        at_once = min(at_once, MOST_TAKING_TURNS)
     results: dict[Subject, Result] = {}
     left = list(subjects)
     while left:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import itertools
+import math
 import statistics
 import tempfile
 import warnings
@@ -29,11 +30,11 @@ from rl.graphs.package.library import laid_out
 from rl.graphs.package.writing import Traced, Way, import_package, write_package
 from rl.scoring.candidate import interpreter_maths
 from rl.scoring.gpu.trace import Trace
+from rl.scoring.gpu.turns import holding_gpu, load_libraries
 from rl.tasks.plugins import explain
 from rl.workflows.optimize.machine import Machine
 from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of, self_contained
 from rl.workflows.optimize.survey import Survey, seconds_of, steady
-from rl.workflows.optimize.turns import holding_gpu, load_libraries
 
 NOISE = 1.03
 SECONDS_PER_CASE = 900.0  # Max-autotune takes minutes.
@@ -102,9 +103,9 @@ def trials_of(
         else:
             machine.run(confirm, subject, found, kernels, trials)
             return trials
-    limit = None if trusted else SECONDS_PER_CASE * len(blueprint.cases)
+    limit = math.inf if trusted else SECONDS_PER_CASE * len(blueprint.cases)
     given = subject if trusted else machine.run(self_contained, subject), found, kernels, baselines
-    answer = machine.run(prove, *given, interpret=on_cpu, confined=limit)
+    answer = machine.run(prove, *given, interpret=on_cpu, confined=not trusted, seconds=limit)
     try:
         trials = _TRIALS.validate_python(answer)
     except ValidationError:

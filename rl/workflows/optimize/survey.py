@@ -28,11 +28,11 @@ from rl.graphs.package.writing import Blueprint, Traced
 from rl.graphs.spelling import as_function, drawn
 from rl.problem import Problem
 from rl.scoring.conditions import WithoutDropout
+from rl.scoring.gpu.turns import holding_gpu, load_libraries
 from rl.tasks.plugins import explain, import_function
 from rl.teacher import covers
 from rl.workflows.optimize.reliance import settings_read
 from rl.workflows.optimize.subjects import Subject, inputs_inside, modes_of
-from rl.workflows.optimize.turns import holding_gpu, load_libraries
 
 MOST_OPERATORS = 64  # The gradient of a norm and its tail takes some 50.
 _MOST_AS_A_WHOLE = 32

@@ -26,7 +26,7 @@ from rl.run_folder.table import PLAN, Column, Plan, Posed, Row, TableFolder, req
 from rl.runtime.mesh import together
 from rl.tasks.catalog import load_problems
 from rl.workflows.kept_verdicts import judging_gpus
-from rl.workflows.optimize.apart import apart
+from rl.workflows.optimize.machine import Machine
 from rl.workflows.table.judging import judge
 from rl.workflows.table.posing import Posing, pose_all
 from rl.workflows.table.sampling import row_key, sample
@@ -124,7 +124,7 @@ async def _pose(
         chosen = [problems[key] for key in keys]
         try:
             async with cores:
-                found = await asyncio.to_thread(apart, pose_all, chosen, posing)
+                found = await asyncio.to_thread(machine.run, pose_all, chosen, posing)
         except RunError as crash:
             if len(keys) > 1:
                 await together(pose([key]) for key in keys)
@@ -137,4 +137,5 @@ async def _pose(
     missing = [key for key in problems if key not in folder.problems]
     progress.doing(f"cutting {len(missing)} problems")
     processes = -(-len(missing) // _IN_ONE_PROCESS)
-    await together(pose(missing[first::processes]) for first in range(processes))
+    with contextlib.closing(Machine()) as machine:
+        await together(pose(missing[first::processes]) for first in range(processes))

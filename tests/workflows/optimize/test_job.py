@@ -107,7 +107,7 @@ def test_a_folder_goes_on_with_the_problems_that_are_not_done_or_were_edited(tmp
 
 def test_a_confined_process_that_does_not_end_is_ended():
     with pytest.raises(RunError, match=r"had not ended after 0\.1 s"):
-        apart(signal.pause, confined=0.1)
+        apart(signal.pause, server=None, seconds=0.1)
 
 
 def test_the_teachers_kernels_outlive_a_crash_of_a_language_models(monkeypatch):

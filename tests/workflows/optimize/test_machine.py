@@ -15,10 +15,10 @@ import torch
 
 from rl.errors import RunError, UsageError
 from rl.run_folder.progress import Progress
+from rl.scoring.gpu.turns import holding_gpu, in_turns, turn
 from rl.workflows.optimize.machine import Machine, side_by_side
 from rl.workflows.optimize.proof import in_rounds
 from rl.workflows.optimize.subjects import Subject
-from rl.workflows.optimize.turns import holding_gpu, in_turns, turn
 
 
 def nothing():

@@ -48,10 +48,10 @@ def sampled(tmp_path, monkeypatch):
     # Here, which spares a process. Torch cannot trace on a thread that ends.
     posed = pose_all(load_problems(tmp_path), Posing(False, 5, False, ANY_CARD))
 
-    def apart(work, problems, posing):
+    def run(machine, work, problems, posing):
         return [next(x for x in posed if x.problem == each) for each in problems]
 
-    monkeypatch.setattr("rl.workflows.table.job.apart", apart)
+    monkeypatch.setattr("rl.workflows.table.job.Machine.run", run)
 
     def answer(request):
         if "relu" not in request.chat[-1] or "@" in request.chat[-1]:
@@ -128,11 +128,15 @@ def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_ag
         workers = 1
 
         def __init__(self, config, gpus):
-            self.settings = config.scorer
+            self.settings, self.compiled = config.scorer, []
+
+        def compile_ahead(self, problems):
+            self.compiled += problems
 
         def score(self, problem, reply):
             asked.append((self.settings.checks, problem, reply.text))
-            assert self.settings.time_compiled == (problem.suite != "fragments")
+            is_whole = problem.suite != "fragments"
+            assert self.settings.time_compiled == is_whole == self.compiled.count(problem)
             if problem.id[3:] in faulty:
                 raise ScorerFault("it fell over")
             if problem.id[3:] in crowded and "BLOCK=128" in reply.text:
@@ -190,6 +194,9 @@ def test_a_job_that_is_cut_off_leaves_whole_rows_and_whole_cells_with_the_odd_fr
         def __init__(self, config, gpus):
             if config.scorer.checks != "strict":
                 raise RunError("the machine is gone")
+
+        def compile_ahead(self, problems):
+            pass
 
         def score(self, problem, reply):
             asked.append(problem.id)

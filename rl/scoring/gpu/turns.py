@@ -1,4 +1,4 @@
-"""Lets the processes of several subjects share a GPU. Each has it alone, but not to compile."""
+"""Lets trusted processes share a GPU. Each has it alone, but not to compile."""
 
 import contextlib
 import fcntl
