@@ -86,7 +86,8 @@ class Operator:
         function, reads, follows, gives = self.gradient
         kept = dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
         found: Any = [None] * len(gives)
-        if (used := [at for at in ctx.live if seeds[at] is not None]) and used == ctx.live:
+        used, again = [at for at in ctx.live if seeds[at] is not None], torch.is_grad_enabled()
+        if used and used == ctx.live and not again:
             # The others reach only inputs that want no gradient.
             forms, like = self.forms(*ctx.sizes)[1], seeds[used[0]]
             given = [
@@ -96,9 +97,13 @@ class Operator:
             found = function(*(kept[at] for at in reads), *given, *ctx.sizes)
         elif used:
             # Zeros for an unused output would give zeros or NaN where PyTorch gives no gradient.
-            again = torch.is_grad_enabled()
+            # And `function` may hold an operator with no derivative, such as SiLU's backward.
+            for at, (shape, _, dtype) in enumerate(self.forms(*ctx.sizes)[0]):
+                if at not in kept:  # No gradient depends on its values.
+                    zeros = seeds[used[0]].new_zeros(shape, dtype=dtype)
+                    kept[at] = zeros.requires_grad_(ctx.needs_input_grad[at])
             with torch.enable_grad():
-                inputs = [x.view_as(x) for x in kept.values()]
+                inputs = [kept[at].view_as(kept[at]) for at in range(self.count)]
                 results = as_tuple(self.plain(*inputs, *ctx.sizes))
             gives = [at for at in gives if inputs[at].requires_grad]
             used = [at for at in used if results[at].requires_grad]

@@ -224,6 +224,19 @@ def test_an_unused_output_adds_nothing_to_the_gradient(tmp_path):
     assert "kernels_" in used.grad_fn.name() and x.grad.tolist() == [2, 2, 2] and w.grad is None
 
 
+def test_a_gradient_penalty_passes_through_a_silu(tmp_path):
+    def function(x, unread):
+        return nn.functional.silu(x) + unread
+
+    model = packaged(Calling(function), (torch.randn(3), torch.randn(3)), tmp_path)
+    given, found = [torch.linspace(-1, n, 3).requires_grad_() for n in (1, 2)], []
+    for result in (function(*given), model(*given)):
+        slopes = torch.autograd.grad(result.square().sum(), given, create_graph=True)
+        found.append(torch.autograd.grad(torch.cat(slopes).square().sum(), given))
+    assert "kernels_" in result.grad_fn.name()
+    torch.testing.assert_close(*found)
+
+
 def test_a_kernel_in_tf32_gives_way_once_that_is_switched_off(tmp_path):
     model, products = nn.Linear(2, 2), torch.backends.cuda.matmul
     before, products.allow_tf32 = products.allow_tf32, True
