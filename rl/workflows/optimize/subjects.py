@@ -148,6 +148,11 @@ def _checked(model: nn.Module, inputs: Any) -> dict[str, Any]:
         )
     if kinds := {each.device.type for each in tensors_of(inputs)} - {"cpu", "cuda"}:
         raise UsageError(f"the example inputs are on {min(kinds)}. Put them on a GPU or the CPU.")
+    for name, weight in (*model.named_parameters(), *model.named_buffers()):
+        if nn.parameter.is_lazy(weight):
+            raise UsageError(f"the model's {name} is lazy. Call the model once first.")
+        if weight.is_meta:
+            raise UsageError(f"the model's {name} is on meta. Load its weights first.")
     return by_name(model, inputs)
 
 

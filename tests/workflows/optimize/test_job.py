@@ -138,6 +138,8 @@ def test_a_slow_kernel_and_its_gradient_are_not_judged_unless_there_is_no_other(
     [
         ((torch.nn.ReLU(),), "needs example inputs"),
         ((torch.nn.ReLU(), torch.empty(3, device="meta")), "are on meta"),
+        ((torch.nn.LazyLinear(2), torch.ones(3)), "weight is lazy"),
+        ((torch.nn.Linear(3, 2, device="meta"), torch.ones(3)), "weight is on meta"),
         (("relu", "learn"), "only a module takes example inputs"),
     ],
 )
