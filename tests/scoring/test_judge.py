@@ -167,6 +167,23 @@ def test_a_clamp_after_a_tf32_product_may_round_as_the_library_does():
     assert not opinion[0].accepts((a @ b).clamp(0, 2))
 
 
+@torch.no_grad()
+def test_without_float64_a_deep_tf32_network_is_judged_around_its_true_result():
+    # A copy of the model in float64 would still call these layers.
+    init = (
+        "self.net = net = nn.Sequential(*(nn.Linear(61, 61, bias=False) for _ in range(12)))\n"
+        "self.run = lambda x: net(x)"
+    )
+    problem = situations.holding(init, "self.run(x)")
+    found = survey(Reference(problem, situations.SMALL, "cpu"), as_kernelbench=False)
+    assert not found.terms.in_float64
+    maker = TrialMaker(found.reference, dataclasses.replace(found.terms, tf32=True), seed=0)
+    trial = maker.make()
+    (expected,), (truncated,), true = trial.expected, maker.run(trial), maker.model(*trial.inputs)
+    assert expected.accepts(true) and expected.accepts(truncated)
+    assert not expected.accepts(true * 1.1)
+
+
 def test_the_users_reward_replaces_the_judges(tmp_path):
     (tmp_path / "own.py").write_text(
         "def pay(task, reply, verdict):\n    return len(task.id) + verdict.reward"

@@ -172,6 +172,10 @@ class TrialMaker:
             return list(map(tolerance.expect_finite, outputs, exact, map(self._precision, outputs)))
         if variation.exact:
             return list(map(tolerance.expect_exactly, outputs, exact))
+        if self.terms.tf32 and self._twin is None:
+            # Around its own truncated result there would be no room for a product that rounds.
+            with _without_tf32():
+                exact = _beside(outputs, self.run(trial, mode(), truncating=False))
         scales = self.terms.usual_scales or [0.0] * len(outputs)
         expected = [
             tolerance.expect(own, truth, self._precision(own), variation.slack, scale)
@@ -245,6 +249,17 @@ class TrialMaker:
 def _beside(outputs: list[Tensor], exact: list[Tensor]) -> list[Tensor | None]:
     fits = [each.shape for each in exact] == [each.shape for each in outputs]
     return list(exact) if fits else [None] * len(outputs)
+
+
+@contextlib.contextmanager
+def _without_tf32() -> Iterator[None]:
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.allow_tf32, cudnn.allow_tf32
+    matmul.allow_tf32 = cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        matmul.allow_tf32, cudnn.allow_tf32 = before
 
 
 @contextlib.contextmanager
