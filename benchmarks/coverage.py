@@ -50,9 +50,9 @@ def _lines(text: str) -> list:
 
 
 @torch.no_grad()
-def fragments(problem: Problem) -> Iterator[tuple[str, str]]:
+def fragments(problem: Problem, last: bool) -> Iterator[tuple[str, str]]:
     traced = trace(problem, problem.shapes[0])
-    found = cut_for_model(*traced, TableConfig.fragment_size, problem.library_ops, False)
+    found = cut_for_model(*traced, TableConfig.fragment_size, problem.library_ops, last)
     return ((problem_source(x), lesson(x) or "no solution") for x in found.fragments.values())
 
 
@@ -61,6 +61,7 @@ def main() -> None:
     parser.add_argument("lessons", type=Path)
     parser.add_argument("benchmark")
     parser.add_argument("--levels", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--channels-last", action="store_true")
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     options = parser.parse_args()
     encode = AutoTokenizer.from_pretrained(options.tokenizer).encode
@@ -70,7 +71,7 @@ def main() -> None:
         shown.update({(kind, x) for kind in found for x in found[kind]})
     for level in options.levels:
         problems = [x for x in rl.load_problems([options.benchmark], level) if half_of(x) == "even"]
-        asked = [list(fragments(each)) for each in problems]
+        asked = [list(fragments(each, options.channels_last)) for each in problems]
         longest = max(len(encode(reply)) for own in asked for _, reply in own)
         print(f"Level {level}: {sum(map(len, asked))} fragments, of up to {longest} tokens a reply")
         described = [[features(*each) for each in own] for own in asked]

@@ -11,6 +11,7 @@ from rl.graphs.graph import CONVOLUTIONS, Code, Graph, Node, Value
 from rl.graphs.spelling import IMPORTS, statements
 
 _CHANNELS_LAST = {4: Code("torch.channels_last"), 5: Code("torch.channels_last_3d")}
+_PLAIN = 0  # As flattening gives a bare `contiguous()`.
 
 
 @torch.no_grad()
@@ -83,11 +84,11 @@ def channels_last(graph: Graph, tensors: Sequence[Tensor]) -> Graph:
     for at, (old, new) in enumerate(zip(graph.outputs, outputs, strict=True)):
         if old.order != new.order and list(old.order) == sorted(old.order):
             outputs[at] = replace(old, name=graph.free_name(f"result{at}")).laid_out(old.order)
-            nodes.append(_contiguous(new, Code("torch.contiguous_format"), outputs[at]))
+            nodes.append(_contiguous(new, _PLAIN, outputs[at]))
     return replace(trial, nodes=tuple(nodes), outputs=tuple(outputs))
 
 
-def _contiguous(value: Value, layout: Code, result: Value) -> Node:
+def _contiguous(value: Value, layout: Code | int, result: Value) -> Node:
     return Node("contiguous", {"self": value, "memory_format": layout}, (result,))
 
 

@@ -118,10 +118,13 @@ class Body:
         self.layout = layouts.for_rows(
             extent(rows), length, innermost, bool(kernel.folds), bool(kernel.parts)
         )
-        if self._lowering.for_use and not kernel.parts:
+        if not kernel.parts:
             read = [atoms(each.memory.axes) for each in kernel.terms() if each.memory]
             turned = any(each[-1] in rows for each in read if {*each} & {*columns})
-            self.layout = layouts.quicker(self.layout, len(kernel.folds), turned)
+            if turned and not kernel.folds and "ROWS" not in self.layout.blocks:
+                self.layout = layouts.BY_SQUARE
+            elif self._lowering.for_use:
+                self.layout = layouts.quicker(self.layout, len(kernel.folds), turned)
         return {"columns": columns, "rows": rows, "parts": kernel.parts}
 
     def _unbroken_end(self) -> Axes:

@@ -118,7 +118,7 @@ def by_tile(innermost: bool, looped: bool) -> Layout:
 def quicker(layout: Layout, folds: int, turned: bool) -> Layout:
     """`turned` says that some tensor lies together along the rows."""
     if "ROWS" not in layout.blocks:
-        return BY_SQUARE if turned and not folds else layout
+        return layout
     if layout.loop:  # More than one total of that size would not fit into registers.
         return layout._replace(blocks="ROWS=32, BLOCK=256, num_warps=8") if folds == 1 else layout
     # Triton would lay the whole tile out as it does a bias of one row, and fold across warps.

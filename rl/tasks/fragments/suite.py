@@ -44,10 +44,13 @@ def solution_of(problem: Problem, stepwise: bool) -> str | None:
 
 
 def marks_of_parts(problems: Iterable[Problem], settings: TableConfig) -> dict[str, str]:
-    """The mark of each fragment that the problems are cut into, with its problem's id."""
-    cutting = {"size": settings.fragment_size, "last": settings.channels_last}
+    """The mark of each fragment that the problems are cut into, with its problem's id.
+
+    Both layouts count, as a model may later be measured in the other.
+    """
+    size = settings.fragment_size
     jobs = [
-        (x.id, {"source": x.source, "mode": x.mode, "library_ops": x.library_ops, **cutting})
+        (x.id, {"source": x.source, "mode": x.mode, "library_ops": x.library_ops, "size": size})
         for x in problems
     ]
     found = results_of([job for _, job in jobs], [id for id, _ in jobs])

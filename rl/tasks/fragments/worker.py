@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from rl.digests import text_digest
 from rl.errors import ProblemError
-from rl.graphs.cutting import cut, work_in
+from rl.graphs.cutting import Cut, cut, work_in
 from rl.graphs.flatten import arguments, flatten
 from rl.graphs.graph import CONVOLUTIONS, Graph
 from rl.graphs.spelling import problem_source
@@ -36,8 +37,8 @@ def of_model(library: str, model: str, version: str) -> list[dict[str, Any]]:
     batch_norms = any(hasattr(each, "running_mean") for each in module.modules())
     for training in (False, True)[: 1 + batch_norms]:
         graph, tensors = _traced(module.train(training), inputs)
-        for last in (False, True)[: 1 + any(node.op in CONVOLUTIONS for node in graph.nodes)]:
-            fragments |= cut_for_model(graph, tensors, _SIZE, _LIBRARY_OPS, last).fragments
+        for each in _in_both_layouts(graph, tensors, _SIZE, _LIBRARY_OPS):
+            fragments |= each.fragments
     records = {}
     for name, fragment in fragments.items():
         values = (*fragment.inputs, *fragment.outputs)
@@ -51,9 +52,7 @@ def of_model(library: str, model: str, version: str) -> list[dict[str, Any]]:
     return list(records.values())
 
 
-def of_problem(
-    source: str, mode: str | None, library_ops: list[str], size: int, last: bool
-) -> list[str]:
+def of_problem(source: str, mode: str | None, library_ops: list[str], size: int) -> list[str]:
     """One that cannot be traced is never posed by fragments, and has none."""
     namespace: dict[str, Any] = {"__name__": __name__}
     try:
@@ -65,11 +64,18 @@ def of_problem(
         graph, tensors = _traced(model.train(mode == "train") if mode else model, inputs)
     except Exception:
         return []
-    cuts = [cut_for_model(graph, tensors, size, library_ops, last)]
+    cuts = _in_both_layouts(graph, tensors, size, library_ops)
     if work_in(graph) <= _MOST_AS_A_WHOLE:
         cuts.append(cut(graph, lambda _: True, frozenset()))
     marks = {flat_mark(problem_source(x)) for each in cuts for x in each.fragments.values()}
     return sorted(filter(None, marks))
+
+
+def _in_both_layouts(
+    graph: Graph, tensors: list[torch.Tensor], size: int, library_ops: Sequence[str]
+) -> list[Cut]:
+    layouts = (False, True)[: 1 + any(node.op in CONVOLUTIONS for node in graph.nodes)]
+    return [cut_for_model(graph, tensors, size, library_ops, last) for last in layouts]
 
 
 def _traced(module: torch.nn.Module, inputs: Any) -> tuple[Graph, list[torch.Tensor]]:

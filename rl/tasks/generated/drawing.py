@@ -78,9 +78,12 @@ class Draw:
             if math.prod(shape) <= MOST_ELEMENTS:
                 return shape
 
-    def start(self, *ranks: int, shape: Sequence[int] = (), order: Sequence[int] = ()) -> int:
+    def start(
+        self, *ranks: int, shape: Sequence[int] = (), order: Sequence[int] = (), last: float = 0.25
+    ) -> int:
+        """`last` is an image's chance to be channels-last."""
         shape = shape or self.shape(*ranks)
-        if len(shape) > 3 and self.chance(0.25):
+        if len(shape) > 3 and self.chance(last):
             order = (0, *range(2, len(shape)), 1)
         x = self.sketch.given("x0", shape, self.dtype, order)
         if not order and len(shape) in (2, 3) and self.chance(0.04):  # Half of a wider tensor.
@@ -181,6 +184,13 @@ class Draw:
         """`shape` and `dtype` are the result's, where they do not follow from the operator."""
         self.sketch.step(expression, shape, dtype)
         self.span = span or self.span
+
+    def lay_back(self, chance: float) -> None:
+        """As a model's result is after convolutions in channels-last."""
+        shape, order = self.x.shape, self.x.order
+        last = len(shape) > 3 and order[-1] == 1 and min(shape[1], math.prod(shape[2:])) > 1
+        if last and self.work < 5 and self.chance(chance):
+            self.sketch.step("x.contiguous()")
 
     def has(self, *endings: str) -> bool:
         return any(node.op.endswith(endings) for node in self.sketch.nodes)

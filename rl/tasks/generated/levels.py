@@ -11,6 +11,8 @@ from rl.tasks.generated.moves import Move
 from rl.tasks.generated.spans import Span, within
 
 _LONG_ROWS = [((16, 128, 256, 1024), 3), ((32_768, 50_000, 65_535, 131_072, 400_000), 4500)]
+# cuDNN is quicker in channels-last, so that is what a fast model's fragments are given.
+_LAST_AFTER_CONVOLUTION = 0.65
 
 
 def _around(move: Move, *ranks: int) -> Move:
@@ -27,6 +29,7 @@ def _elementwise(draw: Draw) -> None:
         shape = draw.pick(([shape[0], 1, *shape[2:]], [*shape[:2], *[1] * (len(shape) - 2)]))
     draw.start(shape=shape, order=(1, 0, 2) * (len(shape) == 3 and draw.chance(0.15)))
     draw.pointwise(1, draw.pick((1, 2, 3, 5)))
+    draw.lay_back(0.4)
 
 
 def _two_steps(draw: Draw) -> None:
@@ -35,9 +38,10 @@ def _two_steps(draw: Draw) -> None:
 
 
 def _after_convolution(draw: Draw) -> None:
-    draw.start(3, 4, 4, 4, 4, 5, 5, 5, 5)
+    draw.start(3, 4, 4, 4, 4, 5, 5, 5, 5, last=_LAST_AFTER_CONVOLUTION)
     draw.add(f"x + {draw.tensor(*draw.by_channel())}")
     moves.any_moves(draw, (0, 0, 0, 1, 1, 1, 1, 1, 2, 2, 2, 3))
+    draw.lay_back(0.7)
 
 
 def _in_a_row(draw: Draw) -> None:
@@ -50,7 +54,7 @@ def _in_a_row(draw: Draw) -> None:
             if side < draw.room + at:
                 raise Unfit
             draw.sizes[repr(side)] = int(side), draw.room + at
-    draw.start(shape=shape)
+    draw.start(shape=shape, last=_LAST_AFTER_CONVOLUTION)
     if rank > 2:
         draw.add(f"x + {draw.tensor(*draw.by_channel())}")
     choices: list[Move] = [*[moves.reduce] * 3, *[moves.pool] * 4 * (rank > 2)]

@@ -11,7 +11,7 @@ from rl.graphs.graph import CONVOLUTIONS, Graph, Node, Value, values_in
 _INFIX = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.MatMult: "matmul"}
 _COMPARISONS = {ast.Gt: "gt", ast.GtE: "ge", ast.Lt: "lt", ast.Eq: "eq"}
 _BROADCASTING = ("add", "sub", "mul", "div", "maximum", "minimum")
-_ROW_MAJOR = ("matmul", "linear")
+_ROW_MAJOR = ("matmul", "linear", "contiguous")
 _MADE_OF = {"square": "x ** 2", "softsign": "x / (torch.abs(x) + 1)"}
 # Of ATen's operators, by their names. Any other takes one tensor.
 _PARAMETERS = {
@@ -44,6 +44,7 @@ _PARAMETERS = {
     "huber_loss": "self, target, reduction=1, delta=1.0",
     "kl_div": "self, target, reduction, log_target=False",
     "masked_fill": "self, mask, value",
+    "contiguous": "self, memory_format=0",
     "cat": "tensors, dim",
     "slice": "self, dim, start, end, step=1",
     "flip": "self, dims",

@@ -19,7 +19,7 @@ TRAIN = load_source("generated/train:600")
 TEST = load_source("generated/test:200")
 # Results are only comparable while these hold. A change to a problem needs a new VERSION.
 DIGESTS = {2: ("6367220b43659239", "dfef4d62cef704c5")}
-WIDE_DIGESTS = {2: ("ad485a72b04d567a", "26a50ba62b7ff71a", "4e723c56361a9787")}
+WIDE_DIGESTS = {2: ("f01569556856bdad", "88a96e7fa97c2902", "708a501bd1bea585")}
 
 
 def digest(source, levels=range(24)):
