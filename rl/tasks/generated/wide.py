@@ -18,7 +18,7 @@ _WORDS = {
     **dict.fromkeys(("max", "min", "amax", "amin"), "extreme"),
     **dict.fromkeys(("maximum", "minimum"), "choice"),
     **dict.fromkeys(("sin", "cos"), "wave"),
-    **dict.fromkeys(("clone", "detach", "reshape", "to"), ""),
+    **dict.fromkeys(("clone", "contiguous", "detach", "reshape", "to"), ""),
     **{"sub": "add", "mul": "product", "div": "quotient", "pow": "square", "mean": "sum"},
     **{"hardtanh": "clamp", "selu": "elu", "log1p": "log", "sqrt": "root", "var": "variance"},
     **{"linalg_vector_norm": "length", "layer_norm": "centre rms_norm"},
