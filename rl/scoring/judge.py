@@ -1,16 +1,13 @@
 """From a reply to a verdict. This process never runs the submission, nor the problem."""
 
-import collections
 import contextlib
 import ctypes
 import dataclasses
 import logging
 import os
 import signal
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -27,13 +24,13 @@ from rl.scoring.compiled import Compiled
 from rl.scoring.devices import default_gpus
 from rl.scoring.extract import extract_code, syntax_error
 from rl.scoring.feedback import WHY_UNTIMED, write_feedback
-from rl.scoring.lane import MOST_TAKING_TURNS, GpuTurn, Lane, gpu_name, wait_until_ready
+from rl.scoring.lane import GpuTurn, Lane, gpu_name, wait_until_ready
 from rl.scoring.line import Ticket
 from rl.scoring.once import Once
 from rl.scoring.outcome import Outcome, Refusal
 from rl.scoring.own_reward import repaid
 from rl.scoring.protocol import CACHE_FOLDER, Precompile
-from rl.scoring.requests import Brief, CompileAhead, Examine, Start, Study
+from rl.scoring.requests import Brief, Examine, Start, Study
 from rl.scoring.reward import counts_as_compiled, preset_for, reward_parts
 from rl.scoring.session import CandidateGone, CandidateSession
 from rl.scoring.stored_timings import timing_details
@@ -53,7 +50,6 @@ _SLOW_TO_COMPILE = (
     "or look for an endless loop in the Python."
 )
 _Result = TypeVar("_Result")
-_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,29 +151,8 @@ class Judge:
     def compile_ahead(self, problems: Sequence[Problem]) -> None:
         """Compiles their baselines side by side, while no exam runs on the first GPU. Otherwise
         each holds a GPU, on one core, when its first kernel is right."""
-        waiting = collections.deque(problems)
-
-        def work(lock: Path) -> None:
-            with contextlib.closing(self._lanes[0].beside()) as lane:
-                while waiting and not self._closed:
-                    # The exam compiles what is missing, and tells what is wrong with a problem.
-                    try:
-                        with contextlib.suppress(IndexError, ProblemError):
-                            lane.ask(CompileAhead(problem := waiting.popleft(), lock))
-                    except Fault as fault:
-                        cause = str(fault).splitlines()[-1]
-                        _log.warning("The baseline of %s is compiled later: %s", problem.id, cause)
-
-        at_once = min(len(problems), len(os.sched_getaffinity(0)), MOST_TAKING_TURNS)
-        if self._gpus and at_once > 1:
-            with (
-                self._lanes[0].turn(),
-                tempfile.NamedTemporaryFile(prefix="kernelsmith-") as file,
-                ThreadPoolExecutor(at_once) as threads,
-                contextlib.ExitStack() as on_leaving,
-            ):
-                on_leaving.callback(waiting.clear)  # As by Ctrl-C.
-                list(threads.map(work, [Path(file.name)] * at_once))
+        if self._gpus:
+            self._lanes[0].compile_ahead(problems)
 
     def close(self) -> None:
         """End every process that it has started."""
@@ -326,11 +301,11 @@ class Judge:
         baseline = self._reward.baseline
         details |= timing_details(outcome, baseline)
         if outcome.spoiled:
-            _log.warning(
+            logging.getLogger(__name__).warning(
                 "A kernel for %s has no time, as %s.", problem.id, WHY_UNTIMED[outcome.spoiled]
             )
         elif outcome.timings and outcome.speedup(baseline) is None:
-            _log.warning(
+            logging.getLogger(__name__).warning(
                 "%s fails on %s, so no speed is paid there.", BASELINES[baseline], problem.id
             )
         parts = reward_parts(outcome, self._reward, preset)

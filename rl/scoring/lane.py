@@ -1,20 +1,25 @@
 """One verifier and what it examines on: a GPU with its clean processes, or a share of the CPU."""
 
+import collections
 import contextlib
 import logging
 import os
 import queue
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 from rl.errors import ProblemError
+from rl.problem import Problem
 from rl.sandbox.children import START_SECONDS, Child, Fault, ForkServer
 from rl.scoring.line import Line
 from rl.scoring.outcome import Outcome
-from rl.scoring.requests import Start, Study
+from rl.scoring.requests import CompileAhead, Start, Study
 
 # How long a verifier may spend on the problem's own code, `torch.compile` included.
 VERIFIER_SECONDS = 900.0
@@ -47,10 +52,6 @@ class Lane:
     @property
     def resting(self) -> bool:
         return time.monotonic() < self._rests_until
-
-    def beside(self) -> "Lane":
-        """Another verifier on the same GPU, for work that takes its own turns. Close it."""
-        return Lane(self._server, self._start, self._gpu, None)
 
     def stock_up(self, most: int) -> None:
         """Keep one more clean process from now on, up to `most`. It gets ready by itself."""
@@ -118,6 +119,20 @@ class Lane:
             raise answer
         return answer
 
+    def compile_ahead(self, problems: Sequence[Problem]) -> None:
+        """In further verifiers, which share this lane's turn among them."""
+        waiting = collections.deque(problems)
+        at_once = min(len(problems), len(os.sched_getaffinity(0)), MOST_TAKING_TURNS)
+        if at_once > 1:
+            with (
+                self.turn(),
+                tempfile.NamedTemporaryFile(prefix="kernelsmith-") as lock,
+                ThreadPoolExecutor(at_once) as threads,
+                contextlib.ExitStack() as on_leaving,
+            ):
+                on_leaving.callback(waiting.clear)  # As by Ctrl-C.
+                list(threads.map(lambda _: self._compile(waiting, Path(lock.name)), range(at_once)))
+
     def close(self) -> None:
         """Call once the server has ended every process. Those in use are closed by their users."""
         if self._lock.acquire(blocking=False):
@@ -131,6 +146,18 @@ class Lane:
                 self._spares.put(None)
                 if spare:
                     spare.discard()
+
+    def _compile(self, waiting: collections.deque[Problem], lock: Path) -> None:
+        with contextlib.closing(Lane(self._server, self._start, self._gpu, None)) as lane:
+            while waiting and self._server.alive:
+                # The exam compiles what is missing, and tells what is wrong with a problem.
+                try:
+                    with contextlib.suppress(IndexError, ProblemError):
+                        lane.ask(CompileAhead(problem := waiting.popleft(), lock))
+                except Fault as fault:
+                    logging.getLogger(__name__).warning(
+                        "%s is compiled later: %s", problem.id, str(fault).splitlines()[-1]
+                    )
 
     def _drop_verifier(self) -> None:
         verifier, self._verifier = self._verifier, None

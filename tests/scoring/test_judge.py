@@ -460,6 +460,21 @@ def test_a_gpu_is_refused_at_once_on_a_machine_without_a_driver(monkeypatch):
         Judge(ScorerConfig(), RewardConfig(), gpus=[0])
 
 
+def test_compiling_ahead_tries_every_problem_and_outlives_one_that_crashes(
+    cpu_judge, tmp_path, monkeypatch, caplog
+):
+    def problem(name, ending):
+        return Problem(name, f"import os\nopen({str(tmp_path / name)!r}, 'w')\n{ending}")
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    endings = {"crashes": "os._exit(3)", "broken": "1 / 0", "third": "", "fourth": ""}
+    cpu_judge._lanes[0].compile_ahead([problem(*each) for each in endings.items()])
+    assert {each.name for each in tmp_path.iterdir()} == set(endings)
+    assert [each.getMessage().split(":")[0] for each in caplog.records] == [
+        "crashes is compiled later"
+    ]
+
+
 @pytest.mark.gpu
 def test_an_exam_finds_the_baseline_that_was_compiled_ahead(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
