@@ -38,8 +38,6 @@ from rl.workflows.optimize.survey import NoGraph, Survey, survey, time_fragments
 
 _UNFINISHED = "search/unfinished"
 _PIECES_PER_PROCESS = 5
-# With its waits for the GPU, which a kernel that hangs would keep from all.
-_SECONDS_TO_TIME_A_PIECE = 900
 _NO_GAIN = "The teacher's kernel was not judged, as PyTorch is faster here or around it."
 
 
@@ -236,9 +234,8 @@ def _compiling(
 
     def time(some: Sequence[Piece]) -> None:
         given = {x.problem.id: (graphs[x.problem.id], x.first) for x in some}
-        limit = _SECONDS_TO_TIME_A_PIECE * len(some)
         try:
-            found.seconds |= run(time_fragments, subject, found.gpu, given, compiles, seconds=limit)
+            found.seconds |= run(time_fragments, subject, found.gpu, given, compiles)
         except KernelsmithError as error:  # The Scorer tells what is wrong with a kernel.
             found.notes.append(f"{', '.join(given)} were not timed, as {error}")
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import os
 import tempfile
 import threading
@@ -43,15 +42,14 @@ class Machine:
         function: Callable[..., Result],
         *arguments: Any,
         interpret: bool = False,
-        confined: bool = False,
-        seconds: float = math.inf,
+        confined: float | None = None,
         among: int = 1,
     ) -> Result:
-        """As `apart` does, `among` so many processes of one subject."""
-        run = functools.partial(apart, interpret=interpret, seconds=seconds, stop=self._stopping)
+        """As `apart` does, `among` so many processes of one subject. `confined` is in seconds."""
+        run = functools.partial(apart, interpret=interpret, stop=self._stopping)
         if confined:  # It is not trusted to take turns.
             with contextlib.nullcontext() if interpret else turn(self._lock):
-                return run(function, *arguments, server=None)
+                return run(function, *arguments, server=None, seconds=confined)
         if not interpret and (processes := self.at_once * among) > 1:
             cores = max(1, len(os.sched_getaffinity(0)) // processes)
             function = functools.partial(in_turns, self._lock, cores, function)

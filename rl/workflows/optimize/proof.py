@@ -4,7 +4,6 @@ import contextlib
 import functools
 import inspect
 import itertools
-import math
 import statistics
 import tempfile
 import warnings
@@ -103,9 +102,9 @@ def trials_of(
         else:
             machine.run(confirm, subject, found, kernels, trials)
             return trials
-    limit = math.inf if trusted else SECONDS_PER_CASE * len(blueprint.cases)
+    limit = None if trusted else SECONDS_PER_CASE * len(blueprint.cases)
     given = subject if trusted else machine.run(self_contained, subject), found, kernels, baselines
-    answer = machine.run(prove, *given, interpret=on_cpu, confined=not trusted, seconds=limit)
+    answer = machine.run(prove, *given, interpret=on_cpu, confined=limit)
     try:
         trials = _TRIALS.validate_python(answer)
     except ValidationError:

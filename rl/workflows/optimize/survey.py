@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import os
+import signal
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -37,6 +38,7 @@ MOST_OPERATORS = 64  # The gradient of a norm and its tail takes some 50.
 _MOST_AS_A_WHOLE = 32
 _MOST_PROCESSES = 8
 _PEAKS = 8  # A proof has gradients, float64 and autotuning, and the Scorer works beside it.
+_SECONDS_PER_FRAGMENT = 900  # With its waits for the GPU.
 
 
 class NoGraph(UsageError):
@@ -291,6 +293,7 @@ def time_fragments(
     torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = subject.tf32
     stopwatch, found = Stopwatch(), {}
     for name, (fragment, code) in fragments.items():
+        signal.alarm(_SECONDS_PER_FRAGMENT)  # A kernel that hangs would keep the GPU from all.
         eager, sizes = as_function(fragment), [size[0] for size in fragment.sizes.values()]
         with tempfile.TemporaryDirectory(prefix="kernelsmith-") as scratch:
             (file := Path(scratch, f"{name}.py")).write_text(code, "utf-8")  # Triton reads it.
@@ -307,6 +310,7 @@ def time_fragments(
                 found[name] = {x: time_on_gpu(calls[x], stopwatch, 9).seconds for x in calls}
                 del given, calls
         torch._dynamo.reset()
+    signal.alarm(0)
     return found
 
 
