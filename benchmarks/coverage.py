@@ -67,8 +67,9 @@ def main() -> None:
     encode = AutoTokenizer.from_pretrained(options.tokenizer).encode
     shown: Counter[object] = Counter()
     for each in read_chats(options.lessons):
-        found = features(each.prompt[-1]["content"], each.reply)
-        shown.update({(kind, x) for kind in found for x in found[kind]})
+        if steps_in(asked_for := each.prompt[-1]["content"]):
+            found = features(asked_for, each.reply)
+            shown.update({(kind, x) for kind in found for x in found[kind]})
     for level in options.levels:
         problems = [x for x in rl.load_problems([options.benchmark], level) if half_of(x) == "even"]
         asked = [list(fragments(each, options.channels_last)) for each in problems]

@@ -25,6 +25,8 @@ class TasksConfig:
     """Families of operators and layouts that no worked solution shows, but that RL trains on."""
     unseen: tuple[str, ...] = ()
     """Families that neither worked solutions nor RL show. Only an evaluation has them."""
+    even_groups: bool = False
+    """In RL and `[eval]`, keep only as many problems of taught families as of `untaught` ones."""
     system_prompt: str | None = None
     """Replaces the built-in system prompt. An empty one leaves it to the chat template."""
     template: str | None = None

@@ -8,6 +8,7 @@ from rl.config.tasks import TasksConfig
 from rl.errors import UsageError, did_you_mean
 from rl.problem import Problem
 from rl.tasks.flat import inputs_in, shape_of, steps_in
+from rl.tasks.generated.suite import flat_form
 
 GROUPS = ("taught", "untaught", "unseen")
 
@@ -49,7 +50,7 @@ _CHANNELS_LAST = (".permute(0, 3, 1, 2)", ".permute(0, 4, 1, 2, 3)")
 
 def families_of(problem: Problem) -> frozenset[str]:
     """Of a generated problem or a fragment. Any other has none."""
-    source = problem.source
+    source = flat_form(problem)
     ops = [step.op for step in steps_in(source)]
     if not ops and problem.suite == "generated":
         ops = re.findall(r"\.(\w+)\(", source.partition("def forward")[2])

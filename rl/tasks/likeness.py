@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from rl.digests import text_digest
 from rl.tasks import level0
 from rl.tasks.flat import flat_mark
+from rl.tasks.generated.suite import flat_form
 from rl.tasks.kernels import KernelTask
 from rl.tasks.model_code import model_gist
 from rl.tasks.protocol import Task, family_of, prompt_of
@@ -38,7 +39,7 @@ def marks(task: Task) -> list[str]:
 
 
 def _flat(task: Task) -> list[str]:
-    mark = flat_mark(task.problem.source) if isinstance(task, KernelTask) else None
+    mark = flat_mark(flat_form(task.problem)) if isinstance(task, KernelTask) else None
     return [mark] if mark else []
 
 

@@ -17,8 +17,10 @@ from rl.tasks.catalog import find_problem, load_problems
 from rl.tasks.families import GROUPS, group_of
 from rl.tasks.flat import flat_mark
 from rl.tasks.fragments import marks_of_parts
+from rl.tasks.generated.suite import flat_form
 from rl.tasks.kernels import KernelTask
 from rl.tasks.likeness import by_mark, marks, quotation, twins
+from rl.tasks.model_code import model_gist
 from rl.tasks.plugins import check_signature, explain, import_function
 from rl.tasks.protocol import Task, level_of
 from rl.types import Reply, Verdict
@@ -33,7 +35,7 @@ def load_tasks(config: Config, section: Section = "tasks") -> dict[str, Task]:
     """Those of a run, with what it is evaluated on; of `rl eval`; or those that a warm start takes
     worked solutions from."""
     if section == "eval":
-        return _load(_as_evaluated(config), section)
+        return _evened(_load(_as_evaluated(config), section), config.tasks)
     if section == "sft":
         return training_tasks(config, section)
     tasks = training_tasks(config)
@@ -54,19 +56,24 @@ def training_tasks(config: Config, section: Section = "tasks") -> dict[str, Task
                 f"{key} leaves nothing to train on: each task is held out, or is like one that is."
             )
     tasks = _in_groups(tasks, config.tasks, GROUPS[: 1 if section == "sft" else 2])
+    tasks = tasks if section == "sft" else _evened(tasks, config.tasks)
     return _without_measured_fragments(tasks, config)
 
 
 def measured_parts(config: Config) -> dict[str, str]:
     """As `marks_of_parts`, of the whole benchmark and of the problems of `eval.sources`."""
+    return marks_of_parts(_measured_problems(config), config.table)
+
+
+def _measured_problems(config: Config) -> list[Problem]:
     problems = load_problems(config.table.sources) if config.table.sources else []
     tasks = load_tasks(config, "eval").values() if config.eval.sources else ()
     problems += [x.problem for x in tasks if isinstance(x, KernelTask) and not _is_flat(x)]
-    return marks_of_parts(problems, config.table)
+    return problems
 
 
 def _is_flat(task: Task) -> TypeGuard[KernelTask]:
-    return isinstance(task, KernelTask) and flat_mark(task.problem.source) is not None
+    return isinstance(task, KernelTask) and flat_mark(flat_form(task.problem)) is not None
 
 
 def _without_measured_fragments(tasks: dict[str, Task], config: Config) -> dict[str, Task]:
@@ -80,6 +87,9 @@ def _without_measured_fragments(tasks: dict[str, Task], config: Config) -> dict[
     quotations = {quotation(x) for x in measured.values() if isinstance(x, KernelTask)}
     alike = {id for id, task in flat.items() if quotation(task) in quotations}
     alike.update(twins(flat, measured_parts(config) | by_mark(measured)))
+    if modules := {id: x.problem for id, x in flat.items() if not flat_mark(x.problem.source)}:
+        taken = {model_gist(each.source, "class") for each in _measured_problems(config)}
+        alike.update(id for id, x in modules.items() if model_gist(x.source, "class") in taken)
     if len(alike) == len(tasks):
         raise UsageError(
             "nothing is left to train on: each task is like a part of what is measured."
@@ -90,15 +100,27 @@ def _without_measured_fragments(tasks: dict[str, Task], config: Config) -> dict[
 def _in_groups(
     tasks: dict[str, Task], settings: TasksConfig, groups: Sequence[str]
 ) -> dict[str, Task]:
-    kept = {
-        id: task
-        for id, task in tasks.items()
-        if not isinstance(task, KernelTask) or group_of([task.problem], settings) in groups
-    }
+    kept = {id: task for id, task in tasks.items() if _group(task, settings) in groups}
     if not kept:
         keys = " and ".join(f"tasks.{key}" for key in GROUPS if key not in groups)
         raise UsageError(f"every task uses a family of {keys}, which leaves nothing to train on.")
     return kept
+
+
+def _evened(tasks: dict[str, Task], settings: TasksConfig) -> dict[str, Task]:
+    """After a warm start, most groups of replies to taught problems are all right, and teach
+    nothing."""
+    if not settings.even_groups:
+        return tasks
+    groups = {id: _group(task, settings) for id, task in tasks.items()}
+    if not (count := [*groups.values()].count("untaught")):
+        raise UsageError("tasks.even_groups needs problems with a family of tasks.untaught.")
+    surplus = set([id for id in tasks if groups[id] == "taught"][count:])
+    return {id: task for id, task in tasks.items() if id not in surplus}
+
+
+def _group(task: Task, settings: TasksConfig) -> str:
+    return group_of([task.problem], settings) if isinstance(task, KernelTask) else GROUPS[0]
 
 
 def describe_tasks(settings: TasksConfig, ids: Iterable[str]) -> str:

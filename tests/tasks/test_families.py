@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -61,6 +62,22 @@ def test_families_are_kept_out_of_the_lessons_and_some_out_of_rl_too():
         load_tasks(Config(tasks=replace(settings, unseen=("sofmax",))))
     with pytest.raises(UsageError, match="leaves nothing to train on"):
         load_tasks(Config(tasks=replace(settings, levels=(6,), unseen=("product",))))
+
+
+def test_even_groups_keep_every_untaught_problem_and_as_many_taught_ones_but_all_lessons():
+    settings = TasksConfig(("generated/train:120",), untaught=("gelu",), unseen=("softmax",))
+
+    def groups(section, **changes):
+        tasks = load_tasks(Config(tasks=replace(settings, **changes)), section)
+        return Counter(group_of([task.problem], settings) for task in tasks.values())
+
+    for section in ("tasks", "eval"):
+        before = groups(section)
+        assert before["taught"] > before["untaught"] > 0
+        assert groups(section, even_groups=True) == {**before, "taught": before["untaught"]}
+    assert groups("sft", even_groups=True) == groups("sft")
+    with pytest.raises(UsageError, match=r"needs problems with a family of tasks\.untaught"):
+        groups("tasks", even_groups=True, untaught=())
 
 
 def test_fragments_are_equal_whatever_their_sizes_dtypes_and_order_in_memory():

@@ -11,12 +11,15 @@ from benchmarks.lessons import worked_out
 from rl.graphs.cutting import as_problem, cut
 from rl.graphs.flatten import flatten
 from rl.scoring.verifier.reference import Reference
+from rl.tasks.catalog import load_problems
 from rl.tasks.flat import with_numbers
-from rl.tasks.generated import load_source, problem_named, worked_solution
-from rl.tasks.generated.levels import WIDE_LEVELS
+from rl.tasks.generated import problem_named, worked_solution
+from rl.tasks.generated.levels import MODULES, WIDE_LEVELS
+
+FLAT_LEVELS = [level for level in WIDE_LEVELS if level != MODULES]
 
 
-@pytest.mark.parametrize("level", WIDE_LEVELS)
+@pytest.mark.parametrize("level", FLAT_LEVELS)
 @settings(max_examples=3)
 @given(number=st.integers(0, 10**6), stepwise=st.booleans())
 def test_a_worked_solution_computes_what_its_problem_does(
@@ -35,7 +38,7 @@ def test_a_worked_solution_computes_what_its_problem_does(
 
 
 def test_a_generated_problem_is_shown_as_the_fragment_that_is_cut_from_it():
-    for problem in load_source("generated/wide-train:32"):
+    for problem in load_problems("generated/wide-train:32", FLAT_LEVELS):
         if "training=True" in problem.source:  # Its copies of the statistics would be copied again.
             continue
         reference = Reference(problem, {}, "meta")
@@ -50,6 +53,6 @@ def test_a_generated_problem_is_shown_as_the_fragment_that_is_cut_from_it():
 
 
 def test_a_lesson_has_no_number_that_a_model_would_have_to_work_out():
-    for problem in load_source("generated/wide-train:360"):
+    for problem in load_problems("generated/wide-train:450", FLAT_LEVELS):
         assert not worked_out(with_numbers(problem), worked_solution(problem)), problem.id
     assert worked_out("F.max_pool2d(x0, [3, 3])", "for k in range(9):") == {9}

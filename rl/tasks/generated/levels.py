@@ -297,6 +297,30 @@ def _moved(draw: Draw) -> None:
     draw.pointwise(0, 1)
 
 
+def _for_a_module(draw: Draw) -> None:
+    draw.dtype = "float32"
+    shares = {
+        7: 4,
+        8: 2,
+        9: 1,
+        10: 2,
+        11: 2,
+        13: 1,
+        14: 1,
+        15: 1,
+        17: 3,
+        18: 4,
+        19: 3,
+        22: 2,
+        23: 1,
+    }
+    WIDE_LEVELS[draw.random.choices(list(shares), list(shares.values()))[0]][0](draw)
+    if draw.work > draw.pick((1, 1, 1, 2, 3, 5)):  # Most modules are short.
+        raise Unfit
+
+
+# Its graphs are spelt as people write modules.
+MODULES = 25
 # With each level, its share of a source. Most of a model's fragments follow a library's call.
 WIDE_LEVELS: dict[int, tuple[Move, int]] = {
     7: (_elementwise, 3),
@@ -317,4 +341,5 @@ WIDE_LEVELS: dict[int, tuple[Move, int]] = {
     22: (_by_hand, 1),
     23: (_moved, 1),
     24: (_in_a_row, 4),
+    MODULES: (_for_a_module, 9),
 }

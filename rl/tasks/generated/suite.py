@@ -10,7 +10,7 @@ from rl.errors import ProblemError
 from rl.problem import Problem
 from rl.tasks import fragments
 from rl.tasks.generated.composer import LEVELS, compose
-from rl.tasks.generated.levels import WIDE_LEVELS
+from rl.tasks.generated.levels import MODULES, WIDE_LEVELS
 from rl.tasks.generated.operators import CONSTANT
 from rl.tasks.generated.pytorch_source import pytorch_source
 from rl.tasks.generated.recipe import SPLITS, VERSION, Recipe, structure
@@ -89,14 +89,22 @@ def worked_solution(problem: Problem | str, stepwise: bool = False) -> str | Non
     if problem.source != _problem_at(address).source:
         return None
     if address.level in WIDE_LEVELS:
-        return flat_solution(draw_graph(*address).graph, stepwise)
+        drawn = draw_graph(*address)
+        flat = flat_solution(drawn.graph, stepwise)
+        return drawn.module.solution(drawn.graph, flat) if flat and drawn.module else flat
     return solution_of(compose(*address), stepwise)
+
+
+def flat_form(problem: Problem) -> str:
+    """Its source, or for a generated module that of the flat problem which it spells."""
+    address = address_of(problem.id) if problem.suite == SUITE else None
+    return draw_graph(*address).source if address and address.level == MODULES else problem.source
 
 
 def structure_of(problem: Problem) -> str | None:
     address = address_of(problem.id) if problem.suite == SUITE else None
     if address and address.level in WIDE_LEVELS:
-        return structure_in(problem.source) or CONSTANT
+        return structure_in(flat_form(problem)) or CONSTANT
     return structure(compose(*address).steps) if address else None
 
 
@@ -129,8 +137,8 @@ def _distinct_problems(split: str, level: int, seed: int) -> Iterator[Problem]:
 
 def _problem_at(address: Address) -> Problem:
     if address.level in WIDE_LEVELS:
-        drawn = draw_graph(*address)
-        source, cpu_sizes = drawn.source, drawn.cpu_sizes
+        spelt = (drawn := draw_graph(*address)).module or drawn
+        source, cpu_sizes = spelt.source, spelt.cpu_sizes
     else:
         recipe = compose(*address)
         small = _CPU_MATMUL_SIZES if recipe.is_matmul else _CPU_SIZES

@@ -3,13 +3,17 @@
 import functools
 from dataclasses import dataclass, replace
 from random import Random
+from typing import TYPE_CHECKING
 
 from rl.graphs.graph import VIEWS, Graph, Size
 from rl.tasks.flat import steps_in
 from rl.tasks.generated import operators as ops
 from rl.tasks.generated.drawing import MOST_ELEMENTS, Draw, Unfit
-from rl.tasks.generated.levels import WIDE_LEVELS
+from rl.tasks.generated.levels import MODULES, WIDE_LEVELS
 from rl.tasks.generated.recipe import SALT, split_by
+
+if TYPE_CHECKING:
+    from rl.tasks.generated.modules.module import Module
 
 # An operator's word in a structure, where that is not its name. They are those of levels 1 to 6.
 _WORDS = {
@@ -36,6 +40,8 @@ class Drawn:
     """With its sizes as numbers."""
     source: str
     cpu_sizes: dict[str, int]
+    module: "Module | None" = None
+    """Where the problem is this, and not the flat `source`."""
 
 
 def structure_in(source: str) -> str:
@@ -45,10 +51,11 @@ def structure_in(source: str) -> str:
     return " ".join(sorted(word for op in ops_ for word in _WORDS.get(op, op).split()))
 
 
-@functools.lru_cache(1 << 14)  # A warm start needs each twice: for the problem, and to solve it.
+@functools.lru_cache(1 << 15)  # A warm start needs each twice: for the problem, and to solve it.
 def draw_graph(split: str, level: int, seed: int, index: int) -> Drawn:
     from rl.graphs.cutting import cut  # These import torch.
     from rl.graphs.spelling import problem_source
+    from rl.tasks.generated.modules.module import as_module, is_everyday
 
     random = Random(f"{SALT} {split} {level} {seed} {index}")
     while True:
@@ -56,7 +63,7 @@ def draw_graph(split: str, level: int, seed: int, index: int) -> Drawn:
             WIDE_LEVELS[level][0](draw := Draw(random))
         except Unfit:
             continue
-        if not (graph := _finished(draw)):
+        if not (graph := _finished(draw)) or (level == MODULES and not is_everyday(graph)):
             continue
         # Cutting names, orders and draws the tensors as it does for any fragment.
         if len(fragments := cut(graph, lambda _: True, frozenset()).fragments) != 1:
@@ -66,7 +73,8 @@ def draw_graph(split: str, level: int, seed: int, index: int) -> Drawn:
         alone = " " not in found and found not in _SHARED
         if ("train" if alone else split_by(found)) == split:
             small = {name: each for name, (_, each) in draw.sizes.items()}
-            return Drawn(_in_numbers(fragment), source, small)
+            module = as_module(fragment, small, random) if level == MODULES else None
+            return Drawn(_in_numbers(fragment), source, small, module)
 
 
 def _finished(draw: Draw) -> Graph | None:

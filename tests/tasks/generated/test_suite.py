@@ -21,7 +21,7 @@ TRAIN = load_source("generated/train:600")
 TEST = load_source("generated/test:200")
 # Results are only comparable while these hold. A change to a problem needs a new VERSION.
 DIGESTS = {2: ("6367220b43659239", "dfef4d62cef704c5")}
-WIDE_DIGESTS = {2: ("0ab3ca70bfb6da10", "6a6b84a6bed0e6fe", "708a501bd1bea585")}
+WIDE_DIGESTS = {2: ("0ab3ca70bfb6da10", "6a6b84a6bed0e6fe", "708a501bd1bea585", "8242238c5ca10148")}
 
 
 def digest(source, levels=range(24)):
@@ -35,8 +35,9 @@ def test_an_id_names_the_same_problem_throughout_a_version():
 
 
 def test_a_wide_id_names_the_same_problem_throughout_a_version():
-    found = digest("generated/wide-train:360"), digest("generated/wide-test:72")
-    assert (*found, digest("generated/wide-train:360", [24])) == WIDE_DIGESTS[VERSION]
+    found = digest("generated/wide-train:450"), digest("generated/wide-test:90")
+    later = (digest("generated/wide-train:450", [level]) for level in (24, 25))
+    assert (*found, *later) == WIDE_DIGESTS[VERSION]
 
 
 def test_a_source_gives_its_count_of_distinct_problems_evenly_over_the_levels():
@@ -48,7 +49,7 @@ def test_a_source_gives_its_count_of_distinct_problems_evenly_over_the_levels():
 
 
 def test_the_wide_levels_share_a_count_and_keep_their_test_structures_out_of_training():
-    train, test = load_source("generated/wide-train:360"), load_source("generated/wide-test:72")
+    train, test = load_source("generated/wide-train:450"), load_source("generated/wide-test:90")
     assert Counter(problem.level for problem in train) == {
         level: 10 * share for level, (_, share) in WIDE_LEVELS.items()
     }
@@ -57,7 +58,7 @@ def test_the_wide_levels_share_a_count_and_keep_their_test_structures_out_of_tra
 
 
 def test_a_change_of_layout_does_not_move_a_problem_to_the_other_split():
-    laid_back = [x for x in load_source("generated/wide-train:360") if ".contiguous()" in x.source]
+    laid_back = [x for x in load_source("generated/wide-train:450") if ".contiguous()" in x.source]
     assert laid_back
     for problem in laid_back:
         without = re.sub(r".*\.contiguous\(\)\n", "", problem.source)
@@ -115,7 +116,7 @@ def test_a_bad_source_is_told_how_to_be_written(source, message):
 def test_an_id_of_another_version_or_level_is_refused():
     with pytest.raises(ProblemError, match="from version 99 of the generator"):
         problem_named("gen99_train_L1_s0_0")
-    with pytest.raises(ProblemError, match="levels 1 to 24"):
+    with pytest.raises(ProblemError, match="levels 1 to 25"):
         problem_named(f"gen{VERSION}_train_L25_s0_0")
     assert problem_named("softmax") is None
 
