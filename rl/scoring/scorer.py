@@ -27,8 +27,7 @@ class Scorer:
         """Problems come with their replies. Only the tasks of `tasks.factory` are made here: those
         of `section`."""
         self._judge: Any = None  # A Judge, or a RemoteJudge with the same methods.
-        self._remote = bool(config.hosts.scorer_server)
-        if config.tasks.factory is None and self._remote:
+        if config.tasks.factory is None and config.hosts.scorer_server:
             from rl.scoring.remote.judge import RemoteJudge
 
             self._judge = RemoteJudge(config)
@@ -53,8 +52,7 @@ class Scorer:
         return {id: reasons for id, (_, reasons) in zip(problems, checked, strict=False) if reasons}
 
     def compile_ahead(self, problems: Sequence[Problem]) -> None:
-        """As a `Judge` does. A server compiles for itself."""
-        if self._judge and not self._remote:
+        if self._judge:
             self._judge.compile_ahead(problems)
 
     def by_id(self, tasks: Mapping[str, Task]) -> Callable[[str, Reply], Verdict]:

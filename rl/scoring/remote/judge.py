@@ -8,6 +8,7 @@ import queue
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -61,6 +62,9 @@ class RemoteJudge:
 
     def check(self, problem: Problem) -> list[str]:
         return self._about(problem, "check", {})["reasons"]
+
+    def compile_ahead(self, problems: Sequence[Problem]) -> None:
+        """A server compiles for itself."""
 
     def close(self) -> None:
         self._closed.set()

@@ -2,14 +2,14 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from rl.config.root import Config
 from rl.evaluation.benchmark import TEACHER, Result, half_of
 from rl.problem import Problem
-from rl.run_folder.kept import UNFIT
+from rl.run_folder.kept import UNFIT, key_of
 from rl.run_folder.progress import Progress
 from rl.run_folder.table import Column, Posed, TableFolder
 from rl.scoring.extract import extract_code, syntax_error
@@ -22,6 +22,8 @@ Checks = Literal["strict", "kernelbench"]
 _Judged = Callable[[Sequence[Submission]], Awaitable[list[Verdict]]]
 # A whole network may have a hundred kernels to compile.
 _LIMITS, _PATIENCE = ("timeout", "reference_timeout"), 3
+# Of kernels that are equally fast, the one whose time was luckiest must not be the one that counts.
+_PLAINLY_FASTER = 1.03
 
 
 @dataclass
@@ -32,11 +34,11 @@ class _Piece:
     offers: list[str]
     """The distinct files among the replies."""
     verdicts: list[Verdict] = field(default_factory=list)
-    """Of a fragment's offers, once they have been judged alone."""
+    """Of a fragment's offers, once each has been judged."""
 
     @property
     def kernel(self) -> str | None:
-        """The fastest that is right. One that has not been judged alone is left to the whole's."""
+        """The fastest that is right. One that has no verdict yet is left to the whole's."""
         if not self.verdicts:
             return next(iter(self.offers), None)
         right = {
@@ -44,7 +46,8 @@ class _Piece:
             for code, verdict in zip(self.offers, self.verdicts, strict=True)
             if verdict.status == "correct" or UNFIT in verdict.details
         }
-        return max(right, key=right.__getitem__, default=None)
+        fastest = max(right.values(), default=0)
+        return next((code for code in right if right[code] * _PLAINLY_FASTER >= fastest), None)
 
     @property
     def doubt(self) -> Verdict | None:
@@ -65,11 +68,21 @@ class _Attempt:
     pieces: list[_Piece]
     too_long: bool = False
 
+    @property
+    def sole_fragment(self) -> _Piece | None:
+        """Its offers are judged in the whole, as alone they would only meet the same work twice."""
+        return self.pieces[0] if self.column == "fragments" and len(self.pieces) == 1 else None
+
     def next_fragment(self, checks: Checks) -> _Piece | None:
         lost = checks == "strict" and any(each.failed for each in self.pieces)
-        if lost or self.column != "fragments":
+        if lost or self.column != "fragments" or self.sole_fragment:
             return None
         return next((each for each in self.pieces if each.offers and not each.verdicts), None)
+
+    def submissions(self, checks: Checks) -> list[Submission]:
+        if (piece := self.sole_fragment) and checks == "strict":
+            return [self._assembled({piece.problem.id: code}) for code in piece.offers]
+        return [whole] if isinstance(whole := self.whole(checks), tuple) else []
 
     def whole(self, checks: Checks) -> Submission | Verdict:
         """What to judge, or the verdict where that is known already."""
@@ -79,8 +92,7 @@ class _Attempt:
             return self.posed.problem, kernels[self.posed.problem.id]
         # KernelBench lets PyTorch do a part of the work.
         if kernels and (len(kernels) == len(self.pieces) or checks == "kernelbench"):
-            parts = self.posed.parts[self.column]
-            return parts.problem, assembled(parts, kernels)
+            return self._assembled(kernels)
         failed = [each for each in self.pieces if each.failed]
         if doubts and not failed:
             return doubts[0]
@@ -90,13 +102,17 @@ class _Attempt:
             cause = f"{failed[0].problem.id} has no kernel.{said}"
         return Verdict("no_code", 0.0, cause, details={"too_long": True} if self.too_long else {})
 
+    def _assembled(self, kernels: Mapping[str, str]) -> Submission:
+        parts = self.posed.parts[self.column]
+        return parts.problem, assembled(parts, kernels)
+
 
 async def judge(
     folder: TableFolder, config: Config, gpus: Sequence[int], progress: Progress
 ) -> AsyncGenerator[tuple[list[Result], int], None]:
     """Whole cells as they are done, each time with the number of results that are still to come.
 
-    The strict checks are first, the problems in the plan's order, and of the columns the fragments.
+    The strict checks are first, and the problems in the plan's order.
     """
 
     @contextlib.contextmanager
@@ -117,12 +133,9 @@ async def judge(
             name = f"level {level}'s {half} problems"
             with scorer("strict", f"the fragments of {name}", whole=False) as judged:
                 await _judge_fragments(attempts, checks, judged)
-            # The columns share a problem's study and baselines.
             with scorer(checks, name, whole=True) as judged:
-                for column in reversed(get_args(Column)):
-                    own = [each for each in attempts if each.column == column]
-                    left -= len(own)
-                    yield await _judge_wholes(own, checks, judged), left
+                results = await _judge_wholes(attempts, checks, judged)
+            yield results, (left := left - len(results))
 
 
 async def _judge_fragments(attempts: Sequence[_Attempt], checks: Checks, judged: _Judged) -> None:
@@ -138,20 +151,21 @@ async def _judge_fragments(attempts: Sequence[_Attempt], checks: Checks, judged:
 async def _judge_wholes(
     attempts: Sequence[_Attempt], checks: Checks, judged: _Judged
 ) -> list[Result]:
-    wholes = [each.whole(checks) for each in attempts]
-    work = {at: each for at, each in enumerate(wholes) if isinstance(each, tuple)}
+    """A problem's files lie together, so that they share its study, trials and baselines."""
+    asked = [each.submissions(checks) for each in attempts]
+    work = {key_of(*each): each for own in asked for each in own}
     found = dict(zip(work, await judged([*work.values()]), strict=True))
     # Cores that were busy compiling can spoil a time.
-    spoiled = [at for at in work if found[at].spoiled]
-    found |= zip(spoiled, await judged([work[at] for at in spoiled]), strict=True)
-    verdicts = (
-        replace(found[at], code=each[1]) if isinstance(each, tuple) else each
-        for at, each in enumerate(wholes)
-    )
-    return [
-        Result(checks, each.row, each.column, each.posed.problem, verdict)
-        for each, verdict in zip(attempts, verdicts, strict=True)
-    ]
+    spoiled = [key for key in work if found[key].spoiled]
+    found |= zip(spoiled, await judged([work[key] for key in spoiled]), strict=True)
+    results = []
+    for each, own in zip(attempts, asked, strict=True):
+        if (piece := each.sole_fragment) and checks == "strict":
+            piece.verdicts = [found[key_of(*submission)] for submission in own]
+        if isinstance(whole := each.whole(checks), tuple):
+            whole = replace(found[key_of(*whole)], code=whole[1])
+        results.append(Result(checks, each.row, each.column, each.posed.problem, whole))
+    return results
 
 
 def _attempts(folder: TableFolder) -> Iterator[_Attempt]:

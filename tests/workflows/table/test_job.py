@@ -176,7 +176,40 @@ def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_ag
     assert {problem.id for _, problem, _ in asked} == {"L2_5_odd"}
 
 
-def test_a_job_that_is_cut_off_leaves_whole_rows_and_whole_cells_with_the_odd_fragments_first(
+@pytest.mark.parametrize(("seconds", "used"), [(0.99e-4, "BLOCK=256"), (0.9e-4, "BLOCK=128")])
+def test_a_sole_fragment_is_judged_in_its_whole_and_a_lucky_time_does_not_choose_it(
+    sampled, tmp_path, monkeypatch, seconds, used
+):
+    asked = []
+
+    class Scripted:
+        workers = 1
+
+        def __init__(self, config, gpus):
+            self.checks = config.scorer.checks
+
+        def compile_ahead(self, problems):
+            pass
+
+        def score(self, problem, reply):
+            asked.append((self.checks, problem.id, reply.text))
+            if "BLOCK=64" in reply.text and "relu_kernel" in reply.text:
+                return Verdict("incorrect", 0)
+            return timed_verdict(seconds if "BLOCK=128" in reply.text else 1e-4)
+
+        def close(self):
+            pass
+
+    sampled((64, 256, 128), odd=True, ids=["L2_5_*"])
+    monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
+    table = asyncio.run(judge_table(tmp_path / "table", load_config(), [0], Progress()))
+    assert {id for _, id, _ in asked} == {"L2_5_odd"}
+    assert outcomes(table, "strict", "mine", "fragments") == {"5_odd": "correct"}
+    [chosen] = [code for checks, _, code in asked if checks != "strict" and "relu_kernel" in code]
+    assert used in chosen
+
+
+def test_a_job_that_is_cut_off_leaves_whole_rows_and_whole_cells_with_the_odd_half_first(
     sampled, tmp_path, monkeypatch
 ):
     asked, sample, folder = [], job.sample, tmp_path / "table"
