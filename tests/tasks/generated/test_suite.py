@@ -117,7 +117,7 @@ def test_an_id_of_another_version_or_level_is_refused():
     with pytest.raises(ProblemError, match="from version 99 of the generator"):
         problem_named("gen99_train_L1_s0_0")
     with pytest.raises(ProblemError, match="levels 1 to 25"):
-        problem_named(f"gen{VERSION}_train_L25_s0_0")
+        problem_named(f"gen{VERSION}_train_L26_s0_0")
     assert problem_named("softmax") is None
 
 
