@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"(?<![\w.])\d+\.?\d*(?:e[+-]?\d+)?")
 # The places of dimensions, and the sizes of blocks, which are the same in every lesson.
 _FIXED = re.compile(
     r"shape\[-?\d\]|stride\(\d\)|permute\([\d, ]+\)|\((?:\d, ){2,}\d\)|num_warps=\d+|BLOCK=\d+"
-    r"|ROWS=(?:32|64), BLOCK=64|max\(2048 // BLOCK, 16\)|, (?:32|64|512|1024|2048|4096|8192)\)"
+    r"|ROWS=(?:32|64), BLOCK=64|max\(2048 // BLOCK, 16\)|, (?:32|64|256|512|1024|2048|4096|8192)\)"
 )
 _FORMULAS = re.sub(r"#.*|2 ?\*\* ?\d+", "", Path(table.__file__).read_text())
 # Of the operators' formulas, and PyTorch's defaults, which a prompt leaves unsaid.

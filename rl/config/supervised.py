@@ -32,6 +32,8 @@ class SftConfig:
     """The most passes over the data."""
     batch_size: int = 32
     """Replies in a step."""
+    microbatch_tokens: int | None = None
+    """Tokens in one forward pass. By default `trainer.microbatch_tokens`."""
     learning_rate: float = 1e-4
     """The peak rate. The warm-up and the optimiser are those of `[trainer]`."""
     schedule: Literal["constant", "linear", "cosine"] | None = None
@@ -49,6 +51,8 @@ class SftConfig:
         at_least("sft.gpu_sample", self.gpu_sample, 0)
         at_least("sft.checkpoint_minutes", self.checkpoint_minutes, 0)
         at_least("sft.batch_size", self.batch_size, 1)
+        if self.microbatch_tokens is not None:
+            at_least("sft.microbatch_tokens", self.microbatch_tokens, 1)
         at_least("sft.patience", self.patience, 1)
         above("sft.learning_rate", self.learning_rate, 0)
         between("sft.repairs", self.repairs, 0, 1)

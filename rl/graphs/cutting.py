@@ -5,7 +5,18 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from rl.graphs.graph import CALL, CONVOLUTIONS, PRODUCTS, VIEWS, Code, Graph, Node, Value, pruned
+from rl.graphs.graph import (
+    CALL,
+    CONVOLUTIONS,
+    NO_WORK,
+    PRODUCTS,
+    VIEWS,
+    Code,
+    Graph,
+    Node,
+    Value,
+    pruned,
+)
 from rl.graphs.spelling import problem_source
 from rl.problem import Problem
 
@@ -70,8 +81,8 @@ def cut(graph: Graph, fits: Callable[[Graph], bool], library: frozenset[str] = L
 
 
 def work_in(graph: Graph) -> int:
-    """How many of its operators are more than a view."""
-    return sum(node.op not in VIEWS for node in graph.nodes)
+    """How many of its operators are more than a view, or than another place for a result."""
+    return sum(node.op not in NO_WORK for node in graph.nodes)
 
 
 def sizes_to_try(graph: Graph) -> list[dict[str, int]]:

@@ -10,6 +10,8 @@ VIEWS = frozenset(
     {"reshape", "permute", "expand", "slice", "select", "split", "split_with_sizes", "chunk"}
     | {"unbind", "narrow", "unfold", "diagonal", "as_strided", "detach"}
 )
+# A kernel stores in any layout for nothing, where PyTorch would take a slow pass.
+NO_WORK = VIEWS | {"contiguous"}
 CONVOLUTIONS = frozenset(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3))
 PRODUCTS = frozenset({"linear", "matmul", "addmm", "baddbmm", "einsum"})
 CALL = "fragments."

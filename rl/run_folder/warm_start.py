@@ -29,7 +29,13 @@ from rl.text_files import read_json
 
 FORMAT_VERSION = 1
 WARM_START, LESSONS, VALIDATION = "sft.json", "data.jsonl", "validation.jsonl"
-_INCIDENTAL = ("sft.output_dir", "sft.gpu_sample", "sft.checkpoint_minutes")
+_INCIDENTAL = (
+    "sft.output_dir",
+    "sft.gpu_sample",
+    "sft.checkpoint_minutes",
+    "sft.microbatch_tokens",
+    "tasks.even_groups",
+)
 _ALSO_DECIDING = (
     "run.seed",
     "trainer.warmup_steps",

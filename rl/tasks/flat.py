@@ -82,7 +82,7 @@ def shape_of(drawn: str) -> list[str]:
 @functools.lru_cache(maxsize=1 << 17)
 def flat_mark(source: str) -> str | None:
     """Equal for the same steps and constants on tensors of the same ranks and broadcasts, whatever
-    their sizes, dtypes and order in memory. `source` may lie amid other text."""
+    their sizes, dtypes, copies and order in memory. `source` may lie amid other text."""
     try:
         if not (found := _FORWARD.search(written_out(source))):
             return None
@@ -103,7 +103,7 @@ def flat_mark(source: str) -> str | None:
         return names.setdefault(name[0], f"t{len(lines)}_{place}")
 
     for line in found[2].splitlines():
-        if moved := re.fullmatch(r" *(\w+) = (\w+)\.contiguous\(.*\)", line):
+        if moved := re.fullmatch(r" *(\w+) = (\w+)\.(?:contiguous|clone|detach)\(.*\)", line):
             names[moved[1]] = names.get(moved[2], moved[2])
             continue
         line = re.sub(r"\bt\d+\b", renamed, line)

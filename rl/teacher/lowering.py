@@ -144,7 +144,6 @@ class Lowering:
         known.setdefault("x", next(iter(known.values())))
         moments = table.LONG_MOMENTS if self.length(over) > LONGEST_ROW else table.MOMENTS
         lines = lines.replace("MOMENTS", moments)
-        lines = table.QUICKER.get(lines, lines) if self.for_use else lines
         for line in (_keeping_nan(lines) if self.for_use else lines).splitlines():
             name, _, expression = line.rpartition(" = ")
             if all(known.get(each, "") is not None for each in _NAME.findall(expression)):

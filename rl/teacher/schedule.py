@@ -105,10 +105,10 @@ def _split(kernel: Kernel, lowering: Lowering) -> list[Kernel]:
         return [kernel]
     together = 1 if kernel.space[-1] in kernel.folded else _ROWS_IN_A_TILE
     programs = -(-extent(kernel.rows) // together)
-    few = not kernel.rows if lowering.plain else programs < _FEW_PROGRAMS
+    few = _few_by_eye(kernel) if lowering.plain else programs < _FEW_PROGRAMS
     if not few or lowering.length(kernel.folded) * together <= _MUCH_TO_READ:
         return [kernel]
-    most = 1024 >> (programs - 1).bit_length()
+    most = 256 if lowering.plain and kernel.rows else 1024 >> (programs - 1).bit_length()
     first = not any(line.startswith("parts ") for line in lowering.prelude)
     name = "parts" if first else lowering.reserve("parts")
     columns = Sizes(lowering.inputs, set(), {}).read(kernel.folded)
@@ -122,6 +122,13 @@ def _split(kernel: Kernel, lowering: Lowering) -> list[Kernel]:
         kernels.append(Kernel(kernel.space, kernel.folded, partial, parts=parts))
         kernels.append(Kernel(kernel.rows + parts, parts, folds))
     return kernels
+
+
+def _few_by_eye(kernel: Kernel) -> bool:
+    """A whole tensor has few rows, and so has an image that is folded by its channels: over the
+    batch, or in channels-last. More than one pass in parts would be too long a lesson."""
+    by_channel = kernel.space[0] in kernel.folded or kernel.space[-1] not in kernel.folded
+    return not kernel.rows or (by_channel and len(kernel.folded) > 1 and len(kernel.passes()) == 1)
 
 
 def _home(kernels: list[Kernel], term: Term) -> int:

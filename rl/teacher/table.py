@@ -83,7 +83,7 @@ _ELEMENTWISE: dict[str, Text] = {
     "hardsigmoid": _HARD_GATE,
     "hardswish": f"x * {_HARD_GATE}",
     "silu": "x * tl.sigmoid(x)",
-    "mish": f"x * libdevice.tanh({_SOFTPLUS})",
+    "mish": "e = tl.exp(x)\nn = e * (e + 2.0)\ntl.where(x > 20, x, x * (n / (n + 2.0)))",
     "elu": _elu,
     "selu": "1.05070099 * tl.where(x > 0, x, 1.67326324 * libdevice.expm1(x))",
     "celu": "tl.where(x > 0, x, alpha * libdevice.expm1(x / alpha))",
@@ -139,10 +139,6 @@ TESTS = {
     **dict.fromkeys(("logical_not", "bitwise_not"), "x == 0"),
     "isnan": "x != x",
 }
-
-
-_QUICK_MISH = "e = tl.exp(x)\nn = e * (e + 2.0)\ntl.where(x > 20, x, x * (n / (n + 2.0)))"
-QUICKER = {_ELEMENTWISE["mish"]: _QUICK_MISH}
 
 
 def _dim(args: Args, rank: int) -> Sequence[int]:

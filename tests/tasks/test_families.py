@@ -88,6 +88,7 @@ def test_fragments_are_equal_whatever_their_sizes_dtypes_and_order_in_memory():
     first = mark(steps, "2x3x4x5 3x1x1")
     assert first == mark(f"{steps}.0", "8x6x7x9hc 6x1x1h")
     assert first == mark(f"({steps}).contiguous()", "8x6x7x9c 6x1x1")
+    assert first == mark(f"({steps}).clone()", "2x3x4x5 3x1x1")
     others = [(steps, "2x3x4x5 5"), (steps, "2x3x4x5x6 3x1x1x1"), (f"{steps}.5", "2x3x4x5 3x1x1")]
     assert first not in {mark(*each) for each in others}
 

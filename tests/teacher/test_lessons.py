@@ -15,6 +15,8 @@ from rl.tasks.catalog import load_problems
 from rl.tasks.flat import with_numbers
 from rl.tasks.generated import problem_named, worked_solution
 from rl.tasks.generated.levels import MODULES, WIDE_LEVELS
+from rl.teacher import lesson
+from tests.teacher.cases import drawn, graph_of
 
 FLAT_LEVELS = [level for level in WIDE_LEVELS if level != MODULES]
 
@@ -39,7 +41,10 @@ def test_a_worked_solution_computes_what_its_problem_does(
 
 def test_a_generated_problem_is_shown_as_the_fragment_that_is_cut_from_it():
     for problem in load_problems("generated/wide-train:32", FLAT_LEVELS):
-        if "training=True" in problem.source:  # Its copies of the statistics would be copied again.
+        # Copies of statistics would be copied again. Without data, a norm forgets its layout.
+        if re.search(
+            r"training=True|(_norm|pool3d|softmax)\(.*contiguous", problem.source, re.DOTALL
+        ):
             continue
         reference = Reference(problem, {}, "meta")
         graph = flatten(reference.build(0), reference.inputs(0))
@@ -50,6 +55,20 @@ def test_a_generated_problem_is_shown_as_the_fragment_that_is_cut_from_it():
             re.sub(unsaid, "", with_numbers(each)) for each in (problem, as_problem("", fragment))
         )
         assert own == cut_out
+
+
+@pytest.mark.parametrize(
+    ("expression", "shapes", "in_parts"),
+    [
+        ("F.batch_norm(x, None, None, training=True)", "64x128x126x126c", True),
+        ("F.batch_norm(x, None, None, training=True)", "64x128x126x126", True),
+        ("x.mean((2, 3))", "16x128x256x256c", True),
+        ("x.mean((2, 3))", "16x128x256x256", False),
+        ("x.mean(1)", "16x128x256x256c", False),
+    ],
+)
+def test_a_lesson_does_not_leave_an_image_to_a_few_programs(expression, shapes, in_parts):
+    assert ("parts = " in lesson(graph_of(expression, drawn(shapes, "meta")))) == in_parts
 
 
 def test_a_lesson_has_no_number_that_a_model_would_have_to_work_out():

@@ -1,12 +1,13 @@
 """Cuts a graph into the fragments that a language model is asked for."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
 
 from rl.graphs.cutting import Cut, cut, work_in
 from rl.graphs.graph import CONVOLUTIONS, Graph, Value
@@ -15,6 +16,9 @@ from rl.teacher import covers
 
 # Of each of `library_ops`, the operators of a flat graph that need no other.
 _LIBRARY = {"convolution": CONVOLUTIONS, "addmm": {"linear", "addmm"}, "mm": {"matmul"}}
+_KEEP_LAYOUT = re.compile(
+    r"(conv|conv_transpose|\w+_pool)\dd|(layer|rms|group|instance|batch)_norm|(log_)?softmax"
+)
 
 
 def cut_for_model(
@@ -24,27 +28,37 @@ def cut_for_model(
     library = frozenset(op for name in library_ops for op in _LIBRARY.get(name, ()))
     if library >= CONVOLUTIONS:
         graph = biases_apart(graph)
-        with LaidOutAsByCudnn():
+        with KeepingChannelsLast():
             graph = channels_last(graph, tensors) if last else graph
     return cut(graph, lambda part: work_in(part) <= size and covers(part), library)
 
 
-def without_dropout(graph: Graph) -> Graph:
-    """As the Scorer runs it."""
+def without_idle_steps(graph: Graph) -> Graph:
+    """Dropout is off, as the Scorer runs it. A copy is idle unless it is a result, or is kept from
+    a write."""
     same: dict[Value, Value] = {}
+    writes = any(x.mutates and x.reads[0].name not in graph.weights for x in graph.nodes)
     for node in graph.nodes:
-        if "dropout" in node.op and len(node.outputs) == 1:
-            same[node.makes[0]] = same.get(node.reads[0], node.reads[0])
+        source = same.get(node.reads[0], node.reads[0]) if node.reads else None
+        if node.op in ("clone", "detach") and source and node.makes:
+            needed = writes or node.makes[0] in graph.outputs or source.name in graph.weights
+            idle = not needed and node.makes[0].strides == source.strides
+        else:
+            idle = "dropout" in node.op and len(node.outputs) == 1
+        if idle and source:
+            same[node.makes[0]] = source
     nodes = tuple(node for node in graph.nodes if not same.keys() & node.makes)
     return replace(graph, nodes=nodes).with_values(lambda value: same.get(value, value))
 
 
-class LaidOutAsByCudnn(TorchDispatchMode):
-    """Without data, a convolution forgets that its input was channels-last."""
+class KeepingChannelsLast(TorchFunctionMode):
+    """As cuDNN does, and every lesson. Without data some of these operators forget the layout, and
+    a fragment would then need a change of it that its prompt does not show."""
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
-        if op is torch.ops.aten.convolution.default and not args[0].is_contiguous():
+        keeps = _KEEP_LAYOUT.fullmatch(op.__name__) and args and isinstance(result, Tensor)
+        if keeps and not args[0].is_contiguous():
             for layout in (torch.channels_last, torch.channels_last_3d):
                 if args[0].is_contiguous(memory_format=layout):
                     return result.contiguous(memory_format=layout)

@@ -19,7 +19,7 @@ from rl.graphs.spelling import problem_source
 from rl.sandbox.channel import Channel
 from rl.sandbox.server import ForkLoop
 from rl.tasks.flat import flat_mark
-from rl.tasks.fragments.cuts import cut_for_model, without_dropout
+from rl.tasks.fragments.cuts import cut_for_model, without_idle_steps
 from rl.tasks.fragments.models import model_and_inputs, without_data
 from rl.tasks.fragments.shrinking import with_names
 from rl.tasks.generated.solution import flat_solution
@@ -81,7 +81,7 @@ def _in_both_layouts(
 def _traced(module: torch.nn.Module, inputs: Any) -> tuple[Graph, list[torch.Tensor]]:
     def on(device: str) -> tuple[Graph, list[torch.Tensor]]:
         given = tree_map_only(torch.Tensor, lambda x: torch.empty_like(x, device=device), inputs)
-        graph = without_dropout(flatten(module.to_empty(device=device), given))
+        graph = without_idle_steps(flatten(module.to_empty(device=device), given))
         return graph, [each.to("meta") for each in arguments(graph, module, given)]
 
     try:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from rl.graphs.graph import VIEWS, Size, Value
+from rl.graphs.graph import NO_WORK, Size, Value
 from rl.tasks.generated import operators as ops
 from rl.tasks.generated.composer import may_follow
 from rl.tasks.generated.operators import Operator
@@ -57,7 +57,7 @@ class Draw:
 
     @property
     def work(self) -> int:
-        return sum(node.op not in VIEWS for node in self.sketch.nodes)
+        return sum(node.op not in NO_WORK for node in self.sketch.nodes)
 
     def chance(self, share: float) -> bool:
         return self.random.random() < share
@@ -189,7 +189,7 @@ class Draw:
         """As a model's result is after convolutions in channels-last."""
         shape, order = self.x.shape, self.x.order
         last = len(shape) > 3 and order[-1] == 1 and min(shape[1], math.prod(shape[2:])) > 1
-        if last and self.work < 5 and self.chance(chance):
+        if last and self.work <= 5 and self.chance(chance):
             self.sketch.step("x.contiguous()")
 
     def has(self, *endings: str) -> bool:

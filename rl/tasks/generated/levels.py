@@ -62,9 +62,11 @@ def _in_a_row(draw: Draw) -> None:
     if draw.chance(0.5):
         chosen[draw.pick((0, 0, -1))] = draw.pick((moves.softmax, moves.normalise))
     if draw.chance(0.5):
-        return moves.chain(draw, *chosen)
-    for move in chosen:
-        move(draw)
+        moves.chain(draw, *chosen)
+    else:
+        for move in chosen:
+            move(draw)
+    draw.lay_back(0.7)
 
 
 def _after_product(draw: Draw) -> None:

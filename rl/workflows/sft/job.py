@@ -50,6 +50,8 @@ async def prepare_lessons(config: Config, progress: Progress) -> Path:
 async def warm_start(config: Config, progress: Progress) -> Path:
     stored = WarmStartFolder(config)
     folder = stored.path
+    if tokens := config.sft.microbatch_tokens:
+        config = replace(config, trainer=replace(config.trainer, microbatch_tokens=tokens))
     stored.require_usable()
     lessons = check_data(config)
     placement = choose_placement(config, ["trainer"])

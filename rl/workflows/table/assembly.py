@@ -14,13 +14,14 @@ from torch.utils._pytree import tree_leaves
 
 
 def _laid_out(x, strides):
-    if all(n == 1 or a == b for n, a, b in zip(x.shape, strides, x.stride())):
+    if strides is None or all(n == 1 or a == b for n, a, b in zip(x.shape, strides, x.stride())):
         return x
     return x.new_empty_strided(x.shape, strides).copy_(x)
 
 
-def _call(module, layouts, *given):
-    results = tree_leaves(module(*map(_laid_out, given, layouts)))
+def _call(module, takes, gives, *given):
+    results = tree_leaves(module(*map(_laid_out, given, takes)))
+    results = [*map(_laid_out, results, gives), *results[len(gives) :]]
     return results if len(results) > 1 else results[0]
 
 
@@ -38,8 +39,10 @@ def forward_source(cuts: Sequence[Cut]) -> str:
     """There is a cut for each of the problem's shapes. `modules` holds one for each fragment."""
     lines, choices = [], []
     for name, graph in {name: x for each in cuts for name, x in each.fragments.items()}.items():
-        layouts = [value.strides for value in graph.inputs]
-        lines.append(f"{name} = functools.partial(_call, modules[{name!r}], {layouts})")
+        takes = [value.strides for value in graph.inputs]
+        # The Scorer compares values, so a kernel could save time by leaving its result as it lies.
+        gives = [value.strides if value.dense else None for value in graph.outputs]
+        lines.append(f"{name} = functools.partial(_call, modules[{name!r}], {takes}, {gives})")
     for at, graph in enumerate(each.graph for each in cuts):
         lines.append(function_source(graph, f"_shape{at}"))
         shapes = [x.shape for x in graph.inputs if x.name not in graph.weights]

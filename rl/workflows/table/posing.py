@@ -16,7 +16,7 @@ from rl.graphs.spelling import problem_source
 from rl.problem import Problem, Sizes
 from rl.run_folder.kept import key_of
 from rl.run_folder.table import Parts, Posed
-from rl.tasks.fragments.cuts import LaidOutAsByCudnn, cut_for_model, without_dropout
+from rl.tasks.fragments.cuts import KeepingChannelsLast, cut_for_model, without_idle_steps
 from rl.tasks.plugins import explain
 from rl.teacher import solve
 from rl.workflows.table.assembly import forward_source
@@ -86,9 +86,9 @@ def trace(problem: Problem, sizes: Sizes) -> _Traced:
     def on(device: str) -> _Traced:
         reference = Reference(problem, sizes, device)
         model, inputs = reference.build(0, random_weights=False), reference.inputs(0)
-        graph = without_dropout(flatten(model, inputs))
+        graph = without_idle_steps(flatten(model, inputs))
         tensors = [each.to("meta") for each in arguments(graph, model, inputs)]
-        with LaidOutAsByCudnn():
+        with KeepingChannelsLast():
             return measured(graph, tensors), tensors
 
     try:

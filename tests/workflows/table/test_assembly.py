@@ -82,6 +82,36 @@ class ModelNew(torch.nn.Module):
     torch.testing.assert_close(found, ((x * 2 + 3) @ x) * 10 + 11)
 
 
+def after_convolution(line):
+    source = re.sub(r"x = torch.*\n.*", f"x = self.layers[0](x)\n        return {line}", SOURCE)
+    return source, posed(source=source).parts["fragments"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x.relu().tanh()",
+        "x.clone().detach().relu() + x",
+        "torch.nn.functional.group_norm(x, 2).relu()",
+        "torch.nn.functional.layer_norm(x, (4,)).relu()",
+        "x.softmax(1) * 2",
+    ],
+)
+def test_a_full_fragment_still_lays_its_result_back_and_its_prompt_says_so(line):
+    _, parts = after_convolution(line)
+    assert len(parts.fragments) == 2  # One for each size.
+    for fragment in parts.fragments:
+        assert "t2.contiguous()" in fragment.source and "clone" not in fragment.source
+
+
+def test_a_kernel_that_leaves_its_result_as_it_lies_gains_nothing():
+    source, parts = after_convolution("x.relu()")
+    lazy = {x.id: x.source.replace(".contiguous()", "") for x in parts.fragments}
+    x = torch.randn(2, 3, 6, 6)
+    found, right = built(assembled(parts, lazy), "ModelNew")(x), built(source, "Model")(x)
+    torch.testing.assert_close(found, right, check_stride=True)
+
+
 def test_a_problem_that_branches_on_its_values_is_asked_only_as_it_is():
     found = posed(source=SOURCE.replace("return (x @", "return x if x.sum() > 0 else (x @"))
     assert "cannot trace" in found.fault

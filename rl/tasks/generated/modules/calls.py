@@ -92,10 +92,8 @@ def call(node: Node, file: File) -> str:
         if file.chance(0.25):
             made = file.member("loss", f"nn.{_LOSSES[loss]}Loss({_arguments(given, file)})")
             return f"{made}({first}, {args['target']})"
-        name = loss if loss == "cross_entropy" else op
-        return (
-            f"{home}.{name}({_listed(first, args['target'], _arguments(given, file, kept=True))})"
-        )
+        op = loss if loss == "cross_entropy" else op
+        return f"{home}.{op}({_listed(first, args['target'], _arguments(given, file, kept=True))})"
     if "keepdim" in args or op.endswith(("softmax", "cumsum", "cumprod")):
         return _along(node, file, home)
     if op == "matmul" and file.chance(0.8):
