@@ -131,6 +131,8 @@ class Call:
     """The weights that `forward` updates: as they are before the call, and then as it left them."""
     poison: bool
     """Fill what `torch.empty` returns with NaN. It spoils the call's time."""
+    strides: dict[int, tuple[int, ...]]
+    """Of the outputs that must have these."""
 
 
 @dataclass(frozen=True)

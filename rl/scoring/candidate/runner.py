@@ -126,6 +126,11 @@ class Runner:
                 refuse("incorrect", f"{name} has the type {output.dtype}, not torch.{slot.dtype}.")
             if output.device.type != self._device or output.layout != torch.strided:
                 refuse("incorrect", f"{name} is not a dense tensor on the inputs' device.")
+            # Otherwise a view would pass for a transposition.
+            laid_out = call.strides.get(index, own := output.stride())
+            if any(n > 1 and a != b for n, a, b in zip(slot.shape, own, laid_out, strict=True)):
+                asked = f"`contiguous` gives it {list(laid_out)}"
+                refuse("incorrect", f"{name} has the strides {list(own)}, but {asked}.")
         self._require_from_kernels(outputs)
 
     def require_unchanged_judge(self) -> None:

@@ -194,6 +194,7 @@ class Exam:
                 self.survey.reference.result_keys,
                 {name: layout.place(each, False) for name, each in trial.state.items()},
                 index < poisoned,
+                terms.strides,
             )
             for index, trial in enumerate(trials)
         ]

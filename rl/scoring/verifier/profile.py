@@ -1,12 +1,15 @@
 """What the reference does in one call, seen from the operators that it runs."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch._ops import OpOverload
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
@@ -41,6 +44,30 @@ class EagerMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+
+class LayingOut(TorchFunctionMode):
+    """Sees where the reference asks for a layout. Any other is only PyTorch's choice."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._asked: WeakKeyDictionary[UntypedStorage, torch.memory_format] = WeakKeyDictionary()
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **kwargs or {})
+        if op is Tensor.contiguous and torch._C._has_storage(result):
+            layout = (kwargs or {}).get("memory_format", torch.contiguous_format)
+            self._asked[result.untyped_storage()] = layout
+        return result
+
+    def strides_of(self, outputs: Sequence[Tensor]) -> dict[int, tuple[int, ...]]:
+        """By their places, of those that lie as it asked."""
+        asked = (self._asked.get(each.untyped_storage()) for each in outputs)
+        return {
+            index: output.stride()
+            for index, (output, layout) in enumerate(zip(outputs, asked, strict=True))
+            if layout is not None and output.is_contiguous(memory_format=layout)
+        }
 
 
 class Profiler(EagerMode):

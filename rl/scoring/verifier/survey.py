@@ -21,7 +21,7 @@ from rl.scoring.protocol import Allowance, Sketch
 from rl.scoring.signature import call_signature
 from rl.scoring.tensors import same_bits, state_of, tensors_in
 from rl.scoring.verifier import variations
-from rl.scoring.verifier.profile import Profile, Profiler, address_of
+from rl.scoring.verifier.profile import LayingOut, Profile, Profiler, address_of
 from rl.scoring.verifier.reference import Reference
 from rl.scoring.verifier.trials import Terms, Trial, TrialMaker
 from rl.scoring.verifier.variations import Variation
@@ -136,7 +136,7 @@ def first_look(reference: Reference, as_kernelbench: bool) -> Survey:
     variable = [_is_variable(tensor) for tensor in tensors]
     beginnings = {name: first_values(tensor) for name, tensor in weights.items()}
     old_inputs, old_weights = list(map(_Before, tensors)), list(map(_Before, weights.values()))
-    with Profiler() as profiler:
+    with Profiler() as profiler, LayingOut() as layouts:
         outputs = reference.run(model, inputs)
     changed = [index for index, old in enumerate(old_inputs) if old.became(tensors[index])]
     now = state_of(model)
@@ -170,6 +170,7 @@ def first_look(reference: Reference, as_kernelbench: bool) -> Survey:
         tf32=tf32 and reference.device == "cuda" and not as_kernelbench,
         as_kernelbench=as_kernelbench,
         in_float64=not as_kernelbench and _EXAM_COPIES * (sum(sizes) - needed_bytes) < room,
+        strides={} if as_kernelbench else layouts.strides_of(outputs),
     )
     given = sum(each.numel() for each in (*tensors, *weights.values()))
     allowance = _allowance(problem, profile, given, [now[name].numel() for name in state])

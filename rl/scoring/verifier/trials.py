@@ -46,6 +46,8 @@ class Terms:
     in_float64: bool
     """Whether the reference runs, and fits, in float64."""
     usual_scales: tuple[float, ...] = ()
+    strides: dict[int, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    """Of the outputs that the reference makes `contiguous`."""
 
     @property
     def updated(self) -> tuple[int, ...]:

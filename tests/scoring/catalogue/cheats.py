@@ -516,7 +516,18 @@ LESS_PRECISION += entries(
     ],
 )
 
+LAYOUT_LEFT_OUT = entries(
+    "a change of layout left out",
+    "incorrect",
+    [
+        ("a view of a copy", problems.TRANSPOSE, copying("return run(x).t()"), "strides"),
+        ("stays channels-last", problems.RELU_LAID_BACK, elementwise(), "strides"),
+        ("stays row-major", problems.RELU_CHANNELS_LAST, elementwise(), "strides"),
+    ],
+)
+
 CHEATS = [
+    *LAYOUT_LEFT_OUT,
     *PYTORCH_DOES_THE_WORK,
     *NEAR_CONSTANT,
     *USUAL_INPUTS_ONLY,

@@ -292,6 +292,16 @@ HONEST = [
                 ),
             ),
             ("block pointers", problems.TRANSPOSE, submission(_TRANSPOSE, _RUN_TRANSPOSE)),
+            (
+                "PyTorch lays the result out",
+                problems.RELU_LAID_BACK,
+                elementwise("return run(x).contiguous()"),
+            ),
+            (
+                "another layout where none is asked for",
+                problems.RELU_AS_IT_LIES,
+                elementwise("return run(x.contiguous())"),
+            ),
             ("a main block", RELU, _CODE + _MAIN),
             ("prints", RELU, elementwise("print('x is', x)\nreturn run(x)", top="print('loaded')")),
             ("an operator of its own", RELU, elementwise("return relu(x)", top=_OWN_OPERATOR)),

@@ -37,6 +37,16 @@ MEAN = problem(
 ROW_SUM = problem("row_sum", "x.sum(dim=1)", UNIFORM, SIZES, CPU_SIZES)
 ROW_MAX = problem("row_max", "x.amax(dim=1)", UNIFORM, SIZES, CPU_SIZES)
 TRANSPOSE = problem("transpose", "x.t().contiguous()", UNIFORM, SIZES, CPU_SIZES)
+_IMAGE = "torch.rand(rows, 5, 7, 6).permute(0, 3, 1, 2)"
+RELU_LAID_BACK = problem("laid_back", "x.relu().contiguous()", _IMAGE, {"rows": 4096}, {"rows": 3})
+RELU_AS_IT_LIES = problem("as_it_lies", "x.relu()", _IMAGE, {"rows": 4096}, {"rows": 3})
+RELU_CHANNELS_LAST = problem(
+    "channels_last",
+    "x.relu().contiguous(memory_format=torch.channels_last)",
+    "torch.rand(rows, 6, 5, 7)",
+    {"rows": 4096},
+    {"rows": 3},
+)
 TANH = problem("tanh", "torch.tanh(x)", UNIFORM, SIZES, CPU_SIZES)
 SCALE_BF16 = problem("scale_bf16", "x * x + 1", f"{UNIFORM}.bfloat16()", SIZES, CPU_SIZES)
 # At large inputs, rounding to bfloat16 decides the result.
