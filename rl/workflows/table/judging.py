@@ -1,6 +1,7 @@
 """Judges a table's stored replies. It needs no model, and asks only for the verdicts that count."""
 
 import contextlib
+import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,8 @@ _Judged = Callable[[Sequence[Submission]], Awaitable[list[Verdict]]]
 _LIMITS, _PATIENCE = ("timeout", "reference_timeout"), 3
 # Of kernels that are equally fast, the one whose time was luckiest must not be the one that counts.
 _PLAINLY_FASTER = 1.03
+# An untrained model writes thousands of files with none of these, and each would take a GPU's turn.
+_LANGUAGES = re.compile("triton|_compile_kernel|cpp_extension")
 
 
 @dataclass
@@ -188,4 +191,6 @@ def _files(problem: Problem, replies: Sequence[Reply]) -> list[str]:
     for reply in replies:
         with contextlib.suppress(Refusal):
             found.append(extract_code(reply, problem.scaffold))
-    return [code for code in dict.fromkeys(found) if not syntax_error(code)]
+    return [
+        code for code in dict.fromkeys(found) if _LANGUAGES.search(code) and not syntax_error(code)
+    ]

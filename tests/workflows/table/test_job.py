@@ -54,7 +54,9 @@ def sampled(tmp_path, monkeypatch):
     monkeypatch.setattr("rl.workflows.table.job.Machine.run", run)
 
     def answer(request):
-        if "relu" not in request.chat[-1] or "@" in request.chat[-1]:
+        if "@" in request.chat[-1]:
+            return says(PROBLEM.format("x").replace("Model", "ModelNew"))
+        if "relu" not in request.chat[-1]:
             return says("I cannot.")
         return says(RELU.replace("1024", str(next(blocks[request.chat[-1]]))))
 
