@@ -115,7 +115,8 @@ def _evened(tasks: dict[str, Task], settings: TasksConfig) -> dict[str, Task]:
     groups = {id: _group(task, settings) for id, task in tasks.items()}
     if not (count := [*groups.values()].count("untaught")):
         raise UsageError("tasks.even_groups needs problems with a family of tasks.untaught.")
-    surplus = set([id for id in tasks if groups[id] == "taught"][count:])
+    # Not the first, which are of the lowest levels.
+    surplus = set(sorted((id for id in tasks if groups[id] == "taught"), key=derive_seed)[count:])
     return {id: task for id, task in tasks.items() if id not in surplus}
 
 

@@ -75,6 +75,8 @@ def test_even_groups_keep_every_untaught_problem_and_as_many_taught_ones_but_all
         before = groups(section)
         assert before["taught"] > before["untaught"] > 0
         assert groups(section, even_groups=True) == {**before, "taught": before["untaught"]}
+    evened = load_tasks(Config(tasks=replace(settings, even_groups=True))).values()
+    assert len({x.level for x in evened if group_of([x.problem], settings) == "taught"}) > 3
     assert groups("sft", even_groups=True) == groups("sft")
     with pytest.raises(UsageError, match=r"needs problems with a family of tasks\.untaught"):
         groups("tasks", even_groups=True, untaught=())

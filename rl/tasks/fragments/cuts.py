@@ -10,15 +10,13 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from rl.graphs.cutting import Cut, cut, work_in
-from rl.graphs.graph import CONVOLUTIONS, Graph, Value
+from rl.graphs.graph import CONVOLUTIONS, VIEWS, Graph, Value
 from rl.graphs.layouts import biases_apart, channels_last
 from rl.teacher import covers
 
 # Of each of `library_ops`, the operators of a flat graph that need no other.
 _LIBRARY = {"convolution": CONVOLUTIONS, "addmm": {"linear", "addmm"}, "mm": {"matmul"}}
-_KEEP_LAYOUT = re.compile(
-    r"(conv|conv_transpose|\w+_pool)\dd|(layer|rms|group|instance|batch)_norm|(log_)?softmax"
-)
+_KEEP_LAYOUT = re.compile(r"\w+_pool\dd|(layer|rms|group|instance|batch)_norm|(log_)?softmax")
 
 
 def cut_for_model(
@@ -28,7 +26,7 @@ def cut_for_model(
     library = frozenset(op for name in library_ops for op in _LIBRARY.get(name, ()))
     if library >= CONVOLUTIONS:
         graph = biases_apart(graph)
-        with KeepingChannelsLast():
+        with KeepingChannelsLast(in_fragments=True):
             graph = channels_last(graph, tensors) if last else graph
     return cut(graph, lambda part: work_in(part) <= size and covers(part), library)
 
@@ -36,29 +34,36 @@ def cut_for_model(
 def without_idle_steps(graph: Graph) -> Graph:
     """Dropout is off, as the Scorer runs it. A copy is idle unless it is a result, or is kept from
     a write."""
+    bases: dict[Value, Value] = {}
+    for node in (each for each in graph.nodes if each.op in VIEWS):
+        bases |= dict.fromkeys(node.makes, bases.get(node.reads[0], node.reads[0]))
+    written = {bases.get(x.reads[0], x.reads[0]) for x in graph.nodes if x.mutates}
+    kept = written | {bases.get(x, x) for x in graph.outputs}
     same: dict[Value, Value] = {}
-    writes = any(x.mutates and x.reads[0].name not in graph.weights for x in graph.nodes)
-    for node in graph.nodes:
-        source = same.get(node.reads[0], node.reads[0]) if node.reads else None
-        if node.op in ("clone", "detach") and source and node.makes:
-            needed = writes or node.makes[0] in graph.outputs or source.name in graph.weights
-            idle = not needed and node.makes[0].strides == source.strides
-        else:
-            idle = "dropout" in node.op and len(node.outputs) == 1
-        if idle and source:
-            same[node.makes[0]] = source
+    for node in (each for each in graph.nodes if each.reads and len(each.outputs) == 1):
+        source, result = node.reads[0], node.makes[0] if node.makes else None
+        copy = node.op == "clone" and result and result.strides == source.strides
+        idle = copy and result not in kept and bases.get(source, source) not in written
+        if result and (idle or node.op == "detach" or "dropout" in node.op):
+            same[result] = same.get(source, source)
     nodes = tuple(node for node in graph.nodes if not same.keys() & node.makes)
     return replace(graph, nodes=nodes).with_values(lambda value: same.get(value, value))
 
 
 class KeepingChannelsLast(TorchFunctionMode):
-    """As cuDNN does, and every lesson. Without data some of these operators forget the layout, and
-    a fragment would then need a change of it that its prompt does not show."""
+    """Without data, a convolution forgets that its input was channels-last."""
+
+    def __init__(self, in_fragments: bool = False) -> None:
+        """`in_fragments`, pools and norms keep it too, as in every lesson. Otherwise a fragment
+        would need a change of layout that its prompt does not show."""
+        super().__init__()
+        self._in_fragments = in_fragments
 
     def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
-        keeps = _KEEP_LAYOUT.fullmatch(op.__name__) and args and isinstance(result, Tensor)
-        if keeps and not args[0].is_contiguous():
+        name = op.__name__
+        keeps = name in CONVOLUTIONS or (self._in_fragments and _KEEP_LAYOUT.fullmatch(name))
+        if keeps and isinstance(result, Tensor) and not args[0].is_contiguous():
             for layout in (torch.channels_last, torch.channels_last_3d):
                 if args[0].is_contiguous(memory_format=layout):
                     return result.contiguous(memory_format=layout)

@@ -8,6 +8,7 @@ from rl.graphs.spelling import IMPORTS, function_source
 from rl.run_folder.table import Parts
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+# Stored tables call these, so their arguments are part of the format.
 _CALLING = """
 import functools
 from torch.utils._pytree import tree_leaves
@@ -19,9 +20,16 @@ def _laid_out(x, strides):
     return x.new_empty_strided(x.shape, strides).copy_(x)
 
 
-def _call(module, takes, gives, *given):
-    results = tree_leaves(module(*map(_laid_out, given, takes)))
-    results = [*map(_laid_out, results, gives), *results[len(gives) :]]
+def _giving(module, layouts):
+    def call(*given):
+        results = tree_leaves(module(*given))
+        return [*map(_laid_out, results, layouts), *results[len(layouts) :]]
+
+    return call
+
+
+def _call(module, layouts, *given):
+    results = tree_leaves(module(*map(_laid_out, given, layouts)))
     return results if len(results) > 1 else results[0]
 
 
@@ -40,9 +48,10 @@ def forward_source(cuts: Sequence[Cut]) -> str:
     lines, choices = [], []
     for name, graph in {name: x for each in cuts for name, x in each.fragments.items()}.items():
         takes = [value.strides for value in graph.inputs]
-        # The Scorer compares values, so a kernel could save time by leaving its result as it lies.
+        # Where the whole asks for no layout, a kernel could gain by leaving its result as it lies.
         gives = [value.strides if value.dense else None for value in graph.outputs]
-        lines.append(f"{name} = functools.partial(_call, modules[{name!r}], {takes}, {gives})")
+        module = f"_giving(modules[{name!r}], {gives})"
+        lines.append(f"{name} = functools.partial(_call, {module}, {takes})")
     for at, graph in enumerate(each.graph for each in cuts):
         lines.append(function_source(graph, f"_shape{at}"))
         shapes = [x.shape for x in graph.inputs if x.name not in graph.weights]

@@ -78,7 +78,7 @@ class _Attempt:
 
     def next_fragment(self, checks: Checks) -> _Piece | None:
         lost = checks == "strict" and any(each.failed for each in self.pieces)
-        if lost or self.column != "fragments" or self.sole_fragment:
+        if lost or self.column != "fragments" or (self.sole_fragment and checks == "strict"):
             return None
         return next((each for each in self.pieces if each.offers and not each.verdicts), None)
 
@@ -163,8 +163,11 @@ async def _judge_wholes(
     found |= zip(spoiled, await judged([work[key] for key in spoiled]), strict=True)
     results = []
     for each, own in zip(attempts, asked, strict=True):
-        if (piece := each.sole_fragment) and checks == "strict":
-            piece.verdicts = [found[key_of(*submission)] for submission in own]
+        verdicts = [found[key_of(*submission)] for submission in own]
+        # An unfit problem says nothing of them. For KernelBench's checks they are judged alone.
+        fit = not any(UNFIT in verdict.details for verdict in verdicts)
+        if (piece := each.sole_fragment) and checks == "strict" and fit:
+            piece.verdicts = verdicts
         if isinstance(whole := each.whole(checks), tuple):
             whole = replace(found[key_of(*whole)], code=whole[1])
         results.append(Result(checks, each.row, each.column, each.posed.problem, whole))

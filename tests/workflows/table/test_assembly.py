@@ -112,6 +112,30 @@ def test_a_kernel_that_leaves_its_result_as_it_lies_gains_nothing():
     torch.testing.assert_close(found, right, check_stride=True)
 
 
+@pytest.mark.parametrize("view", ["", ".detach()", "[0]", ".t()"])
+def test_a_copy_that_is_kept_from_a_write_is_not_dropped(view):
+    source = f"""
+import torch
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.ones(4, 4))
+
+    def forward(self, x):
+        old = self.total{view}.clone()
+        self.total.add_(x)
+        return old * x
+
+def get_inputs():
+    return [torch.randn(4, 4)]
+"""
+    parts = pose_all([Problem("mine", source)], Posing(True, 3, True, ANY_CARD))[0].parts
+    x = torch.randn(4, 4)
+    found = built(assembled(parts["fragments"], {}), "ModelNew")(x)
+    torch.testing.assert_close(found, built(source, "Model")(x))
+
+
 def test_a_problem_that_branches_on_its_values_is_asked_only_as_it_is():
     found = posed(source=SOURCE.replace("return (x @", "return x if x.sum() > 0 else (x @"))
     assert "cannot trace" in found.fault

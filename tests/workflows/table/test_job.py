@@ -9,7 +9,7 @@ import pytest
 import rl
 from rl.__main__ import main
 from rl.config.files import load_config
-from rl.errors import RunError, ScorerFault, UsageError
+from rl.errors import ProblemError, RunError, ScorerFault, UsageError
 from rl.forms.cards import ANY_CARD
 from rl.run_folder.progress import Progress
 from rl.tasks.catalog import load_problems
@@ -72,6 +72,21 @@ def sampled(tmp_path, monkeypatch):
     blocks = defaultdict()
     with chat_server(answer) as (url, seen):
         yield sample
+
+
+class StandIn:
+    """For the Scorer, but for `score`."""
+
+    workers = 1
+
+    def __init__(self, config, gpus):
+        self.checks = config.scorer.checks
+
+    def compile_ahead(self, problems):
+        pass
+
+    def close(self):
+        pass
 
 
 def outcomes(table, checks, row, column, key="status"):
@@ -184,23 +199,12 @@ def test_a_sole_fragment_is_judged_in_its_whole_and_a_lucky_time_does_not_choose
 ):
     asked = []
 
-    class Scripted:
-        workers = 1
-
-        def __init__(self, config, gpus):
-            self.checks = config.scorer.checks
-
-        def compile_ahead(self, problems):
-            pass
-
+    class Scripted(StandIn):
         def score(self, problem, reply):
             asked.append((self.checks, problem.id, reply.text))
             if "BLOCK=64" in reply.text and "relu_kernel" in reply.text:
                 return Verdict("incorrect", 0)
             return timed_verdict(seconds if "BLOCK=128" in reply.text else 1e-4)
-
-        def close(self):
-            pass
 
     sampled((64, 256, 128), odd=True, ids=["L2_5_*"])
     monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
@@ -209,6 +213,23 @@ def test_a_sole_fragment_is_judged_in_its_whole_and_a_lucky_time_does_not_choose
     assert outcomes(table, "strict", "mine", "fragments") == {"5_odd": "correct"}
     [chosen] = [code for checks, _, code in asked if checks != "strict" and "relu_kernel" in code]
     assert used in chosen
+
+
+def test_the_replies_to_an_unfit_problem_are_still_chosen_among_for_kernelbenchs_checks(
+    sampled, tmp_path, monkeypatch
+):
+    class Scripted(StandIn):
+        def score(self, problem, reply):
+            if self.checks == "strict" and problem.suite != "fragments":
+                raise ProblemError("zeros would pass")
+            wrong = "BLOCK=64" in reply.text and "relu_kernel" in reply.text
+            return Verdict("incorrect", 0) if wrong else timed_verdict(1e-4)
+
+    sampled((64, 256, 128), odd=True, ids=["L2_5_*"])
+    monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
+    table = asyncio.run(judge_table(tmp_path / "table", load_config(), [0], Progress()))
+    assert outcomes(table, "strict", "mine", "fragments") == {"5_odd": "not_judged"}
+    assert outcomes(table, "kernelbench", "mine", "fragments") == {"5_odd": "correct"}
 
 
 def test_a_job_that_is_cut_off_leaves_whole_rows_and_whole_cells_with_the_odd_half_first(
