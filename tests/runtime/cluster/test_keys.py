@@ -16,6 +16,7 @@ from rl.errors import UsageError
 from rl.runtime.cluster.allocation import RunningWorkers
 from rl.runtime.cluster.keys import ClusterKey
 from tests.runs import ROOT, Job
+from tests.runtime.cluster.ports import free_port
 from tests.runtime.cluster.runs import on_workers, ranks_of
 from tests.tiny_models import config_of
 
@@ -23,15 +24,10 @@ HOST = "127.0.0.1"
 IDLE = "tests.runtime.cluster.idle_job"
 
 
-def free_port():
-    with socket.create_server((HOST, 0)) as free:
-        return free.getsockname()[1]
-
-
 @pytest.fixture(scope="module")
 def worker(tmp_path_factory):
     """As a user starts it, with a home folder that has no key yet."""
-    home, port = tmp_path_factory.mktemp("home"), free_port()
+    home, port = tmp_path_factory.mktemp("home"), free_port(HOST)
     command = [sys.executable, "-m", "rl", "worker", "--port", str(port)]
     variables = os.environ | {"HOME": str(home)}
     with subprocess.Popen(command, cwd=ROOT, env=variables, stdout=subprocess.PIPE) as process:
@@ -111,7 +107,7 @@ def test_slurms_workers_have_a_key_of_the_runs_own(tmp_path, monkeypatch):
         "run": {"output_dir": str(tmp_path / "run"), "device": "cpu"},
         "hosts": {"scorer": ["judge"]},
         "sync": {"rendezvous_dir": str(tmp_path)},
-        "cluster": {"launcher": "slurm", "address": HOST, "port": free_port()},
+        "cluster": {"launcher": "slurm", "address": HOST, "port": free_port(HOST)},
     }
     job = Job(settings, module=IDLE).wait()
     assert len(ranks_of(job)["scorer"]) == 1

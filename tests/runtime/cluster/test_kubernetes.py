@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,7 @@ from kubernetes import client
 from rl.runtime.cluster.kubernetes import pod_template
 from tests.runs import Job
 from tests.runtime.cluster.api_server import api_server
+from tests.runtime.cluster.ports import free_port
 from tests.runtime.cluster.runs import ranks_of
 from tests.tiny_models import config_of
 
@@ -18,8 +18,7 @@ PODS = {"namespace": "research", "image": "example/kernelsmith", "volume_claim":
 
 
 def test_pods_are_made_joined_and_deleted(tmp_path, monkeypatch):
-    with socket.create_server(("127.0.77.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port("127.0.77.1")
     settings = {
         "run": {"output_dir": str(tmp_path / "run"), "device": "cpu"},
         "trainer": {"dp_shard": 2},
