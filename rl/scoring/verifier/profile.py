@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -51,23 +51,30 @@ class LayingOut(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._asked: WeakKeyDictionary[UntypedStorage, torch.memory_format] = WeakKeyDictionary()
+        self._copies: WeakKeyDictionary[UntypedStorage, torch.memory_format] = WeakKeyDictionary()
+        self._as_they_were: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
     def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **kwargs or {})
-        if op is Tensor.contiguous and torch._C._has_storage(result):
+        if op is not Tensor.contiguous or not torch._C._has_storage(result):
+            return result
+        if result is args[0]:  # Its argument may be a result too, and of that nothing is asked.
+            result = result.view_as(result)
+            self._as_they_were[id(result)] = result
+        else:
             layout = (kwargs or {}).get("memory_format", torch.contiguous_format)
-            self._asked[result.untyped_storage()] = layout
+            self._copies[result.untyped_storage()] = layout
         return result
 
     def strides_of(self, outputs: Sequence[Tensor]) -> dict[int, tuple[int, ...]]:
         """By their places, of those that lie as it asked."""
-        asked = (self._asked.get(each.untyped_storage()) for each in outputs)
-        return {
-            index: output.stride()
-            for index, (output, layout) in enumerate(zip(outputs, asked, strict=True))
-            if layout is not None and output.is_contiguous(memory_format=layout)
-        }
+
+        def asked(output: Tensor) -> bool:
+            layout = self._copies.get(output.untyped_storage())
+            copied = layout is not None and output.is_contiguous(memory_format=layout)
+            return copied or id(output) in self._as_they_were
+
+        return {index: output.stride() for index, output in enumerate(outputs) if asked(output)}
 
 
 class Profiler(EagerMode):

@@ -522,6 +522,12 @@ LAYOUT_LEFT_OUT = entries(
     [
         ("a view of a copy", problems.TRANSPOSE, copying("return run(x).t()"), "strides"),
         ("stays channels-last", problems.RELU_LAID_BACK, elementwise(), "strides"),
+        (
+            "turns a result that needed no turning",
+            problems.RELU_TWICE,
+            elementwise("return run(x), run(x.t().contiguous()).t()"),
+            "strides",
+        ),
         ("stays row-major", problems.RELU_CHANNELS_LAST, elementwise(), "strides"),
     ],
 )

@@ -302,6 +302,11 @@ HONEST = [
                 problems.RELU_AS_IT_LIES,
                 elementwise("return run(x.contiguous())"),
             ),
+            (
+                "another layout beside the one that is asked for",
+                problems.RELU_TWICE,
+                elementwise("return run(x.t().contiguous()).t(), run(x)"),
+            ),
             ("a main block", RELU, _CODE + _MAIN),
             ("prints", RELU, elementwise("print('x is', x)\nreturn run(x)", top="print('loaded')")),
             ("an operator of its own", RELU, elementwise("return relu(x)", top=_OWN_OPERATOR)),
