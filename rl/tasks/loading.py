@@ -60,12 +60,8 @@ def training_tasks(config: Config, section: Section = "tasks") -> dict[str, Task
     return _without_measured_fragments(tasks, config)
 
 
-def measured_parts(config: Config) -> dict[str, str]:
-    """As `marks_of_parts`, of the whole benchmark and of the problems of `eval.sources`."""
-    return marks_of_parts(_measured_problems(config), config.table)
-
-
-def _measured_problems(config: Config) -> list[Problem]:
+def measured_problems(config: Config) -> list[Problem]:
+    """The whole benchmark, and the problems of `eval.sources` that are not flat."""
     problems = load_problems(config.table.sources) if config.table.sources else []
     tasks = load_tasks(config, "eval").values() if config.eval.sources else ()
     problems += [x.problem for x in tasks if isinstance(x, KernelTask) and not _is_flat(x)]
@@ -86,9 +82,10 @@ def _without_measured_fragments(tasks: dict[str, Task], config: Config) -> dict[
     # Only a lesson's text is kept, and there the same steps on other inputs would count as a leak.
     quotations = {quotation(x) for x in measured.values() if isinstance(x, KernelTask)}
     alike = {id for id, task in flat.items() if quotation(task) in quotations}
-    alike.update(twins(flat, measured_parts(config) | by_mark(measured)))
+    problems = measured_problems(config)
+    alike.update(twins(flat, marks_of_parts(problems, config.table) | by_mark(measured)))
     if modules := {id: x.problem for id, x in flat.items() if not flat_mark(x.problem.source)}:
-        taken = {model_gist(each.source, "class") for each in _measured_problems(config)}
+        taken = {model_gist(each.source, "class") for each in problems}
         alike.update(id for id, x in modules.items() if model_gist(x.source, "class") in taken)
     if len(alike) == len(tasks):
         raise UsageError(

@@ -17,12 +17,12 @@ from rl.scoring.verifier.reference import Reference
 from rl.tasks.catalog import load_problems
 from rl.tasks.chats import Lesson
 from rl.tasks.flat import with_numbers, written_out
-from rl.tasks.fragments import store, suite, worker
+from rl.tasks.fragments import marks_of_parts, store, suite, worker
 from rl.tasks.fragments.shrinking import with_names
 from rl.tasks.generated import worked_solution
 from rl.tasks.kernels import KernelTask
 from rl.tasks.likeness import by_mark, taught_in_parts
-from rl.tasks.loading import load_tasks, measured_parts
+from rl.tasks.loading import load_tasks, measured_problems
 from tests.tasks.test_families import fragment
 from tests.teacher.cases import drawn, graph_of
 from tests.teacher.conftest import interpreted, load  # noqa: F401
@@ -102,7 +102,7 @@ def test_what_equals_a_fragment_of_the_benchmark_is_seen_and_left_out(tmp_path, 
     assert list(load_tasks(config)) == list(load_tasks(config, "sft")) == ["other"]
     store._known.clear()  # From the disk now.
     monkeypatch.delattr(store, "_work")
-    parts = measured_parts(config)
+    parts = marks_of_parts(measured_problems(config), config.table)
     same, other = (KernelTask(each, config.tasks) for each in problems.values())
     for task, seen in ((same, ["L2_1_Tail"]), (other, [])):
         assert list(taught_in_parts(parts, by_mark({"id": task}), [])) == seen

@@ -141,9 +141,7 @@ def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_ag
 ):
     asked, faulty, crowded = [], ["5_odd"], ["2_both"]
 
-    class Scripted:
-        workers = 1
-
+    class Scripted(StandIn):
         def __init__(self, config, gpus):
             self.settings, self.compiled = config.scorer, []
 
@@ -161,9 +159,6 @@ def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_ag
             if "BLOCK=64" in reply.text and "relu_kernel" in reply.text:
                 return Verdict("incorrect", 0)
             return timed_verdict(2e-5 if "BLOCK=128" in reply.text else 2e-4)
-
-        def close(self):
-            pass
 
     def judged():
         asked.clear()
@@ -242,25 +237,17 @@ def test_a_job_that_is_cut_off_leaves_whole_rows_and_whole_cells_with_the_odd_ha
             raise RunError("the machine is gone")
         await sample(config, row, *others)
 
-    class Scripted:
+    class Scripted(StandIn):
         """Fails the relu that the even problems begin with, and ends at KernelBench's checks."""
-
-        workers = 1
 
         def __init__(self, config, gpus):
             if config.scorer.checks != "strict":
                 raise RunError("the machine is gone")
 
-        def compile_ahead(self, problems):
-            pass
-
         def score(self, problem, reply):
             asked.append(problem.id)
             early = problem.suite == "fragments" and "[8, 16]" in problem.source
             return Verdict("incorrect", 0, "It is off.") if early else timed_verdict(2e-4)
-
-        def close(self):
-            pass
 
     monkeypatch.setattr(job, "sample", only_the_last)
     with pytest.raises(RunError):

@@ -8,17 +8,15 @@ from rl.graphs.graph import CONVOLUTIONS, Code, Node, Size, Value
 from rl.graphs.spelling import statements
 from rl.tasks.generated.modules.file import REQUIRED, File
 
+_WITHOUT_SETTINGS = ["ReLU", "Sigmoid", "Tanh", "SiLU", "SELU", "Softplus", "Mish"]
+_WITHOUT_SETTINGS += ["Hardswish", "Hardsigmoid"]
 # With the defaults of their settings.
 _ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "leaky_relu": ("LeakyReLU", {"negative_slope": 0.01}),
     "hardtanh": ("Hardtanh", {"min_val": -1, "max_val": 1}),
     "gelu": ("GELU", {"approximate": "none"}),
     "elu": ("ELU", {"alpha": 1.0}),
-    **{
-        name.lower(): (name, {})
-        for name in ("ReLU", "Sigmoid", "Tanh", "SiLU", "SELU", "Softplus", "Mish")
-    },
-    **{name.lower(): (name, {}) for name in ("Hardswish", "Hardsigmoid")},
+    **{name.lower(): (name, {}) for name in _WITHOUT_SETTINGS},
 }
 _IN_TORCH = ("relu", "sigmoid", "tanh", "selu")
 _LOSSES = {"mse": "MSE", "l1": "L1", "smooth_l1": "SmoothL1", "huber": "Huber"}
