@@ -15,6 +15,7 @@ from tests.tiny_models import STOP
     ("command", "lacking"),
     [
         ("bitwise.steps", "a CUDA GPU"),
+        ("kernelbench unpack . {checkout}/table", "a checkout of KernelBench"),
         ("problems.schedules {checkout}/sweep", "a CUDA GPU"),
         ("problems.solutions", "a CUDA GPU"),
         ("scorer.groups {checkout}", "a CUDA GPU"),

@@ -1,7 +1,7 @@
 """The folder of a table. It holds all that judging needs, so it may be copied anywhere."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
@@ -84,6 +84,15 @@ class TableFolder:
 
     def posed(self, key: str) -> Posed:
         return checked(self._found(self.problems, key), Posed, str(self.problems.path))
+
+    def asked(self, plan: Plan) -> list[tuple[Problem, int]]:
+        """All that a model is asked, each with the number of its replies."""
+        return [
+            (piece, plan.replies_in(column))
+            for posed in map(self.posed, plan.problems)
+            for column in get_args(Column)
+            for piece in posed.asked(column)
+        ]
 
     def has_replies(self, row: Row, problem: Problem, count: int) -> bool:
         return key_of(row.key, problem, count) in self.replies

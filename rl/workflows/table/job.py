@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from rl.config.files import dump_config
 from rl.config.root import Config
@@ -22,7 +22,7 @@ from rl.run_folder.folder import CONFIG
 from rl.run_folder.kept import key_of
 from rl.run_folder.progress import Progress
 from rl.run_folder.strict_json import strict_json
-from rl.run_folder.table import PLAN, Column, Plan, Posed, Row, TableFolder, require_table_folder
+from rl.run_folder.table import PLAN, Plan, Posed, Row, TableFolder, require_table_folder
 from rl.runtime.mesh import together
 from rl.tasks.catalog import load_problems
 from rl.workflows.kept_verdicts import judging_gpus
@@ -74,12 +74,7 @@ async def make_table(
             folder.write_plan(plan)
         write_whole(path / CONFIG, dump_config(Config(scorer=config.scorer, table=config.table)))
         await _pose(keys, posing, folder, progress)
-        asked = [
-            (piece, plan.replies_in(column))
-            for posed in map(folder.posed, keys)
-            for column in get_args(Column)
-            for piece in posed.asked(column)
-        ]
+        asked = folder.asked(plan)
         # The last model is the one that counts. A job that is cut off leaves its whole rows.
         for row in reversed(rows):
             await sample(each_model[row.name], row, asked, folder, logs, progress)

@@ -181,7 +181,7 @@ def _attempts(folder: TableFolder) -> Iterator[_Attempt]:
             asked, count = posed.asked(column), plan.replies_in(column)
             for row in plan.rows:
                 replies = [folder.replies_to(row, each, count) for each in asked]
-                pieces = list(map(_Piece, asked, map(_files, asked, replies)))
+                pieces = list(map(_Piece, asked, map(files_among, asked, replies)))
                 yield _Attempt(posed, row.name, column, pieces, not all(replies))
             if column != "raw":
                 kernels = posed.parts[column].teacher if asked else []
@@ -189,7 +189,8 @@ def _attempts(folder: TableFolder) -> Iterator[_Attempt]:
                 yield _Attempt(posed, TEACHER, column, pieces)
 
 
-def _files(problem: Problem, replies: Sequence[Reply]) -> list[str]:
+def files_among(problem: Problem, replies: Sequence[Reply]) -> list[str]:
+    """The distinct ones that are worth a verdict."""
     found = []
     for reply in replies:
         with contextlib.suppress(Refusal):

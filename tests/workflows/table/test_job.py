@@ -1,12 +1,14 @@
 import asyncio
 import itertools
 import json
+import lzma
 import shutil
 from collections import Counter, defaultdict
 
 import pytest
 
 import rl
+from benchmarks.kernelbench.archive import pack, unpack
 from rl.__main__ import main
 from rl.config.files import load_config
 from rl.errors import ProblemError, RunError, ScorerFault, UsageError
@@ -268,3 +270,43 @@ def test_a_job_that_is_cut_off_leaves_whole_rows_and_whole_cells_with_the_odd_ha
     # Only KernelBench's checks have a use for it, once the fragment before it has failed.
     assert not any(id.startswith("tanh") for id in asked)
     assert "Unfinished: the cells of 15 results" in (folder / "results.txt").read_text()
+
+
+def test_a_published_table_holds_none_of_the_problems_and_gives_the_same_results(
+    sampled, tmp_path, monkeypatch
+):
+    asked, archive = [], tmp_path / "table.json.xz"
+
+    class Scripted(StandIn):
+        def score(self, problem, reply):
+            asked.append((self.checks, problem.id, reply.text))
+            wrong = "BLOCK=64" in reply.text and "relu_kernel" in reply.text
+            return Verdict("incorrect", 0) if wrong else timed_verdict(1e-4)
+
+    def judged(folder):
+        asked.clear()
+        return asyncio.run(judge_table(folder, load_config(), [0], Progress())), sorted(asked)
+
+    def unpacked(name, verdicts=True, **table):
+        table = {
+            "sources": [str(tmp_path)],
+            "samples": 3,
+            "output_dir": str(tmp_path / name),
+        } | table
+        config = load_config(run={"device": "cpu"}, table=table)
+        return unpack(archive, config, verdicts=verdicts)
+
+    monkeypatch.setitem(globals(), "PROBLEM", f"import triton\n{PROBLEM}")
+    sampled((64, 256, 128))
+    monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
+    table, work = judged(tmp_path / "table")
+    pack(tmp_path / "table", archive)
+    own_line = "torch.randn(8, 16), torch.randn(16, 4)"
+    assert own_line in (tmp_path / "table/replies.jsonl").read_text()
+    assert own_line.encode() not in lzma.decompress(archive.read_bytes())
+    assert judged(unpacked("with")) == (table, [])
+    assert judged(unpacked("without", verdicts=False)) == (table, work)
+    with pytest.raises(UsageError, match="holds a table already"):
+        unpacked("with")
+    with pytest.raises(UsageError, match="2 problems and fragments are not those"):
+        unpacked("more", odd=True)

@@ -1,0 +1,96 @@
+"""A table's replies and verdicts, small enough to publish, and without the benchmark's own text."""
+
+import asyncio
+import lzma
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from rl.config.root import Config
+from rl.errors import UsageError
+from rl.problem import Problem
+from rl.run_folder.kept import key_of
+from rl.run_folder.progress import Progress
+from rl.run_folder.table import PLAN, Plan, TableFolder, require_table_folder
+from rl.types import Reply
+from rl.workflows.table.job import make_table
+from rl.workflows.table.judging import files_among
+
+# In pieces. A number stands for a line of the benchmark, as replies repeat those.
+_File = list[str | int]
+
+
+class _Archive(BaseModel):
+    format_version: Literal[1] = 1
+    plan: Plan
+    files: dict[str, list[list[_File] | None]]
+    """By what was asked, and then for each row. None where the prompt was too long."""
+    verdicts: dict[str, Any]
+
+
+class _Lines:
+    def __init__(self, folder: TableFolder) -> None:
+        sources = (folder.posed(key).problem.source for key in folder.plan.problems)
+        self._texts = sorted({line.strip() for x in sources for line in x.split("\n")} - {""})
+        self._numbers = {text: at for at, text in enumerate(self._texts)}
+
+    def packed(self, problem: Problem, replies: list[Reply]) -> list[_File] | None:
+        files = files_among(problem, replies)
+        packed = [
+            [x for line in file.splitlines(True) for x in self._pieces(line)] for file in files
+        ]
+        if files_among(problem, self.replies(packed)) != files:
+            raise UsageError(f"a reply to {problem.id} would not be read back as it is.")
+        return packed if replies else None
+
+    def replies(self, files: list[_File] | None) -> list[Reply]:
+        if files is None:
+            return []
+        pieces = ([self._texts[x] if isinstance(x, int) else x for x in file] for file in files)
+        return [Reply("".join(each)) for each in pieces] or [Reply("")]
+
+    def _pieces(self, line: str) -> _File:
+        if (text := line.strip()) not in self._numbers:
+            return [line]
+        before, _, after = line.partition(text)
+        return [before, self._numbers[text], after]
+
+
+def pack(path: Path, target: Path) -> None:
+    """Of the replies it keeps what is judged: their distinct files."""
+    folder = TableFolder(path)
+    plan, lines = folder.plan, _Lines(folder)
+    files = {
+        key_of(*each): [lines.packed(each[0], folder.replies_to(row, *each)) for row in plan.rows]
+        for each in folder.asked(plan)
+    }
+    archive = _Archive(plan=plan, files=files, verdicts=folder.verdicts)
+    target.write_bytes(lzma.compress(archive.model_dump_json().encode(), preset=9))
+
+
+def unpack(source: Path, config: Config, *, verdicts: bool) -> Path:
+    """Cuts the problems of `[table]` again, into a new folder for `kernelsmith rescore`."""
+    archive = _Archive.model_validate_json(lzma.decompress(source.read_bytes()))
+    path, progress = require_table_folder(config.table.output_dir), Progress(stderr=True)
+    if (path / PLAN).exists() and TableFolder(path).plan.rows:
+        raise UsageError(f"{path} holds a table already. Choose a new folder.")
+    with progress.live():
+        unjudged = replace(config, table=replace(config.table, judge=False))
+        asyncio.run(make_table(unjudged, {}, path, progress))
+    folder = TableFolder(path)
+    asked = {key_of(*each): each for each in folder.asked(folder.plan)}
+    if differing := len(asked.keys() ^ archive.files.keys()):
+        raise UsageError(
+            f"{differing} problems and fragments are not those of {source.name}. Check out the "
+            "commits of KernelBench and of kernelsmith that docs/figures.md names."
+        )
+    lines = _Lines(folder)
+    for key, (problem, count) in asked.items():
+        for row, files in zip(archive.plan.rows, archive.files[key], strict=True):
+            folder.add_replies(row, problem, count, lines.replies(files))
+    for key, verdict in archive.verdicts.items() if verdicts else ():
+        folder.verdicts.add(key, verdict)
+    folder.write_plan(folder.plan.model_copy(update={"rows": archive.plan.rows}))
+    return path
