@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import random
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -143,7 +144,7 @@ class TrialMaker:
 
         if self._twin is not None:
             try:
-                with _default_dtype(torch.float64):
+                with _in_float64(self._reference.problem.source):
                     inputs = tree_map_only(Tensor, widen, trial.inputs)
                     return self._results(self._twin, inputs, trial.state, mode)
             except self._excused:
@@ -265,10 +266,14 @@ def _without_tf32() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
+def _in_float64(source: str) -> Iterator[None]:
+    cudnn = torch.backends.cudnn
+    before = torch.get_default_dtype(), cudnn.enabled
+    torch.set_default_dtype(torch.float64)
+    # In float64, cuDNN takes up to ten times as long for these as PyTorch's own products do.
+    cudnn.enabled = cudnn.enabled and not re.search("conv_?transpose", source, re.IGNORECASE)
     try:
         yield
     finally:
-        torch.set_default_dtype(before)
+        torch.set_default_dtype(before[0])
+        cudnn.enabled = before[1]
