@@ -83,6 +83,9 @@ def _finished(draw: Draw) -> Graph | None:
     largest = max(x.numel for x in (*made, *draw.sketch.inputs))
     if not made or overflows or largest > 2 * MOST_ELEMENTS:
         return None
+    # A step has chosen a small value for a size that follows from others.
+    if not all(map(str.isidentifier, draw.sizes)):
+        return None
     if draw.work > 5 and draw.chance(0.8):
         return None
     sizes = {name: (int(real),) * 3 for name, (real, _) in draw.sizes.items()}
