@@ -149,7 +149,7 @@ def _without_prose(text: str) -> str:
 
 def _with_needed_blocks(code: str, earlier: list[_Block]) -> str:
     """Put in front the earlier blocks that define what the code uses, such as its kernel."""
-    tree = _parse(code)
+    tree = _parse(code) if earlier else None
     if tree is None:
         return code
     missing = _used_names(tree) - _bound_names(tree, deep=True) - set(vars(builtins))

@@ -1,5 +1,6 @@
 """Tells by their content whether two tasks are one problem, and whether a chat holds a task."""
 
+import functools
 import os
 import re
 import textwrap
@@ -57,12 +58,16 @@ def posed(texts: Iterable[tuple[str, str]]) -> dict[str, str]:
     found: dict[str, str] = {}
     for origin, text in texts:
         if "class Model" in text:
-            blocks = map(textwrap.dedent, (*_FENCED.findall(text), text))
-            gists = list(filter(None, map(model_gist, blocks)))
-            amid_prose = filter(None, map(model_gist, _MODEL_CLASS.findall(text)))
-            found |= dict.fromkeys(gists or amid_prose, origin)
-            found |= dict.fromkeys(filter(None, [flat_mark(text)]), origin)
+            found |= dict.fromkeys(_marks_in(text), origin)
     return found
+
+
+@functools.lru_cache(maxsize=1 << 17)  # Each check of a recipe goes through all its lessons.
+def _marks_in(text: str) -> tuple[str, ...]:
+    blocks = map(textwrap.dedent, (*_FENCED.findall(text), text))
+    gists = list(filter(None, map(model_gist, blocks)))
+    amid_prose = map(model_gist, _MODEL_CLASS.findall(text))
+    return tuple(filter(None, [*(gists or amid_prose), flat_mark(text)]))
 
 
 def taught_in_parts(

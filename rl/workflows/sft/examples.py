@@ -1,10 +1,12 @@
 """Lessons as tokens, parted into those to learn from and those to validate on."""
 
+import os
 from collections.abc import Iterator, Sequence
 
 from rl.errors import UsageError
 from rl.loss.batching import lay_out
 from rl.models.chat import ChatFormat
+from rl.scoring.threads import in_order
 from rl.seeds import derive_seed
 from rl.tasks.chats import Lesson
 from rl.types import Batch
@@ -14,16 +16,17 @@ Pair = tuple[list[int], list[int]]
 
 
 def tokenise(lessons: Sequence[Lesson], chat: ChatFormat, context: int) -> list[Pair]:
-    pairs = []
-    for lesson in lessons:
+    def pair(lesson: Lesson) -> Pair:
         try:
             prompt, reply = prompt_and_reply(lesson, chat)
         except UsageError as refusal:
             raise UsageError(f"{lesson.origin}: {refusal}") from None
         if (length := len(prompt) + len(reply)) > context:
             raise UsageError(f"{lesson.origin}: {length} tokens exceed the context of {context}.")
-        pairs.append((prompt, reply))
-    return pairs
+        return prompt, reply
+
+    # The tokenizer lets go of the GIL.
+    return list(in_order(pair, lessons, len(os.sched_getaffinity(0))))
 
 
 def hold_out(
