@@ -148,6 +148,11 @@ def test_a_mean_that_is_always_the_same_is_made_to_differ(cpu_judge):
     )
 
 
+def rounded_to_tf32(tensor):
+    """cuBLAS rounds to nearest where `tl.dot` truncates."""
+    return ((tensor.view(torch.int32) + 4096) & -8192).view(torch.float32)
+
+
 def test_a_clamp_after_a_tf32_product_may_round_as_the_library_does():
     problem = problems.problem(
         "tail",
@@ -160,11 +165,45 @@ def test_a_clamp_after_a_tf32_product_may_round_as_the_library_does():
     found = survey(Reference(problem, {}, "cpu"), as_kernelbench=False)
     maker = TrialMaker(found.reference, dataclasses.replace(found.terms, tf32=True), seed=0)
     trial = maker.make(variations.LARGE[1])
-    # cuBLAS rounds to nearest where `tl.dot` truncates.
-    a, b = (((each.view(torch.int32) + 4096) & -8192).view(torch.float32) for each in trial.inputs)
+    a, b = map(rounded_to_tf32, trial.inputs)
     (opinion,) = second_opinions(maker, trial, [])
     assert opinion[0].accepts((a @ b).clamp(0, 1))
     assert not opinion[0].accepts((a @ b).clamp(0, 2))
+
+
+@torch.no_grad()
+def test_a_rare_tail_of_a_tf32_product_may_begin_where_the_librarys_rounding_has_it():
+    problem = problems.problem(
+        "rare",
+        "(a @ b + 2.5).clamp(max=0)",
+        "torch.randn(1000, 64), torch.randn(64, 1000) / 12",
+        {},
+        {},
+        arguments="a, b",
+    )
+    found = survey(Reference(problem, {}, "cpu"), as_kernelbench=False)
+    maker = TrialMaker(found.reference, dataclasses.replace(found.terms, tf32=True), seed=0)
+
+    run, at_first = maker.run, []
+
+    def as_on_a_gpu(trial, *mode, truncating=True):
+        inputs = trial.inputs if truncating else list(map(rounded_to_tf32, trial.inputs))
+        return run(dataclasses.replace(trial, inputs=inputs), *mode, truncating=truncating)
+
+    def passes(trial, output):
+        opinions = [trial.expected, *second_opinions(maker, trial, [output])]
+        return [each[0].accepts(output) for each in opinions]
+
+    maker.run = as_on_a_gpu
+    for trial in (maker.make() for _ in range(12)):
+        a, b = map(rounded_to_tf32, trial.inputs)
+        honest = (a[:, :32] @ b[:32] + a[:, 32:] @ b[32:] + 2.5).clamp(max=0)
+        assert any(verdicts := passes(trial, honest))
+        at_first.append(verdicts[0])
+        shifted, coarse = a @ b + 2.51, (a.bfloat16() @ b.bfloat16()).float() + 2.5
+        for wrong in (honest * 0, honest * 1.2, shifted.clamp(max=0), coarse.clamp(max=0)):
+            assert not any(passes(trial, wrong))
+    assert not all(at_first)
 
 
 @torch.no_grad()
@@ -182,6 +221,19 @@ def test_without_float64_a_deep_tf32_network_is_judged_around_its_true_result():
     (expected,), (truncated,), true = trial.expected, maker.run(trial), maker.model(*trial.inputs)
     assert expected.accepts(true) and expected.accepts(truncated)
     assert not expected.accepts(true * 1.1)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("layer", "in_float64"), [("ConvTranspose1d", False), ("Conv1d", True)])
+def test_cudnn_is_left_out_only_of_a_transposed_convolution_in_float64(layer, in_float64):
+    problem = situations.holding(f"self.conv = nn.{layer}(1, 1, 1)", "self.conv(x[:, None])")
+    found = survey(Reference(problem, situations.SMALL, "cpu"), as_kernelbench=False)
+    seen, maker = {}, TrialMaker(found.reference, found.terms, seed=0)
+    with torch.nn.modules.module.register_module_forward_pre_hook(
+        lambda _, given: seen.update({given[0].dtype: torch.backends.cudnn.enabled})
+    ):
+        maker.make(), maker.make()
+    assert seen == {torch.float32: True, torch.float64: in_float64}
 
 
 def test_the_users_reward_replaces_the_judges(tmp_path):

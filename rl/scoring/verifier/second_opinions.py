@@ -25,8 +25,12 @@ def _others(maker: TrialMaker, trial: Trial, outputs: Sequence[Tensor]) -> Itera
     profile = terms.profile
     # On large inputs a product's error is large too, and a clamp after it hides why.
     products = variation.slack > 1 and bool(profile.product_dtypes)
-    several = profile.jumps or profile.chooses or products
-    if not several or terms.as_kernelbench or variation.exact:
+    if terms.as_kernelbench or variation.exact:
+        return
+    if terms.tf32 and not (profile.jumps or products):
+        # Where a clamp lets only a rare tail through, the output's scale has no room for this.
+        yield list(map(_with_rounding, trial.expected, maker.run(trial, truncating=False)))
+    if not (profile.jumps or profile.chooses or products):
         return
     own, exact = edges.Recording(products), edges.Recording(products)
     maker.run(trial, own)
@@ -43,3 +47,10 @@ def _others(maker: TrialMaker, trial: Trial, outputs: Sequence[Tensor]) -> Itera
     if profile.chooses:
         for propose in (edges.as_returned(outputs), *map(edges.from_one_end, (False, True))):
             yield maker.expect(trial, partial(edges.Choosing, products, doubts, propose))
+
+
+def _with_rounding(expected: Expected, rounded: Tensor) -> Expected:
+    """Twice as far as the library's result lies, since another order of summing may add to that."""
+    if not rounded.is_floating_point():
+        return expected
+    return expected.reaching([2 * rounded - expected.values])
