@@ -6,6 +6,7 @@ python -m benchmarks.kernelbench pack runs/published
 """
 
 import argparse
+import sys
 from pathlib import Path
 
 from benchmarks.kernelbench.archive import pack, unpack
@@ -29,12 +30,18 @@ def main() -> None:
     options = parser.parse_args()
     try:
         if options.command == "pack":
-            return pack(Path(options.folder), ARCHIVE)
-        sources = [str(kernelbench_checkout(options.checkout))]
-        table = {"sources": sources, "odd": True, "output_dir": options.folder}
-        unpack(ARCHIVE, load_config("learn_kernelbench", table=table), verdicts=not options.afresh)
+            pack(Path(options.folder), ARCHIVE)
+            print(f"Wrote {ARCHIVE}.")
+        else:
+            sources = [str(kernelbench_checkout(options.checkout))]
+            table = {"sources": sources, "odd": True, "output_dir": options.folder}
+            config = load_config("learn_kernelbench", table=table)
+            folder = unpack(ARCHIVE, config, verdicts=not options.afresh)
+            print(f"Judge the replies with: kernelsmith rescore {folder}")
     except KernelsmithError as error:
         refuse(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
 """A table's replies and verdicts, small enough to publish, and without the benchmark's own text."""
 
-import asyncio
 import lzma
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,12 +8,15 @@ from pydantic import BaseModel
 
 from rl.config.root import Config
 from rl.errors import UsageError
+from rl.interrupts import run_interruptibly
+from rl.paths import user_path
 from rl.problem import Problem
+from rl.run_folder.durable import sole_use
 from rl.run_folder.kept import key_of
 from rl.run_folder.progress import Progress
-from rl.run_folder.table import PLAN, Plan, TableFolder, require_table_folder
+from rl.run_folder.table import PLAN, Plan, TableFolder
 from rl.types import Reply
-from rl.workflows.table.job import make_table
+from rl.workflows.table.job import check_table, pose_table
 from rl.workflows.table.judging import files_among
 
 # In pieces. A number stands for a line of the benchmark, as replies repeat those.
@@ -61,7 +62,9 @@ class _Lines:
 def pack(path: Path, target: Path) -> None:
     """Of the replies it keeps what is judged: their distinct files."""
     folder = TableFolder(path)
-    plan, lines = folder.plan, _Lines(folder)
+    if not (plan := folder.plan).rows:
+        raise UsageError(f"{path} holds no model's replies.")
+    lines = _Lines(folder)
     files = {
         key_of(*each): [lines.packed(each[0], folder.replies_to(row, *each)) for row in plan.rows]
         for each in folder.asked(plan)
@@ -73,17 +76,26 @@ def pack(path: Path, target: Path) -> None:
 def unpack(source: Path, config: Config, *, verdicts: bool) -> Path:
     """Cuts the problems of `[table]` again, into a new folder for `kernelsmith rescore`."""
     archive = _Archive.model_validate_json(lzma.decompress(source.read_bytes()))
-    path, progress = require_table_folder(config.table.output_dir), Progress(stderr=True)
-    if (path / PLAN).exists() and TableFolder(path).plan.rows:
-        raise UsageError(f"{path} holds a table already. Choose a new folder.")
-    with progress.live():
-        unjudged = replace(config, table=replace(config.table, judge=False))
-        asyncio.run(make_table(unjudged, {}, path, progress))
-    folder = TableFolder(path)
-    asked = {key_of(*each): each for each in folder.asked(folder.plan)}
+    path, progress = user_path(config.table.output_dir).absolute(), Progress(stderr=True)
+    unused = not any(path.glob("[!.]*"))
+    if path.is_file() or not (
+        unused or ((path / PLAN).exists() and not TableFolder(path).plan.rows)
+    ):
+        raise UsageError(f"{path} is in use. Choose a new folder.")
+    with sole_use(path):
+        folder = TableFolder(path)
+        with progress.live():
+            plan = run_interruptibly(pose_table(config, check_table(config), folder, progress))
+        _fill(folder, plan, archive, verdicts)
+    return path
+
+
+def _fill(folder: TableFolder, plan: Plan, archive: _Archive, verdicts: bool) -> None:
+    folder.write_plan(plan)
+    asked = {key_of(*each): each for each in folder.asked(plan)}
     if differing := len(asked.keys() ^ archive.files.keys()):
         raise UsageError(
-            f"{differing} problems and fragments are not those of {source.name}. Check out the "
+            f"{differing} problems and fragments are not those that were replied to. Check out the "
             "commits of KernelBench and of kernelsmith that docs/figures.md names."
         )
     lines = _Lines(folder)
@@ -92,5 +104,4 @@ def unpack(source: Path, config: Config, *, verdicts: bool) -> Path:
             folder.add_replies(row, problem, count, lines.replies(files))
     for key, verdict in archive.verdicts.items() if verdicts else ():
         folder.verdicts.add(key, verdict)
-    folder.write_plan(folder.plan.model_copy(update={"rows": archive.plan.rows}))
-    return path
+    folder.write_plan(plan.model_copy(update={"rows": archive.plan.rows}))

@@ -198,8 +198,8 @@ def test_a_rare_tail_of_a_tf32_product_may_begin_where_the_librarys_rounding_has
     for trial in (maker.make() for _ in range(12)):
         a, b = map(rounded_to_tf32, trial.inputs)
         honest = (a[:, :32] @ b[:32] + a[:, 32:] @ b[32:] + 2.5).clamp(max=0)
-        assert any(verdicts := passes(trial, honest))
-        at_first.append(verdicts[0])
+        assert any(passes(trial, honest))
+        at_first.append(trial.expected[0].accepts(honest))
         shifted, coarse = a @ b + 2.51, (a.bfloat16() @ b.bfloat16()).float() + 2.5
         for wrong in (honest * 0, honest * 1.2, shifted.clamp(max=0), coarse.clamp(max=0)):
             assert not any(passes(trial, wrong))

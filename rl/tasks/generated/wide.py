@@ -71,7 +71,9 @@ def draw_graph(split: str, level: int, seed: int, index: int) -> Drawn:
         [fragment] = fragments.values()
         found = structure_in(source := problem_source(fragment))
         alone = " " not in found and found not in _SHARED
-        if ("train" if alone else split_by(found)) == split:
+        # A step may have chosen a small value for a size that follows from others.
+        settable = all(map(str.isidentifier, draw.sizes))
+        if settable and ("train" if alone else split_by(found)) == split:
             small = {name: each for name, (_, each) in draw.sizes.items()}
             module = as_module(fragment, small, random) if level == MODULES else None
             return Drawn(_in_numbers(fragment), source, small, module)
@@ -82,9 +84,6 @@ def _finished(draw: Draw) -> Graph | None:
     overflows = draw.dtype == "float16" and draw.has("sum", "vector_norm", "pow")
     largest = max(x.numel for x in (*made, *draw.sketch.inputs))
     if not made or overflows or largest > 2 * MOST_ELEMENTS:
-        return None
-    # A step has chosen a small value for a size that follows from others.
-    if not all(map(str.isidentifier, draw.sizes)):
         return None
     if draw.work > 5 and draw.chance(0.8):
         return None

@@ -57,33 +57,41 @@ async def make_table(
     """`models` are by the names of their rows. Empty where the judging is left for later."""
     config = replace(config, hosts=replace(config.hosts, scorer_server=None))
     problems, path = check_table(config), user_path(config.table.output_dir).absolute()
-    full_size = choose_placement(config, ["scorer"]).device == "cuda"
     gpus = judging_gpus(config) if config.table.judge else ()
     each_model = {x: replace(config, model=replace(config.model, name=models[x])) for x in models}
     rows = [
         Row(name=name, key=row_key(own), trained_on=_trained_on(own, problems))
         for name, own in each_model.items()
     ]
-    card = CARDS[config.tasks.card] if config.tasks.card else ANY_CARD
-    posing = Posing(full_size, config.table.fragment_size, config.table.channels_last, card)
-    keys = {key_of(each, posing): each for each in problems}
-    plan = Plan(full_size=full_size, samples=config.table.samples, problems=list(keys), rows=rows)
     with sole_use(path):
         folder = TableFolder(path)
-        if not (path / PLAN).exists():
-            folder.write_plan(plan)
-        write_whole(path / CONFIG, dump_config(Config(scorer=config.scorer, table=config.table)))
-        await _pose(keys, posing, folder, progress)
+        plan = await pose_table(config, problems, folder, progress)
         asked = folder.asked(plan)
         # The last model is the one that counts. A job that is cut off leaves its whole rows.
         for row in reversed(rows):
             await sample(each_model[row.name], row, asked, folder, logs, progress)
             whole = [x for x in rows if all(folder.has_replies(x, *each) for each in asked)]
             folder.write_plan(plan.model_copy(update={"rows": whole}))
-    if not config.table.judge or (full_size and not gpus):
+    if not config.table.judge or (plan.full_size and not gpus):
         progress.say(f"The replies are stored. Judge them with: kernelsmith rescore {path}")
         return {}
     return await judge_table(path, config, gpus, progress)
+
+
+async def pose_table(
+    config: Config, problems: Sequence[Problem], folder: TableFolder, progress: Progress
+) -> Plan:
+    """Returns a plan without rows. The folder keeps any that it has."""
+    full_size = choose_placement(config, ["scorer"]).device == "cuda"
+    card = CARDS[config.tasks.card] if config.tasks.card else ANY_CARD
+    posing = Posing(full_size, config.table.fragment_size, config.table.channels_last, card)
+    keys = {key_of(each, posing): each for each in problems}
+    plan = Plan(full_size=full_size, samples=config.table.samples, problems=list(keys))
+    if not (folder.path / PLAN).exists():
+        folder.write_plan(plan)
+    write_whole(folder.path / CONFIG, dump_config(Config(scorer=config.scorer, table=config.table)))
+    await _pose(keys, posing, folder, progress)
+    return plan
 
 
 async def judge_table(

@@ -306,7 +306,10 @@ def test_a_published_table_holds_none_of_the_problems_and_gives_the_same_results
     assert own_line.encode() not in lzma.decompress(archive.read_bytes())
     assert judged(unpacked("with")) == (table, [])
     assert judged(unpacked("without", verdicts=False)) == (table, work)
-    with pytest.raises(UsageError, match="holds a table already"):
+    with pytest.raises(UsageError, match="is in use"):
         unpacked("with")
     with pytest.raises(UsageError, match="2 problems and fragments are not those"):
         unpacked("more", odd=True)
+    with pytest.raises(UsageError, match="holds no model's replies"):
+        pack(tmp_path / "more", archive)
+    assert judged(unpacked("more")) == (table, [])
