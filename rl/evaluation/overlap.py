@@ -38,7 +38,7 @@ def trained_on(
         if inputs:
             known |= {mark: f'"{id}" of {folder}' for mark, id in inputs.trained.items()}
     found = excerpted(measured, known)
-    known |= {lesson.family: f'"{lesson.origin}"' for lesson in lessons if lesson.family}
+    known |= {mark: f'"{lesson.origin}"' for lesson in lessons for mark in lesson.marks}
     known |= {mark: f'"{id}"' for mark, id in by_mark(tasks).items()}
     texts = [(f'"{origin}"', text) for origin, text in texts_in(lessons)]
     for id, task in measured.items():

@@ -131,7 +131,7 @@ class WarmStartFolder:
         inputs = self._inputs(fetched)
         inputs.settings = to_tables(self._config)
         inputs.trained = posed(texts_in(lessons)) | inputs.trained
-        inputs.trained |= {each.family: each.origin for each in lessons if each.family}
+        inputs.trained |= {mark: each.origin for each in lessons for mark in each.marks}
         inputs.write(self.path)
         self.write_lessons(lessons)
         return aside

@@ -12,6 +12,7 @@ from rl.data_rows import read_rows
 from rl.errors import UsageError
 from rl.models.template import Chat
 from rl.reasoning import REASONING_FIELDS
+from rl.tasks.flat import remarked_mark
 from rl.tasks.protocol import Task, family_of
 from rl.types import text_of
 
@@ -46,6 +47,11 @@ class Lesson:
     @property
     def message(self) -> dict[str, Any]:
         return {"role": "assistant", "content": self.reply, **self.fields}
+
+    @property
+    def marks(self) -> list[str]:
+        """Those of its task that the prompt does not show."""
+        return [*filter(None, (self.family, remarked_mark(self.reply)))]
 
     @property
     def opening(self) -> str:

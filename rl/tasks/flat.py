@@ -15,6 +15,8 @@ _FORWARD = re.compile(
     r"def get_inputs\(\):\n    return \[\n(.*?)^    \]",
     re.DOTALL | re.MULTILINE,
 )
+_REMARKS = re.compile(r"```python\n((?:# x\d+ = .*\n)++)((?:# .*\n)*?# return .*)")
+_SHAPE = re.compile(r", of \[(.*)\]")
 _SIZES = re.compile(r"\n(?:n\d+ = \d+\n)+")
 _SIZE = re.compile(r"\bn\d+\b|(?<![\w\]])\((?:n\d+|\d+)(?: (?:[*+-]|//) (?:n\d+|\d+))+\)")
 _STORAGE = re.compile(r"(?<=\[)1(?: \+ \d+ \* \d+)+(?=\])")
@@ -95,6 +97,19 @@ def flat_mark(source: str) -> str | None:
         ValueError,
     ):  # It only looks like one.
         return None
+    return _mark(found[2], shapes)
+
+
+def remarked_mark(reply: str) -> str | None:
+    """As `flat_mark`, of the steps that a worked solution of a generated module opens with."""
+    if not (found := _REMARKS.search(reply)):
+        return None
+    shapes = [[size == "1" for size in x.split(", ") if size] for x in _SHAPE.findall(found[1])]
+    return _mark(found[2].replace("# ", " " * 8), shapes)
+
+
+def _mark(steps: str, shapes: list[list[bool]]) -> str:
+    """`shapes` tells the dimensions of size 1."""
     names: dict[str, str] = {}
     lines: list[str] = []
 
@@ -102,7 +117,7 @@ def flat_mark(source: str) -> str | None:
         place = name.string.count(",", 0, name.start())
         return names.setdefault(name[0], f"t{len(lines)}_{place}")
 
-    for line in found[2].splitlines():
+    for line in steps.splitlines():
         if moved := re.fullmatch(r" *(\w+) = (\w+)\.(?:contiguous|clone|detach)\(.*\)", line):
             names[moved[1]] = names.get(moved[2], moved[2])
             continue

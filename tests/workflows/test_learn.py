@@ -15,9 +15,12 @@ from rl.run_folder.episodes import episode_record
 from rl.run_folder.own_files import own_file
 from rl.run_folder.progress import Progress
 from rl.run_folder.warm_start import WarmStartFolder
-from rl.tasks.catalog import find_problem, load_problems
+from rl.tasks.catalog import find_problem
 from rl.tasks.chats import Lesson
 from rl.tasks.flat import flat_mark
+from rl.tasks.generated import worked_solution
+from rl.tasks.generated.levels import MODULES
+from rl.tasks.generated.suite import flat_form
 from rl.tasks.kernels import KernelTask
 from rl.tasks.loading import load_tasks
 from rl.workflows.learn import learn, require_held_out, table_rows
@@ -205,12 +208,14 @@ def test_no_problem_of_the_tables_benchmark_is_trained_on_even_in_the_half_left_
             check(config)
 
 
-def test_a_lesson_on_a_fragment_of_the_benchmark_is_refused(monkeypatch):
-    [fragment] = load_problems("generated/wide-train:1")
-    parts = {flat_mark(fragment.source): "softmax"}
+@pytest.mark.parametrize("level", [7, MODULES])
+def test_a_lesson_on_a_fragment_of_the_benchmark_is_refused(monkeypatch, level):
+    fragment = find_problem(f"gen2_train_L{level}_s0_0")
+    parts = {flat_mark(flat_form(fragment)): "softmax"}
     monkeypatch.setattr("rl.evaluation.overlap.marks_of_parts", lambda *_: parts)
     config = load_config(table={"sources": ["core"]})
-    lesson = Lesson(KernelTask(fragment, config.tasks).prompt(), "No.", "mine.jsonl")
+    reply = f"```python\n{worked_solution(fragment)}```" if level == MODULES else "No."
+    lesson = Lesson(KernelTask(fragment, config.tasks).prompt(), reply, "mine.jsonl")
     with pytest.raises(UsageError, match=r'"softmax" is like "mine\.jsonl", in a fragment'):
         require_unseen(config, {}, [lesson])
 

@@ -10,7 +10,7 @@ from rl.config.files import load_config
 from rl.scoring.judge import Judge
 from rl.scoring.verifier.reference import Reference
 from rl.tasks.families import families_of
-from rl.tasks.flat import flat_mark, shrunk
+from rl.tasks.flat import flat_mark, remarked_mark, shrunk
 from rl.tasks.generated import load_source, problem_named, worked_solution
 from rl.tasks.generated.levels import MODULES
 from rl.tasks.generated.suite import address_of, flat_form
@@ -38,6 +38,14 @@ def test_a_module_computes_what_the_flat_problem_does_that_its_solution_solves(n
     assert [x.shape for x in given] == [x.shape for x in flat.inputs(0)]
     assert {*map(id, model.parameters())} <= {*map(id, given)}
     torch.testing.assert_close(model(*inputs), flat.build(0)(*given), equal_nan=True)
+
+
+@settings(max_examples=50)
+@given(number=st.integers(0, 10**6))
+def test_a_modules_solution_has_the_mark_of_its_flat_form(number):
+    problem = problem_named(f"gen2_train_L{MODULES}_s0_{number}")
+    mark = remarked_mark(f"```python\n{worked_solution(problem)}```")
+    assert mark and mark == flat_mark(flat_form(problem))
 
 
 def test_the_scorer_accepts_a_modules_solution():
