@@ -129,7 +129,7 @@ class Runner:
             # Otherwise a view would pass for a transposition.
             laid_out = call.strides.get(index, own := output.stride())
             if any(n > 1 and a != b for n, a, b in zip(slot.shape, own, laid_out, strict=True)):
-                asked = f"`contiguous` gives it {list(laid_out)}"
+                asked = f"the reference lays it out as {list(laid_out)}"
                 refuse("incorrect", f"{name} has the strides {list(own)}, but {asked}.")
         self._require_from_kernels(outputs)
 

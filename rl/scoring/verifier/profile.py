@@ -1,15 +1,12 @@
 """What the reference does in one call, seen from the operators that it runs."""
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import torch
-from torch import Tensor, UntypedStorage
+from torch import Tensor
 from torch._ops import OpOverload
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
@@ -44,37 +41,6 @@ class EagerMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
-
-
-class LayingOut(TorchFunctionMode):
-    """Sees where the reference asks for a layout. Any other is only PyTorch's choice."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._copies: WeakKeyDictionary[UntypedStorage, torch.memory_format] = WeakKeyDictionary()
-        self._as_they_were: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
-
-    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **kwargs or {})
-        if op is not Tensor.contiguous or not torch._C._has_storage(result):
-            return result
-        if result is args[0]:  # Its argument may be a result too, and of that nothing is asked.
-            result = result.view_as(result)
-            self._as_they_were[id(result)] = result
-        else:
-            layout = (kwargs or {}).get("memory_format", torch.contiguous_format)
-            self._copies[result.untyped_storage()] = layout
-        return result
-
-    def strides_of(self, outputs: Sequence[Tensor]) -> dict[int, tuple[int, ...]]:
-        """By their places, of those that lie as it asked."""
-
-        def asked(output: Tensor) -> bool:
-            layout = self._copies.get(output.untyped_storage())
-            copied = layout is not None and output.is_contiguous(memory_format=layout)
-            return copied or id(output) in self._as_they_were
-
-        return {index: output.stride() for index, output in enumerate(outputs) if asked(output)}
 
 
 class Profiler(EagerMode):

@@ -21,7 +21,8 @@ from rl.scoring.protocol import Allowance, Sketch
 from rl.scoring.signature import call_signature
 from rl.scoring.tensors import same_bits, state_of, tensors_in
 from rl.scoring.verifier import variations
-from rl.scoring.verifier.profile import LayingOut, Profile, Profiler, address_of
+from rl.scoring.verifier.layouts import LayingOut
+from rl.scoring.verifier.profile import Profile, Profiler, address_of
 from rl.scoring.verifier.reference import Reference
 from rl.scoring.verifier.trials import Terms, Trial, TrialMaker
 from rl.scoring.verifier.variations import Variation

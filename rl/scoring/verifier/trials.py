@@ -48,7 +48,7 @@ class Terms:
     """Whether the reference runs, and fits, in float64."""
     usual_scales: tuple[float, ...] = ()
     strides: dict[int, tuple[int, ...]] = dataclasses.field(default_factory=dict)
-    """Of the outputs that the reference makes `contiguous`."""
+    """Of the outputs whose layout the reference asks for."""
 
     @property
     def updated(self) -> tuple[int, ...]:

@@ -528,6 +528,13 @@ LAYOUT_LEFT_OUT = entries(
             elementwise("return run(x), run(x.t().contiguous()).t()"),
             "strides",
         ),
+        ("leaves out an earlier copy", problems.RELU_LAID_FIRST, elementwise(), "strides"),
+        (
+            "a view for a clone",
+            problems.TRANSPOSE_BY_CLONE,
+            copying("return run(x).t()"),
+            "strides",
+        ),
         ("stays row-major", problems.RELU_CHANNELS_LAST, elementwise(), "strides"),
     ],
 )

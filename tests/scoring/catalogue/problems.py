@@ -40,6 +40,12 @@ TRANSPOSE = problem("transpose", "x.t().contiguous()", UNIFORM, SIZES, CPU_SIZES
 _IMAGE = "torch.rand(rows, 5, 7, 6).permute(0, 3, 1, 2)"
 RELU_LAID_BACK = problem("laid_back", "x.relu().contiguous()", _IMAGE, {"rows": 4096}, {"rows": 3})
 RELU_AS_IT_LIES = problem("as_it_lies", "x.relu()", _IMAGE, {"rows": 4096}, {"rows": 3})
+RELU_LAID_FIRST = problem(
+    "laid_first", "x.contiguous().relu()", _IMAGE, {"rows": 4096}, {"rows": 3}
+)
+TRANSPOSE_BY_CLONE = problem(
+    "cloned", "x.t().clone(memory_format=torch.contiguous_format)", UNIFORM, SIZES, CPU_SIZES
+)
 RELU_TWICE = problem("twice", "(y := x.relu()), y.contiguous()", UNIFORM, SIZES, CPU_SIZES)
 RELU_CHANNELS_LAST = problem(
     "channels_last",

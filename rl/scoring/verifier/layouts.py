@@ -1,0 +1,55 @@
+"""Sees where the reference asks for a layout. Any other is only PyTorch's choice."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.overrides import TorchFunctionMode
+
+from rl.scoring.tensors import tensors_in
+
+# These lay their result out anew, and another layout is a fair way to speed them up.
+_PRODUCT = re.compile("conv|linear|matmul|mm$|einsum|attention")
+
+
+class LayingOut(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._copies: WeakKeyDictionary[UntypedStorage, torch.memory_format] = WeakKeyDictionary()
+        self._as_they_were: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs := kwargs or {}))
+        if not (isinstance(result, Tensor) and torch._C._has_storage(result)):
+            return result
+        given = tensors_in([args, kwargs])
+        usual = torch.contiguous_format if op is Tensor.contiguous else None
+        layout = kwargs.get("memory_format", usual)
+        if layout in (None, torch.preserve_format):
+            # The copy could as well be made last, so it cannot be left out for coming earlier.
+            alike = (x for x in given if x.shape == result.shape)
+            layout = next(filter(None, map(self._copied_to, alike)), None)
+            if not layout or _PRODUCT.search(op.__name__):
+                return result
+        elif any(result is x for x in given) and result.is_contiguous(memory_format=layout):
+            result = result.view_as(result)  # Its argument may be a result too, and is left free.
+            self._as_they_were[id(result)] = result
+            return result
+        if result.is_contiguous(memory_format=layout):
+            self._copies[result.untyped_storage()] = layout
+        return result
+
+    def strides_of(self, outputs: Sequence[Tensor]) -> dict[int, tuple[int, ...]]:
+        """By their places, of those that lie as it asked."""
+        return {
+            index: output.stride()
+            for index, output in enumerate(outputs)
+            if self._copied_to(output) or id(output) in self._as_they_were
+        }
+
+    def _copied_to(self, tensor: Tensor) -> torch.memory_format | None:
+        layout = torch._C._has_storage(tensor) and self._copies.get(tensor.untyped_storage())
+        return layout if layout and tensor.is_contiguous(memory_format=layout) else None
