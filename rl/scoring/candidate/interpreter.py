@@ -23,6 +23,7 @@ from triton.runtime.jit import JITFunction
 
 from rl.scoring.candidate.conduct import Conduct
 from rl.scoring.candidate.interpreter_maths import add_bfloat16, libdevice_functions
+from rl.scoring.candidate.interpreter_types import remembered_types
 from rl.scoring.candidate.ledger import storages
 
 _ABSENT = object()
@@ -43,7 +44,7 @@ class GaveUp(BaseException):
 class Interpreter:
     def __init__(self) -> None:
         self.gave_up = False
-        self._real_size = 0
+        self.real_size = 0
         self._accesses_left = math.inf
         self._extents: list[tuple[int, int]] = []
         self._rewritten = functools.cache(lambda fn: builtin.FunctionRewriter(fn).rewrite_ast())
@@ -57,6 +58,7 @@ class Interpreter:
         self._changes = [
             *_language_changes(),
             *libdevice_functions(),
+            *remembered_types(),
             # NumPy no longer turns an array of one element into an int.
             (tl.tensor, "__index__", lambda tensor: int(tensor.handle.data.item())),
             (JITFunction, "__call__", lambda jit, *a, **k: self._rewritten(jit.fn)(*a, **k)),
@@ -72,7 +74,7 @@ class Interpreter:
 
     def begin_round(self, real_size: int) -> None:
         """With a real size to try, the work is limited: by a count, so that a verdict repeats."""
-        self.gave_up, self._real_size = False, real_size
+        self.gave_up, self.real_size = False, real_size
         self._accesses_left = _ACCESSES_AT_A_REAL_SIZE if real_size else math.inf
 
     def _give_up(self) -> NoReturn:
@@ -89,7 +91,7 @@ class Interpreter:
     ) -> None:
         # A program for each index has followed the size. It is a shorter grid that may fall short.
         programs = math.prod(grid)
-        if self._real_size and programs >= max(self._real_size, _FEW_PROGRAMS):
+        if self.real_size and programs >= max(self.real_size, _FEW_PROGRAMS):
             self._give_up()
         if programs > self._accesses_left:
             self._give_up()

@@ -26,6 +26,7 @@ from triton.runtime.jit import JITFunction
 from rl.scoring.candidate.conduct import Conduct
 from rl.scoring.candidate.interpreter import Interpreter
 from rl.scoring.candidate.library_work import NARROW_PRODUCT
+from rl.scoring.candidate.machine_code import spare_machine_code
 from rl.scoring.candidate.observer import Observer
 from rl.scoring.gpu.stopwatch import Stopwatch
 from rl.scoring.protocol import CANDIDATE_FILE, Device
@@ -97,6 +98,7 @@ class TritonWatch:
 
         self._install(AbsentGpu(Device()), prepare, _try_config)
         _take_configs_in_turn()
+        spare_machine_code(lambda: bool(interpreter.real_size))
 
     def run(self, driver: CudaDriver, stopwatch: Stopwatch) -> None:
         def milliseconds(launch: Callable[[], None], count: int) -> list[float]:
