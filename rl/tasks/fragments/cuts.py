@@ -35,17 +35,28 @@ def without_idle_steps(graph: Graph) -> Graph:
     """Dropout is off, as the Scorer runs it. A copy is idle unless it is a result, or is kept from
     a write."""
     bases: dict[Value, Value] = {}
-    for node in (each for each in graph.nodes if each.op in VIEWS):
-        bases |= dict.fromkeys(node.makes, bases.get(node.reads[0], node.reads[0]))
-    written = {bases.get(x.reads[0], x.reads[0]) for x in graph.nodes if x.mutates}
-    kept = written | {bases.get(x, x) for x in graph.outputs}
+
+    def base(value: Value) -> Value:
+        return bases.get(value, value)
+
+    for node in graph.nodes:
+        if node.op in VIEWS:
+            bases |= dict.fromkeys(node.makes, base(node.reads[0]))
+    written = {base(node.reads[0]) for node in graph.nodes if node.mutates}
+    needed = written | {*map(base, graph.outputs)}
+
+    def is_idle(op: str, source: Value, result: Value) -> bool:
+        if op != "clone":
+            return op == "detach" or "dropout" in op
+        untouched = result not in needed and base(source) not in written
+        return untouched and result.strides == source.strides
+
     same: dict[Value, Value] = {}
-    for node in (each for each in graph.nodes if each.reads and len(each.outputs) == 1):
-        source, result = node.reads[0], node.makes[0] if node.makes else None
-        copy = node.op == "clone" and result and result.strides == source.strides
-        idle = copy and result not in kept and bases.get(source, source) not in written
-        if result and (idle or node.op == "detach" or "dropout" in node.op):
-            same[result] = same.get(source, source)
+    for node in graph.nodes:
+        if node.reads and node.makes and len(node.outputs) == 1:
+            source, result = node.reads[0], node.makes[0]
+            if is_idle(node.op, source, result):
+                same[result] = same.get(source, source)
     nodes = tuple(node for node in graph.nodes if not same.keys() & node.makes)
     return replace(graph, nodes=nodes).with_values(lambda value: same.get(value, value))
 
