@@ -16,7 +16,7 @@ _FORWARD = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 _REMARKS = re.compile(r"```python\n((?:# x\d+ = .*\n)++)((?:# .*\n)*?# return .*)")
-_SHAPE = re.compile(r", of \[(.*)\]")
+_SHAPE = re.compile(r", of \[([^][]*)\]")
 _SIZES = re.compile(r"\n(?:n\d+ = \d+\n)+")
 _SIZE = re.compile(r"\bn\d+\b|(?<![\w\]])\((?:n\d+|\d+)(?: (?:[*+-]|//) (?:n\d+|\d+))+\)")
 _STORAGE = re.compile(r"(?<=\[)1(?: \+ \d+ \* \d+)+(?=\])")

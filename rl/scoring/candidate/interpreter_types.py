@@ -9,7 +9,7 @@ from triton.runtime import interpreter as builtin
 
 
 def remembered_types() -> list[tuple[Any, str, Any]]:
-    def fields(kind: type, make: Callable[..., None]) -> Callable[..., dict[str, Any]]:
+    def fields(kind: type[object], make: Callable[..., None]) -> Callable[..., dict[str, Any]]:
         def made(*arguments: Any) -> dict[str, Any]:
             make(new := object.__new__(kind), *arguments)
             return vars(new)

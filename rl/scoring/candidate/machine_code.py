@@ -1,7 +1,7 @@
 """On the CPU, machine code is made only to see that it can be, and that is most of an exam's time.
 
 Each real size compiles a kernel again. Triton still lowers it, which finds its errors and its
-shared memory, but LLVM and ptxas are spared a kernel that they have had at about that length.
+shared memory, but LLVM and ptxas are spared a kernel whose like they have compiled.
 """
 
 import re
@@ -12,28 +12,43 @@ from triton._C.libtriton import llvm
 from triton.backends.nvidia.compiler import CUDABackend
 
 _ENTRY = re.compile(r"define ptx_kernel void @(\w+)")
-# A much longer one may be too slow to compile.
+# ptxas refuses one of these that needs more registers than the options leave a thread.
+_TENSOR_CORES = re.compile(r"mma[._][\w.]+")
+# A much longer kernel may be too slow to compile.
 _GROWTH = 2
 
 
 def spare_machine_code(at_a_real_size: Callable[[], bool]) -> None:
-    optimise, to_ptx, to_cubin = llvm.optimize_module, CUDABackend.make_ptx, CUDABackend.make_cubin
-    longest: dict[str, int] = {}
-    spared: str | None = None
+    lower, optimise = CUDABackend.make_llir, llvm.optimize_module
+    to_ptx, to_cubin = CUDABackend.make_ptx, CUDABackend.make_cubin
+    compiled: dict[tuple[str, ...], int] = {}
+    name, settings, length, spared = "", "", 0, False
+    kind: tuple[str, ...] = ()
+
+    def make_llir(backend: Any, source: Any, metadata: Any, options: Any, capability: int) -> str:
+        nonlocal settings
+        settings = repr(options)
+        return lower(backend, source, metadata, options, capability)
 
     def optimise_module(module: Any, level: Any) -> None:
-        nonlocal spared
-        text, spared = str(module), None
-        name = "".join(_ENTRY.findall(text))
-        if name and at_a_real_size() and len(text) <= _GROWTH * longest.get(name, 0):
-            spared = name
-        else:
-            longest[name] = max(len(text), longest.get(name, 0))
+        nonlocal name, kind, length, spared
+        text = str(module)
+        name, length = "".join(_ENTRY.findall(text)), len(text)
+        kind = (name, settings, *_TENSOR_CORES.findall(text))
+        spared = bool(name) and at_a_real_size() and length <= _GROWTH * compiled.get(kind, 0)
+        if not spared:
             optimise(module, level)
 
     def make_ptx(backend: Any, source: str, metadata: dict[str, Any], *options: Any) -> str:
-        metadata["name"] = spared
+        metadata["name"] = name
         return "" if spared else to_ptx(backend, source, metadata, *options)
 
-    llvm.optimize_module, CUDABackend.make_ptx = optimise_module, make_ptx
-    CUDABackend.make_cubin = lambda *arguments: b"" if spared else to_cubin(*arguments)
+    def make_cubin(*arguments: Any) -> bytes:
+        if spared:
+            return b""
+        code = to_cubin(*arguments)
+        compiled[kind] = max(length, compiled.get(kind, 0))
+        return code
+
+    CUDABackend.make_llir, llvm.optimize_module = make_llir, optimise_module
+    CUDABackend.make_ptx, CUDABackend.make_cubin = make_ptx, make_cubin

@@ -12,7 +12,9 @@ from torch.overrides import TorchFunctionMode
 from rl.scoring.tensors import tensors_in
 
 # These lay their result out anew, and another layout is a fair way to speed them up.
-_PRODUCT = re.compile("conv|linear|matmul|mm$|einsum|attention")
+_PRODUCT = re.compile("conv|linear|matmul|mm(?![a-z])|dot|inner|einsum|attention")
+# These take only a type or a shape from their other tensor.
+_LIKE_ANOTHER = re.compile(r"to|\w+_as_?")
 
 
 class LayingOut(TorchFunctionMode):
@@ -23,15 +25,16 @@ class LayingOut(TorchFunctionMode):
 
     def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs := kwargs or {}))
-        if not (isinstance(result, Tensor) and torch._C._has_storage(result)):
+        if not (isinstance(result, Tensor) and _is_dense(result)):
             return result
         given = tensors_in([args, kwargs])
         usual = torch.contiguous_format if op is Tensor.contiguous else None
         layout = kwargs.get("memory_format", usual)
         if layout in (None, torch.preserve_format):
             # The copy could as well be made last, so it cannot be left out for coming earlier.
-            alike = (x for x in given if x.shape == result.shape)
-            layout = next(filter(None, map(self._copied_to, alike)), None)
+            read = given[:1] if _LIKE_ANOTHER.fullmatch(op.__name__) else given
+            alike = (x for x in read if self._copied_to(x) and x.shape == result.shape)
+            layout = next(map(self._copied_to, alike), None)
             if not layout or _PRODUCT.search(op.__name__):
                 return result
         elif any(result is x for x in given) and result.is_contiguous(memory_format=layout):
@@ -51,5 +54,9 @@ class LayingOut(TorchFunctionMode):
         }
 
     def _copied_to(self, tensor: Tensor) -> torch.memory_format | None:
-        layout = torch._C._has_storage(tensor) and self._copies.get(tensor.untyped_storage())
+        layout = _is_dense(tensor) and self._copies.get(tensor.untyped_storage())
         return layout if layout and tensor.is_contiguous(memory_format=layout) else None
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return torch._C._has_storage(tensor) and not tensor.is_nested

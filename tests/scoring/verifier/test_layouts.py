@@ -50,6 +50,11 @@ def test_a_layout_that_was_asked_for_holds_however_and_whenever_it_was(expressio
         "F.conv2d(x.transpose(2, 3).contiguous(), w).relu()",
         "x.contiguous(memory_format=last).flatten()[::2].relu()",
         "m.t().contiguous().to_sparse().to_dense()",
+        "torch.nested.as_nested_tensor([*m.t().contiguous()]).relu().to_padded_tensor(0.0)",
+        "m.relu().type_as(m.t().contiguous())",
+        "m.half().to(m.t().contiguous())",
+        "torch.tensordot(m.t().contiguous(), m, 1)",
+        "torch.ops.aten.mm.default(m.t().contiguous(), m)",
     ],
 )
 def test_any_other_layout_is_free(expression):
