@@ -85,6 +85,10 @@ class Reference:
         model = self._made(construct, seed, on_host)
         if not isinstance(model, nn.Module):
             raise ProblemError(f"{self.origin}: `Model` must be a torch.nn.Module.")
+        if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+            raise ProblemError(
+                f"{self.origin}: a lazy layer has no weights to give. State its size."
+            )
         with self.blamed():
             settle(model, self.device, self.problem.mode, self.problem.dtype)
         if random_weights and self.device != "meta":
