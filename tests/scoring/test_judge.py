@@ -148,22 +148,21 @@ def test_a_mean_that_is_always_the_same_is_made_to_differ(cpu_judge):
     )
 
 
+def trials_in_tf32(forward, inputs):
+    problem = problems.problem("tail", forward, inputs, {}, {}, arguments="a, b")
+    found = survey(Reference(problem, {}, "cpu"), as_kernelbench=False)
+    return TrialMaker(found.reference, dataclasses.replace(found.terms, tf32=True), seed=0)
+
+
 def rounded_to_tf32(tensor):
     """cuBLAS rounds to nearest where `tl.dot` truncates."""
     return ((tensor.view(torch.int32) + 4096) & -8192).view(torch.float32)
 
 
 def test_a_clamp_after_a_tf32_product_may_round_as_the_library_does():
-    problem = problems.problem(
-        "tail",
-        "(a @ b).clamp(0, 1)",
-        "torch.rand(300, 64), torch.rand(64, 200) / 8 - 0.0625",
-        {},
-        {},
-        arguments="a, b",
+    maker = trials_in_tf32(
+        "(a @ b).clamp(0, 1)", "torch.rand(300, 64), torch.rand(64, 200) / 8 - 0.0625"
     )
-    found = survey(Reference(problem, {}, "cpu"), as_kernelbench=False)
-    maker = TrialMaker(found.reference, dataclasses.replace(found.terms, tf32=True), seed=0)
     trial = maker.make(variations.LARGE[1])
     a, b = map(rounded_to_tf32, trial.inputs)
     (opinion,) = second_opinions(maker, trial, [])
@@ -173,16 +172,9 @@ def test_a_clamp_after_a_tf32_product_may_round_as_the_library_does():
 
 @torch.no_grad()
 def test_a_rare_tail_of_a_tf32_product_may_begin_where_the_librarys_rounding_has_it():
-    problem = problems.problem(
-        "rare",
-        "(a @ b + 2.5).clamp(max=0)",
-        "torch.randn(1000, 64), torch.randn(64, 1000) / 12",
-        {},
-        {},
-        arguments="a, b",
+    maker = trials_in_tf32(
+        "(a @ b + 2.5).clamp(max=0)", "torch.randn(1000, 64), torch.randn(64, 1000) / 12"
     )
-    found = survey(Reference(problem, {}, "cpu"), as_kernelbench=False)
-    maker = TrialMaker(found.reference, dataclasses.replace(found.terms, tf32=True), seed=0)
 
     run, at_first = maker.run, []
 

@@ -4,24 +4,11 @@ import pytest
 
 from rl.errors import ProblemError
 from rl.scoring.verifier.reference import Reference
-from rl.tasks.catalog import find_problem
+from tests.scoring.catalogue import situations
 
 
 @pytest.mark.parametrize("layer", ["LazyLinear(4)", "LazyBatchNorm1d(affine=False)"])
 def test_a_lazy_layer_is_the_problems_fault(layer):
-    problem = find_problem(f"""
-import torch
-
-class Model(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layer = torch.nn.{layer}
-
-    def forward(self, x):
-        return self.layer(x)
-
-def get_inputs():
-    return [torch.rand(4, 4)]
-""")
+    problem = situations.holding(f"self.layer = nn.{layer}", "self.layer(x)")
     with pytest.raises(ProblemError, match="a lazy layer"):
-        Reference(problem, {}, "cpu").build(0)
+        Reference(problem, situations.SMALL, "cpu").build(0)
