@@ -9,15 +9,8 @@ from triton.runtime import interpreter as builtin
 
 
 def remembered_types() -> list[tuple[Any, str, Any]]:
-    def fields(kind: type[object], make: Callable[..., None]) -> Callable[..., dict[str, Any]]:
-        def made(*arguments: Any) -> dict[str, Any]:
-            make(new := object.__new__(kind), *arguments)
-            return vars(new)
-
-        return _once_for_a_name(made)
-
-    of_type = fields(tl.block_type, tl.block_type.__init__)
-    of_tensor = fields(tl.tensor, tl.tensor.__init__)
+    of_type = _once_for_a_name(_fields_of(tl.block_type))
+    of_tensor = _once_for_a_name(_fields_of(tl.tensor))
     of_numpy = _once_for_a_name(builtin._get_np_dtype)
 
     def block_type(new: Any, element_ty: Any, shape: Any) -> None:
@@ -31,6 +24,17 @@ def remembered_types() -> list[tuple[Any, str, Any]]:
         (tl.tensor, "__init__", tensor),
         (builtin, "_get_np_dtype", lambda kind: of_numpy(str(kind), kind)),
     ]
+
+
+def _fields_of(kind: type[object]) -> Callable[..., dict[str, Any]]:
+    """As Triton's own `__init__` sets them, which a launch replaces."""
+    make: Callable[..., None] = kind.__init__
+
+    def fields(*arguments: Any) -> dict[str, Any]:
+        make(new := object.__new__(kind), *arguments)
+        return vars(new)
+
+    return fields
 
 
 def _once_for_a_name(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -31,17 +31,12 @@ class LayingOut(TorchFunctionMode):
         usual = torch.contiguous_format if op is Tensor.contiguous else None
         layout = kwargs.get("memory_format", usual)
         if layout in (None, torch.preserve_format):
-            # The copy could as well be made last, so it cannot be left out for coming earlier.
-            read = given[:1] if _LIKE_ANOTHER.fullmatch(op.__name__) else given
-            alike = (x for x in read if self._copied_to(x) and x.shape == result.shape)
-            layout = next(map(self._copied_to, alike), None)
-            if not layout or _PRODUCT.search(op.__name__):
-                return result
+            layout = self._inherited(op.__name__, given, result)
         elif any(result is x for x in given) and result.is_contiguous(memory_format=layout):
             result = result.view_as(result)  # Its argument may be a result too, and is left free.
             self._as_they_were[id(result)] = result
             return result
-        if result.is_contiguous(memory_format=layout):
+        if layout and result.is_contiguous(memory_format=layout):
             self._copies[result.untyped_storage()] = layout
         return result
 
@@ -52,6 +47,17 @@ class LayingOut(TorchFunctionMode):
             for index, output in enumerate(outputs)
             if self._copied_to(output) or id(output) in self._as_they_were
         }
+
+    def _inherited(
+        self, op: str, given: list[Tensor], result: Tensor
+    ) -> torch.memory_format | None:
+        """A copy could as well be made last, so it cannot be left out for coming earlier."""
+        if _PRODUCT.search(op):
+            return None
+        for each in given[:1] if _LIKE_ANOTHER.fullmatch(op) else given:
+            if (layout := self._copied_to(each)) and each.shape == result.shape:
+                return layout
+        return None
 
     def _copied_to(self, tensor: Tensor) -> torch.memory_format | None:
         layout = _is_dense(tensor) and self._copies.get(tensor.untyped_storage())
