@@ -85,7 +85,7 @@ class Reference:
         model = self._made(construct, seed, on_host)
         if not isinstance(model, nn.Module):
             raise ProblemError(f"{self.origin}: `Model` must be a torch.nn.Module.")
-        if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+        if any(map(nn.parameter.is_lazy, state_of(model).values())):
             raise ProblemError(
                 f"{self.origin}: a lazy layer has no weights to give. State its size."
             )
