@@ -53,18 +53,17 @@ class Kept(dict[str, Any]):
             append_lines(self.path, [line])
         self[key] = value
 
-    def verdict(self, key: str) -> Verdict | None:
+    def verdict(self, key: str, *, even_passing: bool = False) -> Verdict | None:
         found = (
             checked(self[key], VerdictRecord, str(self.path)).restored() if key in self else None
         )
-        return found if found and _lasts(found) else None
+        return found if found and (even_passing or lasts(found)) else None
 
     def add_verdict(self, key: str, verdict: Verdict) -> None:
-        if _lasts(verdict):
-            self.add(key, dataclasses.asdict(verdict))
+        self.add(key, dataclasses.asdict(verdict))
 
 
-def _lasts(verdict: Verdict) -> bool:
+def lasts(verdict: Verdict) -> bool:
     """The others may be a busy machine's doing."""
     passing = verdict.status in ("not_judged", "timeout") or verdict.spoiled
     return not passing or UNFIT in verdict.details

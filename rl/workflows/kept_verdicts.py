@@ -50,11 +50,14 @@ class KeptVerdicts:
         self._started: tuple[Scorer, ThreadPoolExecutor] | None = None
         self._compiles, self._met = time_compiled, set[str]()
 
-    async def of(self, work: Sequence[Submission], doing: Callable[[str], None]) -> list[Verdict]:
-        """They have no `code`."""
+    async def of(
+        self, work: Sequence[Submission], doing: Callable[[str], None], *, retrying: bool = True
+    ) -> list[Verdict]:
+        """They have no `code`. When `retrying`, only a kept verdict that `lasts` counts."""
         keys = [key_of(self._terms, *each) for each in work]
         distinct = dict(zip(keys, work, strict=True))
-        found = {key: verdict for key in distinct if (verdict := self._kept.verdict(key))}
+        kept = {key: self._kept.verdict(key, even_passing=not retrying) for key in distinct}
+        found = {key: verdict for key, verdict in kept.items() if verdict}
 
         async def judge(key: str) -> None:
             found[key] = replace(await self._judged(*distinct[key]), code=None)

@@ -12,7 +12,7 @@ from rl.config.files import dump_config
 from rl.config.root import Config
 from rl.controller.preflight import choose_placement
 from rl.errors import RunError, UsageError
-from rl.evaluation.benchmark import TEACHER, Result, fastest, half_of, in_words, tabulate
+from rl.evaluation.benchmark import TEACHER, fastest, half_of, in_words, tabulate
 from rl.evaluation.overlap import benchmark_seen
 from rl.forms.cards import ANY_CARD, CARDS
 from rl.paths import user_path
@@ -102,11 +102,10 @@ async def judge_table(
         folder = TableFolder(path)
         if (plan := folder.plan).full_size and not gpus:
             raise UsageError(f"the problems of {path} were cut at full size, so they need a GPU.")
-        posed, results = list(map(folder.posed, plan.problems)), list[Result]()
+        posed = list(map(folder.posed, plan.problems))
         judging = judge(folder, Config(scorer=config.scorer), gpus, progress)
         async with contextlib.aclosing(judging):
-            async for found, left in judging:
-                results += found
+            async for results, left in judging:
                 table = tabulate(results, plan, posed, left)
                 write_whole(path / "results.json", strict_json(table))
                 write_whole(path / "results.txt", in_words(table) + "\n")

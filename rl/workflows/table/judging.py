@@ -1,6 +1,7 @@
 """Judges a table's stored replies. It needs no model, and asks only for the verdicts that count."""
 
 import contextlib
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Literal, get_args
 from rl.config.root import Config
 from rl.evaluation.benchmark import TEACHER, Result, half_of
 from rl.problem import Problem
-from rl.run_folder.kept import UNFIT, key_of
+from rl.run_folder.kept import UNFIT, key_of, lasts
 from rl.run_folder.progress import Progress
 from rl.run_folder.table import Column, Posed, TableFolder
 from rl.scoring.extract import extract_code, syntax_error
@@ -20,6 +21,8 @@ from rl.workflows.kept_verdicts import KeptVerdicts, Submission
 from rl.workflows.table.assembly import assembled
 
 Checks = Literal["strict", "kernelbench"]
+# A level, and one of its halves.
+_Block = tuple[int, str]
 _Judged = Callable[[Sequence[Submission]], Awaitable[list[Verdict]]]
 # A whole network may have a hundred kernels to compile.
 _LIMITS, _PATIENCE = ("timeout", "reference_timeout"), 3
@@ -76,11 +79,10 @@ class _Attempt:
         """Its offers are judged in the whole, as alone they would only meet the same work twice."""
         return self.pieces[0] if self.column == "fragments" and len(self.pieces) == 1 else None
 
-    def next_fragment(self, checks: Checks) -> _Piece | None:
-        lost = checks == "strict" and any(each.failed for each in self.pieces)
-        if lost or self.column != "fragments" or (self.sole_fragment and checks == "strict"):
-            return None
-        return next((each for each in self.pieces if each.offers and not each.verdicts), None)
+    def unjudged_fragments(self, checks: Checks) -> list[_Piece]:
+        if self.column != "fragments" or (self.sole_fragment and checks == "strict"):
+            return []
+        return [each for each in self.pieces if not each.verdicts]
 
     def submissions(self, checks: Checks) -> list[Submission]:
         if (piece := self.sole_fragment) and checks == "strict":
@@ -113,42 +115,57 @@ class _Attempt:
 async def judge(
     folder: TableFolder, config: Config, gpus: Sequence[int], progress: Progress
 ) -> AsyncGenerator[tuple[list[Result], int], None]:
-    """Whole cells as they are done, each time with the number of results that are still to come.
+    """The whole cells so far, whenever there are more, with the number of results still to come.
 
-    The strict checks are first, and the problems in the plan's order.
+    The strict checks are first, and the problems in the plan's order. What a busy machine may have
+    spoilt gets another try at the very end, so that a job that resumes gets on first.
     """
+    blocks: dict[_Block, list[Posed]] = defaultdict(list)
+    for posed in map(folder.posed, folder.plan.problems):
+        blocks[posed.problem.level, half_of(posed.problem)].append(posed)
+    doubtful = set[_Block]()
 
     @contextlib.contextmanager
-    def scorer(checks: Checks, what: str, *, whole: bool) -> Iterator[_Judged]:
+    def scorer(checks: Checks, block: _Block, retrying: bool, *, whole: bool) -> Iterator[_Judged]:
         limits = {key: getattr(config.scorer, key) * _PATIENCE for key in _LIMITS if whole}
         settings = replace(config, scorer=replace(config.scorer, checks=checks, **limits))
-        what = f"judging {what} by the {checks} checks"
+        what = "level {}'s {} {}".format(*block, "problems" if whole else "fragments")
+        what = f"{'retrying' if retrying else 'judging'} {what} by the {checks} checks"
         verdicts = KeptVerdicts(settings, gpus, folder.verdicts, time_compiled=whole)
-        with contextlib.closing(verdicts):
-            yield lambda work: verdicts.of(work, lambda done: progress.doing(f"{what}: {done}"))
 
-    blocks: dict[tuple[int, str], list[_Attempt]] = defaultdict(list)
-    for each in _attempts(folder):
-        blocks[each.posed.problem.level, half_of(each.posed.problem)].append(each)
-    left = len(get_args(Checks)) * sum(map(len, blocks.values()))
-    for checks in get_args(Checks):
-        for (level, half), attempts in blocks.items():
-            name = f"level {level}'s {half} problems"
-            with scorer("strict", f"the fragments of {name}", whole=False) as judged:
-                await _judge_fragments(attempts, checks, judged)
-            with scorer(checks, name, whole=True) as judged:
-                results = await _judge_wholes(attempts, checks, judged)
-            yield results, (left := left - len(results))
+        async def judged(work: Sequence[Submission]) -> list[Verdict]:
+            found = await verdicts.of(
+                work, lambda done: progress.doing(f"{what}: {done}"), retrying=retrying
+            )
+            if not all(map(lasts, found)):
+                doubtful.add(block)
+            return found
+
+        with contextlib.closing(verdicts):
+            yield judged
+
+    results: dict[tuple[Checks, _Block], list[Result]] = {}
+    attempts = {block: list(_attempts(folder, posed)) for block, posed in blocks.items()}
+    total = len(get_args(Checks)) * sum(map(len, attempts.values()))
+    for retrying in (False, True):
+        for checks, block in itertools.product(get_args(Checks), attempts):
+            with scorer("strict", block, retrying, whole=False) as judged:
+                await _judge_fragments(attempts[block], checks, judged)
+            with scorer(checks, block, retrying, whole=True) as judged:
+                results[checks, block] = await _judge_wholes(attempts[block], checks, judged)
+            so_far = [each for own in results.values() for each in own]
+            yield so_far, total - len(so_far)
+        attempts = {x: list(_attempts(folder, blocks[x])) for x in blocks if x in doubtful}
 
 
 async def _judge_fragments(attempts: Sequence[_Attempt], checks: Checks, judged: _Judged) -> None:
-    """One of each attempt at a time, as under the strict checks the first that fails settles it."""
-    while pieces := [piece for each in attempts if (piece := each.next_fragment(checks))]:
-        # A fragment's replies lie together, so that they share its trials.
-        pieces.sort(key=lambda each: each.problem.id)
-        found = iter(await judged([(x.problem, code) for x in pieces for code in x.offers]))
-        for piece in pieces:
-            piece.verdicts = [next(found) for _ in piece.offers]
+    """All at once, so that they compile side by side. KernelBench's checks need every one."""
+    pieces = [piece for each in attempts for piece in each.unjudged_fragments(checks)]
+    # A fragment's replies lie together, so that they share its trials.
+    pieces.sort(key=lambda each: each.problem.id)
+    found = iter(await judged([(x.problem, code) for x in pieces for code in x.offers]))
+    for piece in pieces:
+        piece.verdicts = [next(found) for _ in piece.offers]
 
 
 async def _judge_wholes(
@@ -158,9 +175,6 @@ async def _judge_wholes(
     asked = [each.submissions(checks) for each in attempts]
     work = {key_of(*each): each for own in asked for each in own}
     found = dict(zip(work, await judged([*work.values()]), strict=True))
-    # Cores that were busy compiling can spoil a time.
-    spoiled = [key for key in work if found[key].spoiled]
-    found |= zip(spoiled, await judged([work[key] for key in spoiled]), strict=True)
     results = []
     for each, own in zip(attempts, asked, strict=True):
         verdicts = [found[key_of(*submission)] for submission in own]
@@ -174,9 +188,9 @@ async def _judge_wholes(
     return results
 
 
-def _attempts(folder: TableFolder) -> Iterator[_Attempt]:
+def _attempts(folder: TableFolder, problems: Sequence[Posed]) -> Iterator[_Attempt]:
     plan = folder.plan
-    for posed in map(folder.posed, plan.problems):
+    for posed in problems:
         for column in get_args(Column):
             asked, count = posed.asked(column), plan.replies_in(column)
             for row in plan.rows:

@@ -4,6 +4,7 @@ import json
 import lzma
 import shutil
 from collections import Counter, defaultdict
+from typing import get_args
 
 import pytest
 
@@ -18,6 +19,7 @@ from rl.tasks.catalog import load_problems
 from rl.types import Verdict
 from rl.workflows.table import job
 from rl.workflows.table.job import judge_table
+from rl.workflows.table.judging import Checks
 from rl.workflows.table.posing import Posing, pose_all
 from tests.chat_server import chat_server, says
 from tests.runs import ROOT
@@ -170,9 +172,9 @@ def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_ag
     monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
     table = judged()
     repeats = Counter((checks, problem.id, code) for checks, problem, code in asked)
-    assert [(checks, id) for (checks, id, _), n in repeats.items() if n > 1] == [
-        ("strict", "L2_2_both")
-    ]
+    repeated = {(checks, id) for (checks, id, _), n in repeats.items() if n > 1}
+    assert repeated == {("strict", "L2_2_both"), *((x, "L2_5_odd") for x in get_args(Checks))}
+    assert max(repeats.values()) == 2
     speedups = outcomes(table, "strict", "mine", "fragments", "eager")
     assert speedups == {"2_both": pytest.approx(5), "4_half": None, "5_odd": None}
     even, odd = (
@@ -267,9 +269,34 @@ def test_a_job_that_is_cut_off_leaves_whole_rows_and_whole_cells_with_the_odd_ha
     ) | {"5_odd": "correct"}
     assert "It is off." in outcomes(table, "strict", "last", "fragments", "cause")["2_both"]
     assert next(id for id in asked if id.startswith("L2")) == "L2_5_odd"
-    # Only KernelBench's checks have a use for it, once the fragment before it has failed.
-    assert not any(id.startswith("tanh") for id in asked)
     assert "Unfinished: the cells of 15 results" in (folder / "results.txt").read_text()
+
+
+def test_a_job_that_resumes_finishes_the_table_before_it_tries_a_timeout_again(
+    sampled, tmp_path, monkeypatch
+):
+    asked, folder, first_job = [], tmp_path / "table", True
+
+    class Scripted(StandIn):
+        def score(self, problem, reply):
+            if first_job and problem.id != "L2_5_odd":
+                raise RunError("the machine is gone")
+            left = not first_job and json.loads((folder / "results.json").read_text())["left"]
+            asked.append((self.checks, problem.id, left))
+            return Verdict("timeout", 0) if first_job else timed_verdict(1e-4)
+
+    sampled(odd=True)
+    monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
+    with pytest.raises(RunError):
+        asyncio.run(judge_table(folder, load_config(), [0], Progress()))
+    table = json.loads((folder / "results.json").read_text())
+    assert outcomes(table, "strict", "teacher", "flat") == {"5_odd": "timeout"}
+    first_job = asked.clear()
+    table = asyncio.run(judge_table(folder, load_config(), [0], Progress()))
+    assert {left for *what, left in asked if what == ["strict", "L2_5_odd"]} == {0}
+    for checks in get_args(Checks):
+        assert outcomes(table, checks, "mine", "fragments")["5_odd"] == "correct"
+    assert len(table["cells"]) == 2 * 2 * 5
 
 
 def test_a_published_table_holds_none_of_the_problems_and_gives_the_same_results(
