@@ -44,6 +44,8 @@ class ScorerConfig:
     into a sixteenth of it, from two to eight."""
     memory_gib: float = 8.0
     """Host memory that one submission may use."""
+    max_characters: int = 500_000
+    """The longest reply or file that is judged."""
     time_compiled: bool = True
     """Also time `torch.compile`, once for each problem, to report the speedup over it."""
     time_max_autotune: bool = False
@@ -60,6 +62,7 @@ class ScorerConfig:
             if limit and not 0 < value < 1e6:
                 raise UsageError(f"scorer.{name} = {value} must be above 0 and below a million.")
         at_least("scorer.workers", self.workers, 0)
+        at_least("scorer.max_characters", self.max_characters, 1)
         at_least("scorer.spares", self.spares, 0)
         if self.device == "cpu" and self.gpus:
             raise UsageError('scorer.device = "cpu" leaves no use for scorer.gpus. Drop one.')

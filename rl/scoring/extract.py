@@ -8,12 +8,12 @@ import threading
 import warnings
 from dataclasses import dataclass
 
+from rl.config.scoring import ScorerConfig
 from rl.problem import SCAFFOLD_SLOT
 from rl.reasoning import without_reasoning
 from rl.scoring.outcome import Refusal
 from rl.types import Reply
 
-MAX_REPLY_CHARACTERS = 500_000
 _PYTHON_TAGS = {"", "python", "python3", "py", "triton"}
 # A fence may follow prose on its line, and may close at the end of a line of code.
 _OPENING = re.compile(r"(?:^|[^`~])(`{3,}|~{3,})[ \t]{0,8}([\w+#-]{0,20})[^`\n]{0,80}$")
@@ -36,10 +36,12 @@ class _Block:
     closed: bool
 
 
-def extract_code(reply: Reply, scaffold: str | None = None) -> str:
+def extract_code(
+    reply: Reply, scaffold: str | None = None, longest: int = ScorerConfig.max_characters
+) -> str:
     """The complete file. Raises a `Refusal` with the status "no_code" where there is none."""
-    if len(reply.text) > MAX_REPLY_CHARACTERS:
-        raise Refusal("no_code", f"The reply is longer than {MAX_REPLY_CHARACTERS:,} characters.")
+    if len(reply.text) > longest:
+        raise Refusal("no_code", f"The reply is longer than {longest:,} characters.")
     text = reply.text.encode(errors="replace").decode().removeprefix("\ufeff")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if _model_name(text) and _parse(text) and not reply.cut_off:

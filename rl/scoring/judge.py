@@ -124,7 +124,7 @@ class Judge:
             raise ProblemError(f"{problem.id} cannot be judged: {'; '.join(brief.unfit)}.")
         code = None
         try:
-            code = extract_code(reply, problem.scaffold)
+            code = extract_code(reply, problem.scaffold, self._config.max_characters)
             if complaint := syntax_error(code):
                 raise Refusal("compile_error", complaint)
             if brief.too_large:

@@ -1,6 +1,7 @@
 """Puts the kernels of a problem's fragments into one file, for the Scorer to judge as any other."""
 
 import ast
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from rl.graphs.cutting import Cut
@@ -75,6 +76,7 @@ def assembled(parts: Parts, kernels: Mapping[str, str]) -> str:
     return "\n\n".join([*files, IMPORTS + _CALLING, held, parts.forward, _MODEL])
 
 
+@functools.lru_cache(4096)
 def _renamed(code: str, prefix: str) -> str:
     """Triton reads a kernel from its file and its globals, so one namespace must hold them all."""
     tree = ast.parse(code)

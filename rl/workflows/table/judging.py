@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 import re
+import sys
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from rl.config.root import Config
+from rl.config.scoring import ScorerConfig
 from rl.evaluation.benchmark import TEACHER, Result, half_of
 from rl.problem import Problem
 from rl.run_folder.kept import UNFIT, key_of, lasts
@@ -24,8 +26,7 @@ Checks = Literal["strict", "kernelbench"]
 # A level, and one of its halves.
 _Block = tuple[int, str]
 _Judged = Callable[[Sequence[Submission]], Awaitable[list[Verdict]]]
-# A whole network may have a hundred kernels to compile.
-_LIMITS, _PATIENCE = ("timeout", "reference_timeout"), 3
+_PATIENCE = 3
 # Of kernels that are equally fast, the one whose time was luckiest must not be the one that counts.
 _PLAINLY_FASTER = 1.03
 # An untrained model writes thousands of files with none of these, and each would take a GPU's turn.
@@ -127,8 +128,8 @@ async def judge(
 
     @contextlib.contextmanager
     def scorer(checks: Checks, block: _Block, retrying: bool, *, whole: bool) -> Iterator[_Judged]:
-        limits = {key: getattr(config.scorer, key) * _PATIENCE for key in _LIMITS if whole}
-        settings = replace(config, scorer=replace(config.scorer, checks=checks, **limits))
+        limits = _for_wholes(config.scorer) if whole else config.scorer
+        settings = replace(config, scorer=replace(limits, checks=checks))
         what = "level {}'s {} {}".format(*block, "problems" if whole else "fragments")
         what = f"{'retrying' if retrying else 'judging'} {what} by the {checks} checks"
         verdicts = KeptVerdicts(settings, gpus, folder.verdicts, time_compiled=whole)
@@ -156,6 +157,16 @@ async def judge(
             so_far = [each for own in results.values() for each in own]
             yield so_far, total - len(so_far)
         attempts = {x: list(_attempts(folder, blocks[x])) for x in blocks if x in doubtful}
+
+
+def _for_wholes(limits: ScorerConfig) -> ScorerConfig:
+    """A network's file may hold a hundred replies, and their kernels take long to compile."""
+    return replace(
+        limits,
+        timeout=limits.timeout * _PATIENCE,
+        reference_timeout=limits.reference_timeout * _PATIENCE,
+        max_characters=sys.maxsize,
+    )
 
 
 async def _judge_fragments(attempts: Sequence[_Attempt], checks: Checks, judged: _Judged) -> None:

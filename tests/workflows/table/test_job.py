@@ -124,6 +124,15 @@ def test_stored_replies_are_judged_elsewhere_and_only_strict_checks_need_every_f
     assert capsys.readouterr().out == printed
 
 
+def test_a_whole_may_be_longer_than_the_longest_reply(sampled, tmp_path):
+    sampled(ids=["L2_2_*"])
+    config = load_config(scorer={"max_characters": len(RELU), "workers": 2})
+    table = asyncio.run(judge_table(tmp_path / "table", config, (), Progress()))
+    assert outcomes(table, "strict", "mine", "fragments") == {"2_both": "correct"}
+    with rl.Judge({"max_characters": len(RELU) - 1}, gpus=[]) as judge:
+        assert f"longer than {len(RELU) - 1:,} characters" in judge.judge("relu", RELU).feedback
+
+
 def test_nothing_is_sampled_twice_and_the_odd_half_only_when_asked_for(sampled, tmp_path):
     # Two raw, two flat, and three fragments, of which the first relu is in both problems.
     assert [sampled(), sampled()] == [2 + 2 + 3 * 3, 0]
