@@ -224,4 +224,4 @@ def test_the_kernelbench_recipe_shows_no_example_and_leaves_the_odd_half_alone()
     config = load_config("learn_kernelbench")
     assert config.table.sources == ("kernelbench",) and not config.table.odd
     assert not config.tasks.example and not config.tasks.timed_kernels
-    assert list(table_rows(config)) == ["base", "warm start", "RL, seed 0", "RL, seed 1"]
+    assert list(table_rows(config)) == ["base", "warm start", "RL, seed 0"]

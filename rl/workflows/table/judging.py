@@ -160,11 +160,13 @@ async def judge(
 
 
 def _for_wholes(limits: ScorerConfig) -> ScorerConfig:
-    """A network's file may hold a hundred replies, and their kernels take long to compile."""
+    """A network's file may hold a hundred replies, whose kernels take long to compile. Under
+    KernelBench's checks its weights, up to 8 GiB there, are drawn on the host."""
     return replace(
         limits,
         timeout=limits.timeout * _PATIENCE,
         reference_timeout=limits.reference_timeout * _PATIENCE,
+        memory_gib=limits.memory_gib * _PATIENCE,
         max_characters=sys.maxsize,
     )
 
