@@ -22,6 +22,7 @@ from rl.scoring.session import forged
 from rl.scoring.verifier.exam import Exam, Measurement
 from rl.scoring.verifier.pace import SpoiledBaseline
 from rl.scoring.verifier.roofline import impossible_seconds, roofline
+from rl.scoring.verifier.trials import Terms
 from rl.scoring.verifier.variations import USUAL
 
 MOST_SAMPLES, FEWEST_SAMPLES = 6, 2
@@ -36,6 +37,8 @@ _LEEWAY = 1.25
 # What the verifier's clock counts beyond the kernels: Python, the trace, the hand-over. Three times
 # what a quick host takes, as doubting an honest clock costs its kernel the pay for speed.
 _SECONDS_PER_CALL, _SECONDS_PER_ROUND = 2.5e-3, 9e-3
+# In a deep network it is more: each running statistic is handed over, and each launch is traced.
+_SECONDS_PER_STATE, _SECONDS_PER_TRACED = 1e-4, 2e-5
 _SECONDS_PER_LAUNCH = 3e-4
 _SHORTEST_KERNEL = 3e-7
 _KERNELS = TypeAdapter(tuple[KernelTime, ...])
@@ -81,7 +84,10 @@ def examine_and_time(
     calls += exam.call(plan[renewal:], head_start=head_start)
 
     hand_over = 8 * survey.output_bytes / device.bytes_per_second
-    allowance = head_start + hand_over + slowness * _SECONDS_PER_CALL, slowness * _SECONDS_PER_ROUND
+    allowance = (
+        head_start + hand_over + slowness * _around_a_call(survey.terms),
+        slowness * _SECONDS_PER_ROUND,
+    )
     for _ in range(_EXTRA_ROUNDS):
         median = _median(calls)
         outside, inside = (mean / median.seconds for mean in _least_means(calls, *allowance))
@@ -145,6 +151,11 @@ def kernels_in(account: object) -> tuple[KernelTime, ...]:
     if not sound or len(kernels) > MOST_KERNELS:
         raise forged()
     return kernels
+
+
+def _around_a_call(terms: Terms) -> float:
+    growing = _SECONDS_PER_STATE * len(terms.state) + _SECONDS_PER_TRACED * terms.profile.calls
+    return max(_SECONDS_PER_CALL, growing)
 
 
 def _median(calls: list[Measurement]) -> Duration:

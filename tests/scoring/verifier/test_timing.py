@@ -179,6 +179,17 @@ def test_the_wall_clocks_allowance_follows_the_hosts_pace(wall, slowness, spoile
     assert examine_and_time(exam, H100, dict, "", slowness=slowness).spoiled == spoiled
 
 
+@pytest.mark.parametrize(
+    ("norms", "wall", "spoiled"), [(200, 40e-3, None), (200, 0.2, "belied"), (5, 5e-3, "belied")]
+)
+def test_only_a_deep_network_gets_a_larger_allowance_for_its_statistics(norms, wall, spoiled):
+    exam = ScriptedExam(lambda call: 50e-6, lambda round: wall)
+    state = tuple(map(str, range(3 * norms)))
+    terms = dataclasses.replace(exam.survey.terms, state=state)
+    exam.survey = dataclasses.replace(exam.survey, terms=terms)
+    assert examine_and_time(exam, H100, dict, "").spoiled == spoiled
+
+
 def test_a_time_that_the_hardware_cannot_reach_is_flagged():
     with pytest.raises(Refusal) as caught:
         timed(lambda call: 10e-6, lambda round: 1.5e-3)
