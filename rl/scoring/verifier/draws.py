@@ -13,8 +13,7 @@ class Draws:
     ) -> None:
         self.survey = survey
         self.seed = seed
-        # By KernelBench's rules each model carries its own state on, so no call can be left out.
-        self._keeps = lambda: not survey.terms.as_kernelbench and has_room()
+        self._keeps = lambda: not survey.terms.unchecked_state and has_room()
         self._makers: dict[int, TrialMaker] = {}
         self._trials: dict[tuple[int, Variation, int], Trial] = {}
 

@@ -141,11 +141,12 @@ def first_look(reference: Reference, as_kernelbench: bool) -> Survey:
         outputs = reference.run(model, inputs)
     changed = [index for index, old in enumerate(old_inputs) if old.became(tensors[index])]
     now = state_of(model)
-    state = [
+    updated = [
         name
         for name, old in zip(weights, old_weights, strict=True)
-        if name in now and old.became(now[name]) and not as_kernelbench
+        if name in now and old.became(now[name])
     ]
+    state = [] if as_kernelbench else updated
     del old_inputs, old_weights
     profile = profiler.profile
     if any("binary_cross_entropy" in name and "logits" not in name for name in profile.names):
@@ -172,6 +173,7 @@ def first_look(reference: Reference, as_kernelbench: bool) -> Survey:
         as_kernelbench=as_kernelbench,
         in_float64=not as_kernelbench and _EXAM_COPIES * (sum(sizes) - needed_bytes) < room,
         strides={} if as_kernelbench else layouts.strides_of(outputs),
+        unchecked_state=as_kernelbench and bool(updated),
     )
     given = sum(each.numel() for each in (*tensors, *weights.values()))
     allowance = _allowance(problem, profile, given, [now[name].numel() for name in state])

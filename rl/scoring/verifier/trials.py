@@ -49,6 +49,8 @@ class Terms:
     usual_scales: tuple[float, ...] = ()
     strides: dict[int, tuple[int, ...]] = dataclasses.field(default_factory=dict)
     """Of the outputs whose layout the reference asks for."""
+    unchecked_state: bool = False
+    """By KernelBench's rules each model carries its own state on, so no call can be left out."""
 
     @property
     def updated(self) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ from rl.scoring.verifier.exam import Exam
 from rl.scoring.verifier.reference import Reference
 from rl.scoring.verifier.survey import survey
 from rl.scoring.verifier.variations import LARGE, USUAL
+from tests.scoring.catalogue import situations
 from tests.scoring.catalogue.problems import RELU, SINE_BF16
 
 
@@ -38,6 +39,24 @@ def test_a_group_shares_the_trials_that_fit_and_no_exam_meets_one_twice(room):
     assert sum(a is b for a, b in zip(first, second, strict=True)) == min(max(room - 1, 0), 5)
     assert len({float(trial.inputs[0].sum()) for trial in second}) == 5
     assert all(trial.expected[0].accepts(trial.inputs[0].relu()) for trial in second)
+
+
+@pytest.mark.parametrize(
+    ("problem", "shared"),
+    [
+        (situations.holding("self.layer = nn.Linear(61, 5)", "self.layer(x)"), True),
+        (situations.BATCH_NORM, False),
+        (situations.RUNNING_TOTAL, False),
+    ],
+)
+@torch.no_grad()
+def test_by_kernelbenchs_rules_a_group_shares_only_a_model_that_keeps_no_state(problem, shared):
+    found = survey(Reference(problem, situations.SMALL, "cpu"), as_kernelbench=True)
+    draws = Draws(found, 0, lambda: True)
+    first, second = (Exam(draws, candidate=None, arena_of=None) for _ in range(2))
+    assert (first._maker is second._maker) == shared
+    assert (first._trial(USUAL) is second._trial(USUAL)) == shared
+    assert not found.terms.state
 
 
 @pytest.mark.parametrize("calls_per_round", [1, 24])

@@ -10,7 +10,7 @@ from rl.scoring.verifier import holdings
 from rl.scoring.verifier.holdings import Holdings
 
 GIB = 1 << 30
-SURVEY = SimpleNamespace(terms=SimpleNamespace(as_kernelbench=False))
+SURVEY = SimpleNamespace(terms=SimpleNamespace(unchecked_state=False))
 
 
 class Card:
