@@ -1,6 +1,7 @@
 """A table's replies and verdicts, small enough to publish, and without the benchmark's own text."""
 
 import lzma
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +22,7 @@ from rl.workflows.table.judging import files_among
 
 # In pieces. A number stands for a line of the benchmark, as replies repeat those.
 _File = list[str | int]
+_FOLDERS = re.compile(r"(?<![\w.)\]])/(?:[\w.+-]+/)+")
 
 
 class _Archive(BaseModel):
@@ -69,7 +71,12 @@ def pack(path: Path, target: Path) -> None:
         key_of(*each): [lines.packed(each[0], folder.replies_to(row, *each)) for row in plan.rows]
         for each in folder.asked(plan)
     }
-    archive = _Archive(plan=plan, files=files, verdicts=folder.verdicts)
+    # A fault names files of the machine that judged.
+    verdicts = {
+        key: verdict | {"feedback": _FOLDERS.sub("", verdict["feedback"])}
+        for key, verdict in folder.verdicts.items()
+    }
+    archive = _Archive(plan=plan, files=files, verdicts=verdicts)
     target.write_bytes(lzma.compress(archive.model_dump_json().encode(), preset=9))
 
 

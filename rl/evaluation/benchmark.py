@@ -28,6 +28,12 @@ class Result(NamedTuple):
     verdict: Verdict
 
 
+class Left(NamedTuple):
+    results: int
+    retries: int
+    """The halves of levels in which a verdict is yet to be tried again."""
+
+
 def half_of(problem: Problem) -> str:
     """By the number in an id such as L2_14_Gemm."""
     number = re.match(r"L[0-9]+_([0-9]+)(_|$)", problem.id)
@@ -35,10 +41,10 @@ def half_of(problem: Problem) -> str:
 
 
 def tabulate(
-    results: Sequence[Result], plan: Plan, posed: Sequence[Posed], left: int
+    results: Sequence[Result], plan: Plan, posed: Sequence[Posed], left: Left
 ) -> dict[str, Any]:
     """Each rate is a share of all problems of its half, with or without a verdict. The `results`
-    make whole cells, and `left` are still to be judged."""
+    make whole cells, and more may be `left`."""
     devices = sorted({x.verdict.details.get("device", "cpu") for x in results} - {"cpu"})
     cells = defaultdict(list)
     for each in sorted(
@@ -49,7 +55,8 @@ def tabulate(
     return {
         "format_version": FORMAT_VERSION,
         "full_size": plan.full_size,
-        "left": left,
+        "left": left.results,
+        "retries_left": left.retries,
         "devices": devices,
         "samples": plan.samples,
         "trained_on": {row.name: row.trained_on for row in plan.rows},
@@ -123,6 +130,8 @@ def _cell(results: Sequence[Result], timed: bool) -> dict[str, Any]:
 def _notes(table: dict[str, Any]) -> Iterator[str]:
     if left := table["left"]:
         yield f"Unfinished: the cells of {left} results are missing. `kernelsmith rescore` goes on."
+    elif table["retries_left"]:
+        yield "Unfinished: timeouts, faults or spoilt times await a retry by `kernelsmith rescore`."
     if table["devices"]:
         yield f"Judged on {' and '.join(table['devices'])}."
     else:

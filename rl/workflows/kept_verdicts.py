@@ -11,7 +11,7 @@ from rl.config.tasks import TasksConfig
 from rl.controller.preflight import check_machine, choose_placement
 from rl.errors import ProblemError, ScorerFault
 from rl.problem import Problem
-from rl.run_folder.kept import UNFIT, Kept, key_of
+from rl.run_folder.kept import UNFIT, Kept, key_of, lasts
 from rl.runtime.mesh import together
 from rl.runtime.placement import HERE
 from rl.scoring.judge import SCORER_VERSION
@@ -60,7 +60,11 @@ class KeptVerdicts:
         found = {key: verdict for key, verdict in kept.items() if verdict}
 
         async def judge(key: str) -> None:
-            found[key] = replace(await self._judged(*distinct[key]), code=None)
+            new = replace(await self._judged(*distinct[key]), code=None)
+            old = self._kept.verdict(key, even_passing=True)
+            # A retry for the sake of a time must not lose what is known.
+            learnt_less = not lasts(new) and new.status != "correct"
+            found[key] = old if old and old.status == "correct" and learnt_less else new
             self._kept.add_verdict(key, found[key])
             doing(f"{len(found)} of {len(distinct)}")
 
@@ -94,8 +98,9 @@ class KeptVerdicts:
         try:
             return await asyncio.wrap_future(threads.submit(scorer.score, problem, Reply(text)))
         except ProblemError as error:
-            # Memory that another program held may be free next time.
-            lasting = {} if "memory" in str(error) else {UNFIT: True}
+            # Another program may have held the memory, or the cores.
+            passing = "memory" in str(error) or "scorer.reference_timeout" in str(error)
+            lasting = {} if passing else {UNFIT: True}
             return Verdict("not_judged", 0.0, str(error), details=lasting)
         except ScorerFault as fault:
             return Verdict("not_judged", 0.0, str(fault))

@@ -11,7 +11,7 @@ from typing import Literal, get_args
 
 from rl.config.root import Config
 from rl.config.scoring import ScorerConfig
-from rl.evaluation.benchmark import TEACHER, Result, half_of
+from rl.evaluation.benchmark import TEACHER, Left, Result, half_of
 from rl.problem import Problem
 from rl.run_folder.kept import UNFIT, key_of, lasts
 from rl.run_folder.progress import Progress
@@ -92,7 +92,11 @@ class _Attempt:
 
     def whole(self, checks: Checks) -> Submission | Verdict:
         """What to judge, or the verdict where that is known already."""
-        kernels = {each.problem.id: each.kernel for each in self.pieces if each.kernel}
+        # Alone it risks no other fragment, and KernelBench's checks need far less memory.
+        lone = self.sole_fragment if checks == "kernelbench" else None
+        kernels = {x.problem.id: x.kernel for x in self.pieces if x.kernel}
+        if lone and lone.doubt and not kernels:
+            kernels = {lone.problem.id: lone.offers[lone.verdicts.index(lone.doubt)]}
         doubts = [each.doubt for each in self.pieces if each.doubt and not each.kernel]
         if kernels and self.column == "raw":
             return self.posed.problem, kernels[self.posed.problem.id]
@@ -115,8 +119,8 @@ class _Attempt:
 
 async def judge(
     folder: TableFolder, config: Config, gpus: Sequence[int], progress: Progress
-) -> AsyncGenerator[tuple[list[Result], int], None]:
-    """The whole cells so far, whenever there are more, with the number of results still to come.
+) -> AsyncGenerator[tuple[list[Result], Left], None]:
+    """The whole cells so far, whenever there are more, with what is still to come.
 
     The strict checks are first, and the problems in the plan's order. What a busy machine may have
     spoilt gets another try at the very end, so that a job that resumes gets on first.
@@ -138,7 +142,7 @@ async def judge(
             found = await verdicts.of(
                 work, lambda done: progress.doing(f"{what}: {done}"), retrying=retrying
             )
-            if not all(map(lasts, found)):
+            if not retrying and not all(map(lasts, found)):
                 doubtful.add(block)
             return found
 
@@ -155,7 +159,9 @@ async def judge(
             with scorer(checks, block, retrying, whole=True) as judged:
                 results[checks, block] = await _judge_wholes(attempts[block], checks, judged)
             so_far = [each for own in results.values() for each in own]
-            yield so_far, total - len(so_far)
+            if retrying and checks == get_args(Checks)[-1]:
+                doubtful.remove(block)
+            yield so_far, Left(total - len(so_far), len(doubtful))
         attempts = {x: list(_attempts(folder, blocks[x])) for x in blocks if x in doubtful}
 
 

@@ -309,6 +309,53 @@ def test_a_job_that_resumes_finishes_the_table_before_it_tries_a_timeout_again(
     assert len(table["cells"]) == 2 * 2 * 5
 
 
+def test_a_retry_is_announced_and_cannot_lose_a_correct_verdict(sampled, tmp_path, monkeypatch):
+    met, folder = set(), tmp_path / "table"
+
+    class Scripted(StandIn):
+        def score(self, problem, reply):
+            if (self.checks, reply.text) not in met:
+                met.add((self.checks, reply.text))
+                return Verdict("correct", 0, details={"untimed": "belied"})
+            assert "await a retry" in (folder / "results.txt").read_text()
+            return Verdict("timeout", 0)
+
+    sampled(odd=True, ids=["L2_5_*"])
+    monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
+    for _ in range(2):
+        table = asyncio.run(judge_table(folder, load_config(), [0], Progress()))
+        assert "Unfinished" not in (folder / "results.txt").read_text()
+        for checks in get_args(Checks):
+            assert outcomes(table, checks, "mine", "fragments") == {"5_odd": "correct"}
+
+
+@pytest.mark.parametrize(
+    "cause", ["it ran out of host memory", "it takes over 180 s (scorer.reference_timeout)."]
+)
+def test_a_study_that_fails_for_a_passing_reason_stops_neither_the_other_checks_nor_a_retry(
+    sampled, tmp_path, monkeypatch, cause
+):
+    failing, folder = True, tmp_path / "table"
+
+    class Scripted(StandIn):
+        def score(self, problem, reply):
+            if failing and self.checks == "strict":
+                raise ProblemError(f"{tmp_path}/5_odd.py: {cause}")
+            return timed_verdict(1e-4)
+
+    def judged():
+        table = asyncio.run(judge_table(folder, load_config(), [0], Progress()))
+        return [outcomes(table, x, "mine", "fragments")["5_odd"] for x in get_args(Checks)]
+
+    sampled(odd=True, ids=["L2_5_*"])
+    monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
+    assert judged() == ["not_judged", "correct"]
+    pack(folder, archive := tmp_path / "table.json.xz")
+    assert f'"5_odd.py: {cause}' in lzma.decompress(archive.read_bytes()).decode()
+    failing = False
+    assert judged() == ["correct", "correct"]
+
+
 def test_a_published_table_holds_none_of_the_problems_and_gives_the_same_results(
     sampled, tmp_path, monkeypatch
 ):
