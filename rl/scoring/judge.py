@@ -24,7 +24,6 @@ from rl.scoring.compiled import Compiled
 from rl.scoring.devices import default_gpus
 from rl.scoring.extract import extract_code, syntax_error
 from rl.scoring.feedback import WHY_UNTIMED, write_feedback
-from rl.scoring.fitness import check_each
 from rl.scoring.lane import GpuTurn, Lane, gpu_name, wait_until_ready
 from rl.scoring.line import Ticket
 from rl.scoring.once import Once
@@ -150,12 +149,10 @@ class Judge:
         return [*brief.unfit, *([brief.too_large] if brief.too_large else [])]
 
     def compile_ahead(self, problems: Sequence[Problem]) -> None:
-        """Compiles the fit ones' baselines side by side, while no exam runs on the first GPU.
-        Otherwise each holds a GPU, on one core, when its first kernel is right."""
+        """Compiles their baselines side by side, while no exam runs on the first GPU. Otherwise
+        each holds a GPU, on one core, when its first kernel is right."""
         if self._gpus:
-            self._lanes[0].compile_ahead(
-                [x for x, unfit in check_each(self, problems) if not unfit]
-            )
+            self._lanes[0].compile_ahead(problems)
 
     def close(self) -> None:
         """End every process that it has started."""

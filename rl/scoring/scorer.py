@@ -52,8 +52,10 @@ class Scorer:
         return {id: reasons for id, (_, reasons) in zip(problems, checked, strict=False) if reasons}
 
     def compile_ahead(self, problems: Sequence[Problem]) -> None:
+        """The baselines of those that are fit. No other is ever timed."""
         if self._judge:
-            self._judge.compile_ahead(problems)
+            checked = check_each(self._judge, problems)
+            self._judge.compile_ahead([problem for problem, unfit in checked if not unfit])
 
     def by_id(self, tasks: Mapping[str, Task]) -> Callable[[str, Reply], Verdict]:
         """For stored replies, which name their task."""

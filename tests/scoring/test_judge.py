@@ -519,13 +519,6 @@ def test_compiling_ahead_tries_every_problem_and_outlives_one_that_crashes(
     ]
 
 
-def test_no_baseline_is_compiled_for_an_unfit_problem(cpu_judge, monkeypatch):
-    monkeypatch.setattr(cpu_judge, "_gpus", ["0"])
-    monkeypatch.setattr(cpu_judge._lanes[0], "compile_ahead", compiled := Mock())
-    cpu_judge.compile_ahead([small("x * 0"), RELU, small("1 / 0")])
-    compiled.assert_called_once_with([RELU])
-
-
 @pytest.mark.gpu
 def test_an_exam_finds_the_baseline_that_was_compiled_ahead(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

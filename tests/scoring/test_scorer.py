@@ -1,4 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
@@ -6,6 +8,7 @@ from rl.errors import RunError, UsageError
 from rl.scoring.scorer import Scorer
 from rl.tasks import level0
 from rl.types import Reply
+from tests.scoring.catalogue.situations import small
 from tests.tiny_models import config_of
 
 PLUGIN = """
@@ -36,6 +39,13 @@ def test_a_bare_number_from_a_task_in_a_file_becomes_a_verdict(plugin):
     assert [(each.status, each.reward) for each in verdicts] == [("correct", 1), ("incorrect", 0.5)]
     with pytest.raises(RunError, match='the task "echo" gave the reward nan'):
         scorer.score("echo", Reply("nan"))
+
+
+def test_no_baseline_is_compiled_for_an_unfit_problem(monkeypatch):
+    monkeypatch.setattr("rl.scoring.judge.Judge.compile_ahead", compiled := Mock())
+    with closing(Scorer(config_of(scorer={"workers": 1}))) as scorer:
+        scorer.compile_ahead([small("x * 0"), fit := small("x.relu()"), small("1 / 0")])
+    compiled.assert_called_once_with([fit])
 
 
 def test_for_an_evaluation_the_scorer_makes_the_tasks_of_eval_alone():
