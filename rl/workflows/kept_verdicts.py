@@ -1,7 +1,7 @@
 """Judges each distinct reply once, in this job or in an earlier one."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -48,7 +48,7 @@ class KeptVerdicts:
         limits = scorer.timeout, scorer.kernel_timeout, scorer.reference_timeout
         self._terms = SCORER_VERSION, scorer.checks, device, limits
         self._started: tuple[Scorer, ThreadPoolExecutor] | None = None
-        self._compiles, self._met = time_compiled, set[str]()
+        self._compiles = time_compiled
 
     async def of(
         self, work: Sequence[Submission], doing: Callable[[str], None], *, retrying: bool = True
@@ -69,10 +69,11 @@ class KeptVerdicts:
             doing(f"{len(found)} of {len(distinct)}")
 
         missing = [key for key in distinct if key not in found]
-        if self._compiles and (new := self._not_met(distinct[key][0] for key in missing)):
-            doing(f"compiling {len(new)} baselines")
+        if self._compiles and missing:
+            problems = {key_of(distinct[key][0]): distinct[key][0] for key in missing}
+            doing(f"compiling {len(problems)} baselines")
             scorer, threads = self._running()
-            await asyncio.wrap_future(threads.submit(scorer.compile_ahead, new))
+            await asyncio.wrap_future(threads.submit(scorer.compile_ahead, [*problems.values()]))
         await together(map(judge, missing))
         return [found[key] for key in keys]
 
@@ -81,11 +82,6 @@ class KeptVerdicts:
             scorer, threads = self._started
             threads.shutdown(wait=False, cancel_futures=True)
             scorer.close()
-
-    def _not_met(self, problems: Iterable[Problem]) -> list[Problem]:
-        new = {key: each for each in problems if (key := key_of(each)) not in self._met}
-        self._met.update(new)
-        return list(new.values())
 
     def _running(self) -> tuple[Scorer, ThreadPoolExecutor]:
         if not self._started:

@@ -103,7 +103,7 @@ async def judge_table(
         if (plan := folder.plan).full_size and not gpus:
             raise UsageError(f"the problems of {path} were cut at full size, so they need a GPU.")
         posed = list(map(folder.posed, plan.problems))
-        judging = judge(folder, Config(scorer=config.scorer), gpus, progress)
+        judging = judge(folder, posed, Config(scorer=config.scorer), gpus, progress)
         async with contextlib.aclosing(judging):
             async for results, left in judging:
                 table = tabulate(results, plan, posed, left)

@@ -118,15 +118,19 @@ class _Attempt:
 
 
 async def judge(
-    folder: TableFolder, config: Config, gpus: Sequence[int], progress: Progress
+    folder: TableFolder,
+    problems: Sequence[Posed],
+    config: Config,
+    gpus: Sequence[int],
+    progress: Progress,
 ) -> AsyncGenerator[tuple[list[Result], Left], None]:
     """The whole cells so far, whenever there are more, with what is still to come.
 
-    The strict checks are first, and the problems in the plan's order. What a busy machine may have
+    The strict checks are first, and the `problems` in their order. What a busy machine may have
     spoilt gets another try at the very end, so that a job that resumes gets on first.
     """
     blocks: dict[_Block, list[Posed]] = defaultdict(list)
-    for posed in map(folder.posed, folder.plan.problems):
+    for posed in problems:
         blocks[posed.problem.level, half_of(posed.problem)].append(posed)
     doubtful = set[_Block]()
 
