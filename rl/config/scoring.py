@@ -43,7 +43,7 @@ class ScorerConfig:
     """Clean processes kept on each GPU, 1.2 GB each. 0: eight, or on a shared GPU as many as fit
     into a sixteenth of it, from two to eight."""
     memory_gib: float = 8.0
-    """Host memory that one submission may use."""
+    """Host memory that one submission may use. KernelBench's checks add the problem's weights."""
     max_characters: int = 500_000
     """The longest reply or file that is judged."""
     time_compiled: bool = True

@@ -44,9 +44,9 @@ class Child:
     def start_log(self) -> str:
         return _tail(self.scratch / LOG_FILE)
 
-    def cap_problems(self, on_gpu: bool) -> None:
-        """Give a process that runs problems a submission's caps, and room to feed a GPU."""
-        self._server.ask("cap", self.pid, on_gpu)
+    def cap(self, more_bytes: int, compiles: bool = False) -> None:
+        """Give it a submission's caps, with more memory, and with room for what it `compiles`."""
+        self._server.ask("cap", self.pid, more_bytes, compiles)
 
     def end(self) -> None:
         """Kill it and its descendants, and wait until they are gone. Its files stay."""

@@ -115,10 +115,10 @@ class ForkLoop:
         ours.close()
         theirs.close()
 
-    def _cap(self, pid: int, on_gpu: bool) -> None:
+    def _cap(self, pid: int, more_bytes: int, compiles: bool) -> None:
         child = self._children[pid]
-        child.memory_bytes = self._memory_bytes + on_gpu * watchdog.staging_bytes()
-        child.compiles = on_gpu
+        child.memory_bytes = self._memory_bytes + more_bytes
+        child.compiles = compiles
         self._channel.send(None)
 
     def _end(self, pid: int) -> None:

@@ -237,6 +237,8 @@ class Judge:
                 ahead = found
             with lane.line.served(ticket):
                 candidate = processes.enter_context(lane.candidate())
+                if weights := case.brief.rules.host_bytes:
+                    candidate.cap(weights)
                 if ahead.cache:
                     # A precompile pass that has compiled nothing has no such folder.
                     with contextlib.suppress(FileNotFoundError):

@@ -17,6 +17,7 @@ from typing import Any
 from rl.errors import ProblemError
 from rl.problem import Problem
 from rl.sandbox.children import START_SECONDS, Child, Fault, ForkServer
+from rl.sandbox.watchdog import staging_bytes
 from rl.scoring.line import Line
 from rl.scoring.outcome import Outcome
 from rl.scoring.requests import CompileAhead, Start, Study
@@ -89,7 +90,8 @@ class Lane:
                 self._verifier = self._server.start(
                     "verifier", watched=False, **self._environment()
                 )
-                self._verifier.cap_problems(on_gpu=self._gpu is not None)
+                on_gpu = self._gpu is not None
+                self._verifier.cap(on_gpu * staging_bytes(), compiles=on_gpu)
                 self._verifier.channel.send(self._start, timeout=START_SECONDS)
             self._verifier.channel.send(request, descriptors, START_SECONDS)
             answer = self._verifier.channel.receive(seconds + VERIFIER_SECONDS)

@@ -52,6 +52,8 @@ class Rules:
     from TF32, which has the same digits and half the speed."""
     as_kernelbench: bool = False
     """PyTorch may do any part of the work, and the weights are the submission's own."""
+    host_bytes: int = 0
+    """Of those weights, which it draws on the host, and so may hold beyond its cap."""
     mode: str | None = None
     dtype: str | None = None
 

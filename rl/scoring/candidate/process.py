@@ -92,11 +92,12 @@ class CandidateProcess:
         self._serve(channel, stopwatch.device, "gpu")
 
     def _ready(self, channel: Channel) -> Any:
-        confine.limit_memory(self._memory_bytes)
         torch.set_grad_enabled(False)
         warnings.simplefilter("ignore")
         channel.send_bytes(b"")
-        return channel.receive()
+        request: Load | Precompile = channel.receive()
+        confine.limit_memory(self._memory_bytes + request.rules.host_bytes)
+        return request
 
     def _prepare(self, channel: Channel, device: Device, setting: Setting) -> None:
         self._conduct = conduct = Conduct(channel)

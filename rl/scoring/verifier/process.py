@@ -309,8 +309,14 @@ class Verifier:
         passing = [reason for reason in lazy[0] if all(reason in other for other in lazy)]
         narrow = as_kernelbench or any(each.terms.profile.narrow for each in surveys)
         copies = as_kernelbench or not moves_only
+        rules = replace(self._rules(problem), copies_allowed=copies, narrow_products=narrow)
+        if as_kernelbench:
+            # A problem's `dtype` may narrow them, but only once they are on the device.
+            widening = 2 if problem.dtype else 1
+            drawn = max((each.weight_bytes for each in surveys), default=0)
+            rules = replace(rules, host_bytes=widening * drawn)
         brief = Brief(
-            replace(self._rules(problem), copies_allowed=copies, narrow_products=narrow),
+            rules,
             self._device,
             tuple(each.sketch for each in surveys),
             tuple(scaling.describe(sizes) for sizes in all_sizes if sizes not in problem.shapes),

@@ -154,7 +154,8 @@ async def judge(
             yield judged
 
     results: dict[tuple[Checks, _Block], list[Result]] = {}
-    attempts = {block: list(_attempts(folder, posed)) for block, posed in blocks.items()}
+    longest = config.scorer.max_characters
+    attempts = {x: list(_attempts(folder, blocks[x], longest)) for x in blocks}
     total = len(get_args(Checks)) * sum(map(len, attempts.values()))
     for retrying in (False, True):
         for checks, block in itertools.product(get_args(Checks), attempts):
@@ -166,17 +167,15 @@ async def judge(
             if retrying and checks == get_args(Checks)[-1]:
                 doubtful.remove(block)
             yield so_far, Left(total - len(so_far), len(doubtful))
-        attempts = {x: list(_attempts(folder, blocks[x])) for x in blocks if x in doubtful}
+        attempts = {x: list(_attempts(folder, blocks[x], longest)) for x in blocks if x in doubtful}
 
 
 def _for_wholes(limits: ScorerConfig) -> ScorerConfig:
-    """A network's file may hold a hundred replies, whose kernels take long to compile. Under
-    KernelBench's checks its weights, up to 8 GiB there, are drawn on the host."""
+    """A network's file may hold a hundred replies, whose kernels take long to compile."""
     return replace(
         limits,
         timeout=limits.timeout * _PATIENCE,
         reference_timeout=limits.reference_timeout * _PATIENCE,
-        memory_gib=limits.memory_gib * _PATIENCE,
         max_characters=sys.maxsize,
     )
 
@@ -211,14 +210,17 @@ async def _judge_wholes(
     return results
 
 
-def _attempts(folder: TableFolder, problems: Sequence[Posed]) -> Iterator[_Attempt]:
+def _attempts(folder: TableFolder, problems: Sequence[Posed], longest: int) -> Iterator[_Attempt]:
     plan = folder.plan
     for posed in problems:
         for column in get_args(Column):
             asked, count = posed.asked(column), plan.replies_in(column)
             for row in plan.rows:
                 replies = [folder.replies_to(row, each, count) for each in asked]
-                pieces = list(map(_Piece, asked, map(files_among, asked, replies)))
+                pieces = [
+                    _Piece(each, files_among(each, own, longest))
+                    for each, own in zip(asked, replies, strict=True)
+                ]
                 yield _Attempt(posed, row.name, column, pieces, not all(replies))
             if column != "raw":
                 kernels = posed.parts[column].teacher if asked else []
@@ -226,12 +228,14 @@ def _attempts(folder: TableFolder, problems: Sequence[Posed]) -> Iterator[_Attem
                 yield _Attempt(posed, TEACHER, column, pieces)
 
 
-def files_among(problem: Problem, replies: Sequence[Reply]) -> list[str]:
+def files_among(
+    problem: Problem, replies: Sequence[Reply], longest: int = ScorerConfig.max_characters
+) -> list[str]:
     """The distinct ones that are worth a verdict."""
     found = []
     for reply in replies:
         with contextlib.suppress(Refusal):
-            found.append(extract_code(reply, problem.scaffold))
+            found.append(extract_code(reply, problem.scaffold, longest))
     return [
         code for code in dict.fromkeys(found) if _LANGUAGES.search(code) and not syntax_error(code)
     ]

@@ -8,7 +8,8 @@ from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.errors import ProblemError
 from rl.scoring.judge import Judge
 from rl.types import Reply
-from tests.scoring.catalogue.problems import RELU
+from tests.runs import ROOT
+from tests.scoring.catalogue.problems import CPU_SIZES, RELU, SIZES, UNIFORM, problem
 
 
 @pytest.fixture(scope="module")
@@ -40,3 +41,17 @@ def test_a_problem_is_not_blamed_for_what_earlier_ones_took(judge):
     for letter in "xy":
         once = f"vars(time).get('{letter}') or print('x' * 10 * 2**20) or time.sleep(1)"
         assert judge.check(with_code(f"{once}; time.{letter} = True")) == []
+
+
+def test_under_kernelbenchs_checks_a_submission_has_room_for_the_problems_weights():
+    init = (
+        "def __init__(self):\n    super().__init__()\n    self.w = nn.Parameter(torch.ones(2**26))"
+    )
+    heavy = problem("heavy", "torch.relu(x)", UNIFORM, SIZES, CPU_SIZES, init)
+    relu = (ROOT / "tests/solutions/relu.py").read_text()
+    holding = relu + "\nkept = bytearray(4 * {})\n"
+    config = ScorerConfig(workers=1, memory_gib=0.1, checks="kernelbench")
+    with Judge(config, RewardConfig(), gpus=()) as judge:
+        assert judge.judge(heavy, holding.format(2**26)).status == "correct"
+        assert "memory" in judge.judge(heavy, holding.format(2**27)).feedback
+        assert "memory" in judge.judge(RELU, holding.format(2**26)).feedback

@@ -126,9 +126,10 @@ def test_stored_replies_are_judged_elsewhere_and_only_strict_checks_need_every_f
 
 def test_a_whole_may_be_longer_than_the_longest_reply(sampled, tmp_path):
     sampled(ids=["L2_2_*"])
-    config = load_config(scorer={"max_characters": len(RELU), "workers": 2})
-    table = asyncio.run(judge_table(tmp_path / "table", config, (), Progress()))
-    assert outcomes(table, "strict", "mine", "fragments") == {"2_both": "correct"}
+    for limit, status in ((len(RELU), "correct"), (len(RELU) - 1, "no_code")):
+        config = load_config(scorer={"max_characters": limit, "workers": 2})
+        table = asyncio.run(judge_table(tmp_path / "table", config, (), Progress()))
+        assert outcomes(table, "strict", "mine", "fragments") == {"2_both": status}
     with rl.Judge({"max_characters": len(RELU) - 1}, gpus=[]) as judge:
         assert f"longer than {len(RELU) - 1:,} characters" in judge.judge("relu", RELU).feedback
 
@@ -165,7 +166,7 @@ def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_ag
             asked.append((self.settings.checks, problem, reply.text))
             is_whole = problem.suite != "fragments"
             assert self.settings.time_compiled == is_whole == self.compiled.count(problem)
-            assert self.settings.memory_gib == (24 if is_whole else 8)
+            assert self.settings.timeout == (180 if is_whole else 60)
             if problem.id[3:] in faulty:
                 raise ScorerFault("it fell over")
             if problem.id[3:] in crowded and "BLOCK=128" in reply.text:
