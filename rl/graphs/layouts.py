@@ -53,6 +53,22 @@ def biases_apart(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
+def biases_within(graph: Graph) -> Graph:
+    """`linear` adds its bias in a pass of its own, unless its input is a matrix or contiguous."""
+    nodes = []
+    for node in graph.nodes:
+        if node.op == "linear" and node.args["bias"]:
+            given = node.args["input"]
+            plain = tuple(range(len(given.shape)))
+            if len(plain) != 2 and not (given.dense and given.order == plain):
+                name = graph.free_name(f"{node.makes[0]}_input")
+                moved = replace(given, name=name).laid_out(plain)
+                nodes.append(_contiguous(given, _PLAIN, moved))
+                node = replace(node, args={**node.args, "input": moved})
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes))
+
+
 def channels_last(graph: Graph, tensors: Sequence[Tensor]) -> Graph:
     """With every convolution in that layout. The results are laid out as they were."""
     # A reshape may become a copy, which a later write would miss.

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from rl.graphs.cutting import Cut, cut, work_in
 from rl.graphs.graph import CONVOLUTIONS, VIEWS, Graph, Value
-from rl.graphs.layouts import biases_apart, channels_last
+from rl.graphs.layouts import biases_apart, biases_within, channels_last
 from rl.teacher import covers
 
 # Of each of `library_ops`, the operators of a flat graph that need no other.
@@ -28,7 +28,8 @@ def cut_for_model(
         graph = biases_apart(graph)
         with KeepingChannelsLast(in_fragments=True):
             graph = channels_last(graph, tensors) if last else graph
-    return cut(graph, lambda part: work_in(part) <= size and covers(part), library)
+    found = cut(graph, lambda part: work_in(part) <= size and covers(part), library)
+    return replace(found, graph=biases_within(found.graph))
 
 
 def without_idle_steps(graph: Graph) -> Graph:

@@ -5,6 +5,7 @@ import torch
 
 from rl.forms.cards import ANY_CARD
 from rl.problem import Problem
+from rl.scoring.verifier.profile import Profiler
 from rl.workflows.table.assembly import assembled
 from rl.workflows.table.posing import Posing, pose_all
 
@@ -140,3 +141,26 @@ def test_a_problem_that_branches_on_its_values_is_asked_only_as_it_is():
     found = posed(source=SOURCE.replace("return (x @", "return x if x.sum() > 0 else (x @"))
     assert "cannot trace" in found.fault
     assert [len(found.asked(column)) for column in ("raw", "flat", "fragments")] == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("given", "copies"),
+    [
+        ("x", 0),
+        ("x[0, 0].t()", 0),
+        ("x[0, 0, 0]", 0),
+        ("x.mT", 1),
+        ("x[:, 1]", 1),
+        ("x[0, 0, :, 0]", 1),
+    ],
+)
+def test_a_linear_layer_is_one_call_of_the_library_however_its_input_lies(given, copies):
+    source = re.sub(r"x = torch.*\n.*", f"return self.layers({given}).relu()", SOURCE)
+    source = re.sub(r"torch.nn.Sequential.*", "torch.nn.Linear(6, 5)", source)
+    parts = posed(source=source).parts["fragments"]
+    ours, x = built(assembled(parts, {}), "ModelNew"), torch.randn(2, 3, 6, 6)
+    with torch.no_grad(), Profiler() as profiler:
+        found = ours(x)
+    assert profiler.profile.computing == {"addmm", "relu"}
+    assert parts.forward.count(".contiguous()") == 2 * copies
+    torch.testing.assert_close(found, built(source, "Model")(x))
