@@ -56,8 +56,8 @@ class CandidateSession:
                         self.launched = True
                     case {"event": "called"} if calls > 0:
                         calls, last_progress = calls - 1, time.monotonic()
-                    case {"event": "tuned"}:
-                        # A call that tries many configurations is no endless loop.
+                    case {"event": "prepared"}:
+                        # A call that loads many kernels or tunes them is no endless loop.
                         last_progress = time.monotonic()
                     case {"event": "building"}:
                         self.seconds_left += self._build_seconds

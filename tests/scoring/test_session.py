@@ -71,11 +71,13 @@ def test_silence_is_a_timeout():
     assert status_after(seconds=600, calls=1, call_seconds=0.05) == "timeout"
 
 
-def test_tuning_starts_a_calls_time_anew_but_not_the_submissions(monkeypatch):
+def test_tuning_or_loading_starts_a_calls_time_anew_but_not_the_submissions(monkeypatch):
     clock = itertools.count(step=1.0)
     monkeypatch.setattr(session, "time", SimpleNamespace(monotonic=lambda: next(clock)))
     limits = {"calls": 1, "call_seconds": 10}
-    tuning, idling = ([{"event": name}] * 20 + [{"result": {}}] for name in ("tuned", "launched"))
+    tuning, idling = (
+        [{"event": name}] * 20 + [{"result": {}}] for name in ("prepared", "launched")
+    )
     assert ask_after(*tuning, seconds=600, **limits) == {}
     assert status_after(*idling[:-1], seconds=600, **limits) == "timeout"
     assert status_after(*tuning[:-1], seconds=30, **limits) == "timeout"

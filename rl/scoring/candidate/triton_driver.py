@@ -112,7 +112,7 @@ class TritonWatch:
                 launch()
                 events[-1][1].record()
             torch.cuda.synchronize()
-            self._conduct.tell(event="tuned")
+            self._conduct.tell(event="prepared")
             return [start.elapsed_time(end) for start, end in events]
 
         def time_config(launch: Callable[[], None], quantiles: Any) -> list[float]:
@@ -126,6 +126,7 @@ class TritonWatch:
 
         def prepare(source: Any, metadata: Any) -> Callable[..., None]:
             launcher = CudaLauncher(source, metadata)
+            self._conduct.tell(event="prepared")
 
             def launch(*arguments: Any) -> None:
                 # Autotuned configurations share a name, and the chosen one is launched last.

@@ -17,6 +17,8 @@ from rl.scoring.verifier.scaling import constants_of
 
 _MOST_CALLS, _FEWEST_CALLS = 63, 9
 _SECONDS = 0.5
+# Enough for a slow host to queue a deep network. A call that waits for the GPU would ask for more.
+_MOST_HEAD_START = 0.2
 _Timed = TypeVar("_Timed")
 
 
@@ -78,7 +80,7 @@ def time_on_gpu(
     stopwatch.trace.start()
     try:
         for _ in range(calls):
-            stopwatch.begin_lap(head_start=min(3 * (queued - started) + 3e-4, 0.05))
+            stopwatch.begin_lap(head_start=min(3 * (queued - started) + 3e-4, _MOST_HEAD_START))
             call()
             torch.cuda.synchronize()
         laps = stopwatch.laps()

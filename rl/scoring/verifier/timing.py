@@ -22,11 +22,12 @@ from rl.scoring.session import forged
 from rl.scoring.verifier.exam import Exam, Measurement
 from rl.scoring.verifier.pace import SpoiledBaseline
 from rl.scoring.verifier.roofline import impossible_seconds, roofline
-from rl.scoring.verifier.trials import Terms
 from rl.scoring.verifier.variations import USUAL
 
 MOST_SAMPLES, FEWEST_SAMPLES = 6, 2
 _SAMPLING_SECONDS = 0.05
+# And of the head starts before those calls, which are long in a deep network.
+_WAITING_SECONDS = 0.5
 # More samples are taken, twice at most, while the median is less sure than this.
 _STEADY = 0.01
 _EXTRA_ROUNDS = 2
@@ -37,9 +38,10 @@ _LEEWAY = 1.25
 # What the verifier's clock counts beyond the kernels: Python, the trace, the hand-over. Three times
 # what a quick host takes, as doubting an honest clock costs its kernel the pay for speed.
 _SECONDS_PER_CALL, _SECONDS_PER_ROUND = 2.5e-3, 9e-3
-# In a deep network it is more: each running statistic is handed over, and each launch is traced.
-_SECONDS_PER_STATE, _SECONDS_PER_TRACED = 1e-4, 2e-5
 _SECONDS_PER_LAUNCH = 3e-4
+# In a deep network, handing each running statistic over and reading each operator's trace add up.
+# So do the views and copies between its kernels, which all pass the observer.
+_FEW_STEPS, _SECONDS_PER_STEP = 32, 3e-4
 _SHORTEST_KERNEL = 3e-7
 _KERNELS = TypeAdapter(tuple[KernelTime, ...])
 
@@ -65,15 +67,18 @@ def examine_and_time(
 ) -> ShapeTiming:
     """`slowness` is the host's, by the verifier's own measure."""
     survey, leader = exam.survey, leader or Leader()
-    launching = _SECONDS_PER_LAUNCH * (survey.terms.profile.calls + 3)
+    operators = survey.terms.profile.calls
+    launching = _SECONDS_PER_LAUNCH * (operators + 3) + _for_depth(operators)
     # A library call's result may be the answer on the usual inputs, as before a clamp.
     warm = exam.warm_up(slowness * launching, survey.variations if allows_libraries else ())
     # A delay of the host's between two launches would count. One before the first does not.
     if sum(kernel.launches for kernel in kernels_in(exam.kernels)) > 1:
         launching *= slowness
     head_start = min(2 * warm.host_seconds, launching)
-    affordable = int(_SAMPLING_SECONDS / CALLS_PER_SAMPLE / max(warm.seconds, 1e-9))
-    samples = max(FEWEST_SAMPLES, min(MOST_SAMPLES, affordable))
+    affordable = min(
+        _SAMPLING_SECONDS / max(warm.seconds, 1e-9), _WAITING_SECONDS / max(head_start, 1e-9)
+    )
+    samples = max(FEWEST_SAMPLES, min(MOST_SAMPLES, int(affordable / CALLS_PER_SAMPLE)))
     first = FEWEST_SAMPLES if leader.outruns(warm.seconds) else samples
     # Shuffled, so that no call can be told to be one that is only checked, or only timed.
     plan = [*survey.variations, *[USUAL] * (first * CALLS_PER_SAMPLE)]
@@ -84,10 +89,8 @@ def examine_and_time(
     calls += exam.call(plan[renewal:], head_start=head_start)
 
     hand_over = 8 * survey.output_bytes / device.bytes_per_second
-    allowance = (
-        head_start + hand_over + slowness * _around_a_call(survey.terms),
-        slowness * _SECONDS_PER_ROUND,
-    )
+    around = _SECONDS_PER_CALL + _for_depth(operators + len(survey.terms.state))
+    allowance = head_start + hand_over + slowness * around, slowness * _SECONDS_PER_ROUND
     for _ in range(_EXTRA_ROUNDS):
         median = _median(calls)
         outside, inside = (mean / median.seconds for mean in _least_means(calls, *allowance))
@@ -153,9 +156,8 @@ def kernels_in(account: object) -> tuple[KernelTime, ...]:
     return kernels
 
 
-def _around_a_call(terms: Terms) -> float:
-    growing = _SECONDS_PER_STATE * len(terms.state) + _SECONDS_PER_TRACED * terms.profile.calls
-    return max(_SECONDS_PER_CALL, growing)
+def _for_depth(steps: int) -> float:
+    return _SECONDS_PER_STEP * max(steps - _FEW_STEPS, 0)
 
 
 def _median(calls: list[Measurement]) -> Duration:

@@ -179,15 +179,45 @@ def test_the_wall_clocks_allowance_follows_the_hosts_pace(wall, slowness, spoile
     assert examine_and_time(exam, H100, dict, "", slowness=slowness).spoiled == spoiled
 
 
+class Network(ScriptedExam):
+    """Python takes `host` to queue a call of 2 ms, and the Scorer's own work takes `around`."""
+
+    def __init__(self, operators, statistics, host, around):
+        super().__init__(None, None)
+        self.host, self.around, self.kernels = host, around, [KERNEL | {"launches": operators}]
+        terms = self.survey.terms
+        profile = dataclasses.replace(terms.profile, calls=operators)
+        state = tuple(map(str, range(statistics)))
+        terms = dataclasses.replace(terms, profile=profile, state=state)
+        self.survey = dataclasses.replace(self.survey, terms=terms)
+
+    def warm_up(self, head_start, failing):
+        return self.call([USUAL], head_start=head_start)[0]
+
+    def call(self, plan, poisoned=0, head_start=0.0):
+        seconds = max(2e-3, self.host - head_start)
+        self._claimed = lambda call: seconds
+        self._wall = lambda round: head_start + seconds + self.around
+        return [dataclasses.replace(each, host_seconds=self.host) for each in super().call(plan)]
+
+
 @pytest.mark.parametrize(
-    ("norms", "wall", "spoiled"), [(200, 40e-3, None), (200, 0.2, "belied"), (5, 5e-3, "belied")]
+    ("network", "samples", "spoiled"),
+    [
+        ((108, 60, 20e-3, 30e-3), 4, None),
+        ((84, 0, 35e-3, 15e-3), 3, None),
+        ((378, 189, 0.2, 0.1), 2, None),
+        ((108, 60, 20e-3, 0.1), 12, "belied"),
+        ((20, 12, 1e-3, 2e-3), 6, None),
+        ((20, 12, 1e-3, 5e-3), 18, "belied"),
+    ],
 )
-def test_only_a_deep_network_gets_a_larger_allowance_for_its_statistics(norms, wall, spoiled):
-    exam = ScriptedExam(lambda call: 50e-6, lambda round: wall)
-    state = tuple(map(str, range(3 * norms)))
-    terms = dataclasses.replace(exam.survey.terms, state=state)
-    exam.survey = dataclasses.replace(exam.survey, terms=terms)
-    assert examine_and_time(exam, H100, dict, "").spoiled == spoiled
+def test_only_a_deep_network_gets_a_longer_head_start_and_a_larger_allowance(
+    network, samples, spoiled
+):
+    timing = examine_and_time(Network(*network), H100, dict, "")
+    found = timing.candidate
+    assert (found.seconds, found.samples, timing.spoiled) == (2e-3, samples, spoiled)
 
 
 def test_a_time_that_the_hardware_cannot_reach_is_flagged():
