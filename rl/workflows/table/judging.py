@@ -26,7 +26,7 @@ Checks = Literal["strict", "kernelbench"]
 # A level, and one of its halves.
 _Block = tuple[int, str]
 _Judged = Callable[[Sequence[Submission]], Awaitable[list[Verdict]]]
-_PATIENCE = 3
+_PATIENCE = 6
 # Of kernels that are equally fast, the one whose time was luckiest must not be the one that counts.
 _PLAINLY_FASTER = 1.03
 # An untrained model writes thousands of files with none of these, and each would take a GPU's turn.

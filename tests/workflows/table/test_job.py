@@ -166,7 +166,7 @@ def test_the_fastest_right_sample_is_used_and_a_fault_of_the_scorer_is_judged_ag
             asked.append((self.settings.checks, problem, reply.text))
             is_whole = problem.suite != "fragments"
             assert self.settings.time_compiled == is_whole == self.compiled.count(problem)
-            assert self.settings.timeout == (180 if is_whole else 60)
+            assert self.settings.timeout == (360 if is_whole else 60)
             if problem.id[3:] in faulty:
                 raise ScorerFault("it fell over")
             if problem.id[3:] in crowded and "BLOCK=128" in reply.text:
