@@ -13,6 +13,7 @@ MAX_SCRATCH_BYTES = 1 << 30
 MAX_SCRATCH_FILES = 20_000
 MAX_OUTPUT_BYTES = 16 << 20
 _MOST_STAGED_BYTES = 64 << 30
+_CACHES = re.compile("torchinductor_.*|cache")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -48,11 +49,11 @@ def output_over_limit(log: Path) -> str | None:
 
 
 def scratch_over_limit(scratch: Path, compiles: bool) -> str | None:
-    """Where the Scorer itself `compiles` baselines, the cache of that does not count."""
+    """Where the Scorer itself `compiles` baselines, PyTorch's and Triton's caches do not count."""
     files = size = 0
     for folder, folders, names in os.walk(scratch):
         if compiles:
-            folders[:] = [name for name in folders if not name.startswith("torchinductor_")]
+            folders[:] = [name for name in folders if not _CACHES.fullmatch(name)]
         for name in folders + names:
             files += 1
             with contextlib.suppress(OSError):

@@ -151,13 +151,16 @@ class CandidateProcess:
             memory = torch.empty(slot.length, dtype=dtype, device="meta")
             return memory.as_strided(slot.shape, slot.strides, slot.start)
 
-        try:
-            self._runner.load(request.code)
+        def rehearse(on_host: bool) -> None:
             for sketch in request.sketches:
-                weights = self._runner.build(sketch.init_arguments)
+                weights = self._runner.build(sketch.init_arguments, on_host)
                 self._observer.finishing.allowance = sketch.allowance
                 self._observer.finishing.begin_call([*weights.values()] if sketch.has_state else [])
                 self._runner.call(tree_map_only(Slot, blank, pickle.loads(sketch.inputs)), False)
+
+        try:
+            self._runner.load(request.code)
+            rehearse(on_host=False)
             self._runner.require_unchanged_judge()
         except (Exception, NeedsGpu) as error:
             # Other errors may come of having no data, and are left for the GPU to confirm.
@@ -165,6 +168,11 @@ class CandidateProcess:
             certain = status != "runtime_error" or isinstance(error, NameError | ImportError)
             if certain and not self._conduct.needs_gpu:
                 raise
+            if self._conduct.needs_gpu and self._runner.model is None:
+                # Its constructor reads values. They may be a kernel's, so this decides nothing.
+                self._conduct.needs_gpu = False
+                with contextlib.suppress(Exception, NeedsGpu, Refusal):
+                    rehearse(on_host=True)
             return {"complete": bool(self._conduct.libraries)}
         except Refusal:
             if not self._conduct.needs_gpu:

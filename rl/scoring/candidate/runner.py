@@ -69,11 +69,11 @@ class Runner:
             )
         self.require_unchanged_judge()
 
-    def build(self, init_arguments: bytes) -> dict[str, Tensor]:
+    def build(self, init_arguments: bytes, on_host: bool = False) -> dict[str, Tensor]:
         """Returns the model's weights, in the order in which it made them."""
         self.model, rules = None, self._observer.rules
         arguments = pickle.loads(init_arguments)
-        on_host = rules.as_kernelbench and self._device == "cuda"
+        on_host |= rules.as_kernelbench and self._device == "cuda"
         seed_all(BUILD_SEED)
         with self._observed():
             with order_of_building() as in_order, torch.device("cpu" if on_host else self._device):

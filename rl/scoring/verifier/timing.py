@@ -42,6 +42,8 @@ _SECONDS_PER_LAUNCH = 3e-4
 # In a deep network, handing each running statistic over and reading each operator's trace add up.
 # So do the views and copies between its kernels, which all pass the observer.
 _FEW_STEPS, _SECONDS_PER_STEP = 32, 3e-4
+# CUDA's queue is full by then, and the wait counts towards `scorer.kernel_timeout`.
+_MOST_HEAD_START = 0.5
 _SHORTEST_KERNEL = 3e-7
 _KERNELS = TypeAdapter(tuple[KernelTime, ...])
 
@@ -70,11 +72,12 @@ def examine_and_time(
     operators = survey.terms.profile.calls
     launching = _SECONDS_PER_LAUNCH * (operators + 3) + _for_depth(operators)
     # A library call's result may be the answer on the usual inputs, as before a clamp.
-    warm = exam.warm_up(slowness * launching, survey.variations if allows_libraries else ())
+    failing = survey.variations if allows_libraries else ()
+    warm = exam.warm_up(min(slowness * launching, _MOST_HEAD_START), failing)
     # A delay of the host's between two launches would count. One before the first does not.
     if sum(kernel.launches for kernel in kernels_in(exam.kernels)) > 1:
         launching *= slowness
-    head_start = min(2 * warm.host_seconds, launching)
+    head_start = min(2 * warm.host_seconds, launching, _MOST_HEAD_START)
     affordable = min(
         _SAMPLING_SECONDS / max(warm.seconds, 1e-9), _WAITING_SECONDS / max(head_start, 1e-9)
     )

@@ -69,3 +69,16 @@ def test_what_is_certain_is_refused_without_a_gpu(precompile, code, status):
 )
 def test_what_depends_on_data_is_left_to_the_gpu(precompile, forward):
     assert precompile(elementwise(forward)) == (False, 0)
+
+
+@pytest.mark.parametrize(("forward", "compiled"), [("return run(x)", 1), ("return x.relu()", 0)])
+def test_a_constructor_that_reads_values_is_compiled_ahead_but_not_refused(
+    precompile, forward, compiled
+):
+    reading = """
+class ModelNew(ModelNew):
+    def __init__(self):
+        super().__init__()
+        self.rates = [rate.item() for rate in torch.linspace(0, 1, 4)]
+"""
+    assert precompile(elementwise(forward) + reading) == (False, compiled)

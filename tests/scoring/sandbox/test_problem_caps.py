@@ -6,7 +6,9 @@ import pytest
 
 from rl.config.scoring import RewardConfig, ScorerConfig
 from rl.errors import ProblemError
+from rl.sandbox import watchdog
 from rl.scoring.judge import Judge
+from rl.scoring.protocol import CACHE_FOLDER
 from rl.types import Reply
 from tests.runs import ROOT
 from tests.scoring.catalogue.problems import CPU_SIZES, RELU, SIZES, UNIFORM, problem
@@ -55,3 +57,15 @@ def test_under_kernelbenchs_checks_a_submission_has_room_for_the_problems_weight
         assert judge.judge(heavy, holding.format(2**26)).status == "correct"
         assert "memory" in judge.judge(heavy, holding.format(2**27)).feedback
         assert "memory" in judge.judge(RELU, holding.format(2**26)).feedback
+
+
+@pytest.mark.parametrize(
+    ("folder", "spared"), [("torchinductor_me", True), (CACHE_FOLDER, True), ("cached", False)]
+)
+def test_only_the_compilers_caches_are_spared_and_only_where_baselines_compile(
+    tmp_path, monkeypatch, folder, spared
+):
+    monkeypatch.setattr(watchdog, "MAX_SCRATCH_FILES", 1)
+    (tmp_path / folder / "kernel").mkdir(parents=True)
+    assert watchdog.scratch_over_limit(tmp_path, compiles=False)
+    assert (watchdog.scratch_over_limit(tmp_path, compiles=True) is None) == spared

@@ -220,6 +220,14 @@ def test_only_a_deep_network_gets_a_longer_head_start_and_a_larger_allowance(
     assert (found.seconds, found.samples, timing.spoiled) == (2e-3, samples, spoiled)
 
 
+def test_the_head_start_of_the_deepest_network_stays_far_below_a_calls_limit():
+    exam, waits = Network(5000, 0, 2.0, 0.1), []
+    call = exam.call
+    exam.call = lambda plan, head_start: waits.append(head_start) or call(plan, 0, head_start)
+    examine_and_time(exam, H100, dict, "", slowness=3)
+    assert set(waits) == {0.5}
+
+
 def test_a_time_that_the_hardware_cannot_reach_is_flagged():
     with pytest.raises(Refusal) as caught:
         timed(lambda call: 10e-6, lambda round: 1.5e-3)
