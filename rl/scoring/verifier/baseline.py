@@ -10,7 +10,7 @@ import torch
 
 from rl.config.scoring import COMPILE_MODES
 from rl.scoring.conditions import WithoutDropout
-from rl.scoring.gpu.stopwatch import Stopwatch, median_duration, watch_memory
+from rl.scoring.gpu.stopwatch import CALLS_PER_SAMPLE, Stopwatch, median_duration, watch_memory
 from rl.scoring.outcome import Duration
 from rl.scoring.verifier.reference import Reference
 from rl.scoring.verifier.scaling import constants_of
@@ -19,6 +19,8 @@ _MOST_CALLS, _FEWEST_CALLS = 63, 9
 _SECONDS = 0.5
 # Enough for a slow host to queue a deep network. A call that waits for the GPU would ask for more.
 _MOST_HEAD_START = 0.2
+# A kept time is of no use under another: too short a head start would flatter every submission.
+METHOD = _MOST_CALLS, _FEWEST_CALLS, _SECONDS, _MOST_HEAD_START, CALLS_PER_SAMPLE
 _Timed = TypeVar("_Timed")
 
 

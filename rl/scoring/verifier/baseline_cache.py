@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from rl.problem import Problem, Sizes
 from rl.scoring.outcome import Duration
 from rl.scoring.protocol import Device
+from rl.scoring.verifier.baseline import METHOD
 from rl.scoring.verifier.pace import same_pace
 
 FORMAT = 1
@@ -37,7 +38,7 @@ class BaselineCache:
         self._folder = Path(root, "kernelsmith", "baselines")
         cudnn = torch.backends.cudnn.version() if torch.cuda.is_initialized() else None
         versions = str(torch.__version__), triton.__version__, torch.version.cuda, cudnn
-        self._setting = FORMAT, device, checks, versions
+        self._setting = FORMAT, METHOD, device, checks, versions
 
     def file(self, problem: Problem, sizes: Sizes, name: str) -> Path:
         content = problem.source, problem.allow_tf32, problem.mode, problem.dtype

@@ -53,6 +53,12 @@ def test_another_torch_or_a_damaged_file_times_it_again(timed, tmp_path, monkeyp
     assert timed()
 
 
+def test_a_baseline_that_was_timed_in_another_way_is_timed_again(timed, monkeypatch):
+    timed()
+    monkeypatch.setattr("rl.scoring.verifier.baseline_cache.METHOD", ())
+    assert [timed(), timed()] == [True, False]
+
+
 @pytest.mark.parametrize("name", ["eager", "compiled", "max_autotune"])
 @torch.no_grad()
 def test_a_baseline_does_not_pay_for_dropout(name, monkeypatch):
