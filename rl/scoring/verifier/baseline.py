@@ -10,10 +10,10 @@ import torch
 
 from rl.config.scoring import COMPILE_MODES
 from rl.scoring.conditions import WithoutDropout
+from rl.scoring.constants import constants_of
 from rl.scoring.gpu.stopwatch import CALLS_PER_SAMPLE, Stopwatch, median_duration, watch_memory
 from rl.scoring.outcome import Duration
 from rl.scoring.verifier.reference import Reference
-from rl.scoring.verifier.scaling import constants_of
 
 _MOST_CALLS, _FEWEST_CALLS = 63, 9
 _SECONDS = 0.5

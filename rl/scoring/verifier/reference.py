@@ -1,6 +1,5 @@
 """A problem's own code at one size: its model, its inputs, and whose fault an error is."""
 
-import ast
 import contextlib
 import copy
 import linecache
@@ -21,6 +20,7 @@ from torch.utils._pytree import tree_map_only
 from rl.errors import ProblemError
 from rl.problem import Problem, Sizes
 from rl.scoring.conditions import WithoutDropout, seed_all, settle
+from rl.scoring.constants import with_sizes
 from rl.scoring.tensors import laid_out_as, results_in, state_of
 
 _MODULE = "reference_problem"
@@ -44,7 +44,7 @@ class Reference:
         sys.modules[_MODULE] = module
         linecache.cache[origin] = (len(source), None, source.splitlines(keepends=True), origin)
         with self.blamed():
-            code = compile(_with_sizes(source, origin, sizes), origin, "exec", dont_inherit=True)
+            code = compile(with_sizes(source, origin, sizes), origin, "exec", dont_inherit=True)
             seed_all(0)
             exec(code, vars(module))
         self.namespace = vars(module)
@@ -158,31 +158,3 @@ def _randomise_defaults(model: nn.Module) -> None:
             buffer.uniform_(-0.25, 0.25)
         elif name.endswith("running_var"):
             buffer.uniform_(0.5, 1.5)
-
-
-def _with_sizes(source: str, origin: str, sizes: Sizes) -> ast.Module:
-    """Reset each constant just after it is assigned, so that those derived from it follow."""
-    tree = ast.parse(source, origin)
-    body: list[ast.stmt] = []
-    unused = set(sizes)
-    for statement in tree.body:
-        body.append(statement)
-        for name in assigned_names(statement):
-            if name in sizes:
-                unused.discard(name)
-                reset = ast.parse(f"{name} = {sizes[name]!r}").body[0]
-                body.append(ast.increment_lineno(reset, statement.lineno - 1))
-    if unused:
-        raise ProblemError(f'{origin} has no module-level constant "{min(unused)}" to set.')
-    return ast.Module(body, type_ignores=[])
-
-
-def assigned_names(statement: ast.stmt) -> list[str]:
-    if isinstance(statement, ast.Assign):
-        targets = statement.targets
-    else:
-        targets = (
-            [statement.target] if isinstance(statement, ast.AnnAssign) and statement.value else []
-        )
-    names = [node for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]
-    return [node.id for node in names if isinstance(node.ctx, ast.Store)]

@@ -8,9 +8,10 @@ from typing import Any
 
 from rl.errors import ProblemError
 from rl.problem import Problem, Sizes
+from rl.scoring.constants import assigned_names
 from rl.scoring.tensors import state_of, tensors_in
 from rl.scoring.verifier.profile import Profiler
-from rl.scoring.verifier.reference import Reference, assigned_names
+from rl.scoring.verifier.reference import Reference
 
 # Of the largest input, weight or output. The second is for problems that the first spoils.
 TARGET_ELEMENTS = (4096, 131_072)
@@ -140,10 +141,6 @@ def _with_extent(problem: Problem, sizes: Sizes, real: list[_Place], target: int
 
 def describe(sizes: Sizes) -> str:
     return ", ".join(f"{name}={value}" for name, value in sizes.items())
-
-
-def constants_of(source: str) -> set[str]:
-    return {name for statement in ast.parse(source).body for name in assigned_names(statement)}
 
 
 def _weigh(reference: Reference, with_outputs: bool) -> tuple[int, float]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rl.graphs.cutting import Cut
 from rl.graphs.spelling import IMPORTS, function_source
 from rl.run_folder.table import Parts
+from rl.scoring.constants import with_sizes
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 # Stored tables call these, so their arguments are part of the format.
@@ -66,7 +67,10 @@ def forward_source(cuts: Sequence[Cut]) -> str:
 
 def assembled(parts: Parts, kernels: Mapping[str, str]) -> str:
     """A fragment that has none of the `kernels` stays in PyTorch."""
-    files, modules = [_renamed(parts.problem.source, "problem_")], []
+    problem = parts.problem
+    # Its constructor may read a size, such as the batch of a hidden state.
+    sized = ast.unparse(with_sizes(problem.source, problem.origin, problem.shapes[0]))
+    files, modules = [_renamed(sized, "problem_")], []
     for at, fragment in enumerate(parts.fragments):
         code = kernels.get(fragment.id, fragment.source)
         name = "ModelNew" if "ModelNew" in _bound(ast.parse(code)) else "Model"

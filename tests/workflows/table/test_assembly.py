@@ -164,3 +164,15 @@ def test_a_linear_layer_is_one_call_of_the_library_however_its_input_lies(given,
     assert profiler.profile.computing == {"addmm", "relu"}
     assert parts.forward.count(".contiguous()") == 2 * copies
     torch.testing.assert_close(found, built(source, "Model")(x))
+
+
+def test_a_constructor_that_reads_a_size_gets_the_one_that_the_problem_is_cut_at():
+    source = SOURCE.replace(
+        "\n\n    def forward", "\n        self.h = torch.ones(batch, 1)\n\n    def forward"
+    )
+    source = source.replace("x.sum(1)", "x.sum(1) + self.h")
+    problem = Problem("mine", source, cpu_shapes=({"batch": 3},), library_ops=LIBRARY)
+    parts = pose_all([problem], Posing(False, 3, True, ANY_CARD))[0].parts["fragments"]
+    ours = built(assembled(parts, {}), "ModelNew")
+    theirs, x = built(source.replace("batch = 2", "batch = 3"), "Model"), torch.randn(3, 3, 6, 6)
+    torch.testing.assert_close(tuple(ours(x)), theirs(x))
