@@ -1,12 +1,12 @@
 """Reads a problem's source and checks its form, without running any of it."""
 
-import ast
 import re
 import symtable
 import warnings
 from pathlib import Path
 
 from rl.errors import ProblemError, UsageError, did_you_mean
+from rl.problem_constants import constants_of
 from rl.tasks.folder_settings import FILE_NAME
 from rl.text_files import MAX_SOURCE_CHARACTERS, read_python
 
@@ -55,15 +55,7 @@ def require_constants(source: str, origin: str, names: set[str]) -> None:
     """Raise unless each name is assigned at the top of the source, where a shape can reset it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        statements = ast.parse(source).body
-    targets = [target for each in statements if type(each) is ast.Assign for target in each.targets]
-    targets += [each.target for each in statements if type(each) is ast.AnnAssign and each.value]
-    constants = {
-        node.id
-        for target in targets
-        for node in ast.walk(target)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    }
+        constants = constants_of(source)
     for name in sorted(names - constants):
         raise ProblemError(
             f'{origin} has no module-level constant "{name}", which a shape in {FILE_NAME} sets.'

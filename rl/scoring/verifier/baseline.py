@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import torch
 
 from rl.config.scoring import COMPILE_MODES
+from rl.problem_constants import constants_of
 from rl.scoring.conditions import WithoutDropout
-from rl.scoring.constants import constants_of
 from rl.scoring.gpu.stopwatch import CALLS_PER_SAMPLE, Stopwatch, median_duration, watch_memory
 from rl.scoring.outcome import Duration
 from rl.scoring.verifier.reference import Reference

@@ -19,8 +19,8 @@ from torch.utils._pytree import tree_map_only
 
 from rl.errors import ProblemError
 from rl.problem import Problem, Sizes
+from rl.problem_constants import tree_at_sizes
 from rl.scoring.conditions import WithoutDropout, seed_all, settle
-from rl.scoring.constants import with_sizes
 from rl.scoring.tensors import laid_out_as, results_in, state_of
 
 _MODULE = "reference_problem"
@@ -44,7 +44,7 @@ class Reference:
         sys.modules[_MODULE] = module
         linecache.cache[origin] = (len(source), None, source.splitlines(keepends=True), origin)
         with self.blamed():
-            code = compile(with_sizes(source, origin, sizes), origin, "exec", dont_inherit=True)
+            code = compile(tree_at_sizes(source, origin, sizes), origin, "exec", dont_inherit=True)
             seed_all(0)
             exec(code, vars(module))
         self.namespace = vars(module)

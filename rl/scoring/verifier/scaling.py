@@ -8,7 +8,7 @@ from typing import Any
 
 from rl.errors import ProblemError
 from rl.problem import Problem, Sizes
-from rl.scoring.constants import assigned_names
+from rl.problem_constants import assigned_names
 from rl.scoring.tensors import state_of, tensors_in
 from rl.scoring.verifier.profile import Profiler
 from rl.scoring.verifier.reference import Reference

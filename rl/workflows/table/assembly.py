@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rl.graphs.cutting import Cut
 from rl.graphs.spelling import IMPORTS, function_source
+from rl.problem_constants import tree_at_sizes
 from rl.run_folder.table import Parts
-from rl.scoring.constants import with_sizes
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 # Stored tables call these, so their arguments are part of the format.
@@ -69,7 +69,7 @@ def assembled(parts: Parts, kernels: Mapping[str, str]) -> str:
     """A fragment that has none of the `kernels` stays in PyTorch."""
     problem = parts.problem
     # Its constructor may read a size, such as the batch of a hidden state.
-    sized = ast.unparse(with_sizes(problem.source, problem.origin, problem.shapes[0]))
+    sized = ast.unparse(tree_at_sizes(problem.source, problem.origin, problem.shapes[0]))
     files, modules = [_renamed(sized, "problem_")], []
     for at, fragment in enumerate(parts.fragments):
         code = kernels.get(fragment.id, fragment.source)

@@ -6,7 +6,7 @@ from rl.errors import ProblemError
 from rl.problem import Sizes
 
 
-def with_sizes(source: str, origin: str, sizes: Sizes) -> ast.Module:
+def tree_at_sizes(source: str, origin: str, sizes: Sizes) -> ast.Module:
     """Reset each constant just after it is assigned, so that those derived from it follow."""
     tree = ast.parse(source, origin)
     body: list[ast.stmt] = []
