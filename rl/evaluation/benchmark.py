@@ -3,18 +3,21 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rl.evaluation.rates import speedup_over
 from rl.evaluation.table import rate_in_words
 from rl.intervals import interval
 from rl.problem import Problem
+from rl.run_folder.kept import UNFIT
 from rl.run_folder.table import FORMAT_VERSION, Column, Plan, Posed
 from rl.terminal import printable
 from rl.types import Verdict
 
 TEACHER = "teacher"
 FASTEST = 30
+_PASSED = "passed_though_unfit"
 _FASTER = {"eager": "faster than eager", "compiled": "faster than torch.compile"}
 _CHECKS = {"strict": "strict checks", "kernelbench": "KernelBench's checks"}
 _COLUMNS = {"raw": "raw, one reply", "flat": "flattened, one reply", "fragments": "fragments"}
@@ -38,6 +41,18 @@ def half_of(problem: Problem) -> str:
     """By the number in an id such as L2_14_Gemm."""
     number = re.match(r"L[0-9]+_([0-9]+)(_|$)", problem.id)
     return ("even", "odd")[int(number[1][-1]) % 2] if number else "unnumbered"
+
+
+def without_empty_passes(results: Sequence[Result]) -> list[Result]:
+    """KernelBench's checks take any problem, even one whose output is zero whatever the kernel
+    does. Where the strict checks found it unfit, such a pass gives way to that finding."""
+    unfit = {x.problem.id: x.verdict for x in results if UNFIT in x.verdict.details}
+    return [
+        each._replace(verdict=replace(found, details={**found.details, _PASSED: True}))
+        if each.verdict.status == "correct" and (found := unfit.get(each.problem.id))
+        else each
+        for each in results
+    ]
 
 
 def tabulate(
@@ -116,9 +131,10 @@ def fastest(results: Sequence[Result]) -> str:
 def _cell(results: Sequence[Result], timed: bool) -> dict[str, Any]:
     problems: dict[str, dict[str, Any]] = {}
     for *_, problem, verdict in results:
-        found = {name: speedup_over(verdict, name) for name in _FASTER}
+        found: dict[str, Any] = {name: speedup_over(verdict, name) for name in _FASTER}
         if verdict.status != "correct":
-            found = {"cause": verdict.feedback[:300], "too_long": "too_long" in verdict.details}  # type: ignore[dict-item]
+            marks = {name: name in verdict.details for name in ("too_long", _PASSED)}
+            found = {"cause": verdict.feedback[:300], **marks}
         problems[problem.id] = {"status": verdict.status, **found}
     passed = {"correct": [each["status"] == "correct" for each in problems.values()]}
     for name in _FASTER if timed else ():
@@ -149,8 +165,12 @@ def _notes(table: dict[str, Any]) -> Iterator[str]:
     right = [each for each in results if each["status"] == "correct" and table["devices"]]
     for found, words in (
         (
-            [x for x in results if x["status"] == "not_judged"],
+            [x for x in results if x["status"] == "not_judged" and not x.get(_PASSED)],
             "got no verdict, and count as failed",
+        ),
+        (
+            [x for x in results if x.get(_PASSED)],
+            "pass KernelBench's checks on an unfit problem, and count as failed",
         ),
         ([x for x in results if x.get("too_long")], "failed with a prompt beyond the context"),
         (

@@ -11,7 +11,7 @@ from typing import Literal, get_args
 
 from rl.config.root import Config
 from rl.config.scoring import ScorerConfig
-from rl.evaluation.benchmark import TEACHER, Left, Result, half_of
+from rl.evaluation.benchmark import TEACHER, Left, Result, half_of, without_empty_passes
 from rl.problem import Problem
 from rl.run_folder.kept import UNFIT, key_of, lasts
 from rl.run_folder.progress import Progress
@@ -163,7 +163,7 @@ async def judge(
                 await _judge_fragments(attempts[block], checks, judged)
             with scorer(checks, block, retrying, whole=True) as judged:
                 results[checks, block] = await _judge_wholes(attempts[block], checks, judged)
-            so_far = [each for own in results.values() for each in own]
+            so_far = without_empty_passes([each for own in results.values() for each in own])
             if retrying and checks == get_args(Checks)[-1]:
                 doubtful.remove(block)
             yield so_far, Left(total - len(so_far), len(doubtful))

@@ -239,7 +239,44 @@ def test_the_replies_to_an_unfit_problem_are_still_chosen_among_for_kernelbenchs
     monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
     table = asyncio.run(judge_table(tmp_path / "table", load_config(), [0], Progress()))
     assert outcomes(table, "strict", "mine", "fragments") == {"5_odd": "not_judged"}
-    assert outcomes(table, "kernelbench", "mine", "fragments") == {"5_odd": "correct"}
+    passed = outcomes(table, "kernelbench", "mine", "fragments", "passed_though_unfit")
+    assert passed == {"5_odd": True}
+    assert "\n## " not in (tmp_path / "table/fastest.md").read_text()
+
+
+SKIPS_THE_PRODUCT = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(x, out):
+    row = tl.program_id(0)
+    peak = tl.max(tl.load(x + row * 16 + tl.arange(0, 16)))
+    tl.store(out + row, peak - peak)
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x, y):
+        out = x.new_empty(8, 1)
+        kernel[(8,)](x, out)
+        return out
+"""
+
+
+def test_a_kernel_that_skips_the_work_of_an_unfit_problem_counts_under_neither_checks(tmp_path):
+    (file := tmp_path / "KernelBench/level2/6_zero.py").parent.mkdir(parents=True)
+    file.write_text(PROBLEM.format("(peak := (x @ y).amax(1, True)) - peak.mean(1, True)"))
+    table = {"sources": [str(tmp_path)], "output_dir": str(tmp_path / "table"), "samples": 1}
+    settings = {"run": {"device": "cpu"}, "model": "mine", "scorer": {"workers": 2}}
+    with chat_server(lambda _: says(SKIPS_THE_PRODUCT)) as (url, _):
+        table = rl.evaluate(**settings, eval={"server": url}, table=table)
+    for checks in get_args(Checks):
+        found = [
+            outcomes(table, checks, "mine", "raw", key)["6_zero"]
+            for key in ("status", "passed_though_unfit", "cause")
+        ]
+        assert found[:2] == ["not_judged", checks == "kernelbench"]
+        assert "zeros would pass" in found[2]
+    assert not any(cell["rates"]["correct"][0] for cell in table["cells"])
+    assert "checks on an unfit problem" in (tmp_path / "table/results.txt").read_text()
 
 
 def test_a_job_that_is_cut_off_leaves_whole_rows_and_whole_cells_with_the_odd_half_first(
