@@ -46,10 +46,12 @@ def half_of(problem: Problem) -> str:
 def without_empty_passes(results: Sequence[Result]) -> list[Result]:
     """KernelBench's checks take any problem, even one whose output is zero whatever the kernel
     does. Where the strict checks found it unfit, such a pass gives way to that finding."""
-    unfit = {x.problem.id: x.verdict for x in results if UNFIT in x.verdict.details}
+    strict = (x for x in results if x.checks == "strict")
+    unfit = {x.problem.id: x.verdict for x in strict if UNFIT in x.verdict.details}
     return [
         each._replace(verdict=replace(found, details={**found.details, _PASSED: True}))
-        if each.verdict.status == "correct" and (found := unfit.get(each.problem.id))
+        if (each.checks, each.verdict.status) == ("kernelbench", "correct")
+        and (found := unfit.get(each.problem.id))
         else each
         for each in results
     ]

@@ -244,6 +244,22 @@ def test_the_replies_to_an_unfit_problem_are_still_chosen_among_for_kernelbenchs
     assert "\n## " not in (tmp_path / "table/fastest.md").read_text()
 
 
+def test_a_problem_that_breaks_only_under_kernelbenchs_checks_keeps_its_strict_verdicts(
+    sampled, tmp_path, monkeypatch
+):
+    class Scripted(StandIn):
+        def score(self, problem, reply):
+            if self.checks == "kernelbench":
+                raise ProblemError("the reference fails")
+            return timed_verdict(1e-4)
+
+    sampled(odd=True, ids=["L2_5_*"])
+    monkeypatch.setattr("rl.workflows.kept_verdicts.Scorer", Scripted)
+    table = asyncio.run(judge_table(tmp_path / "table", load_config(), [0], Progress()))
+    assert outcomes(table, "strict", "mine", "fragments") == {"5_odd": "correct"}
+    assert outcomes(table, "kernelbench", "mine", "fragments") == {"5_odd": "not_judged"}
+
+
 SKIPS_THE_PRODUCT = """
 import torch, triton, triton.language as tl
 
