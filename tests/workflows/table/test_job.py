@@ -56,6 +56,8 @@ def sampled(tmp_path, monkeypatch):
         return [next(x for x in posed if x.problem == each) for each in problems]
 
     monkeypatch.setattr("rl.workflows.table.job.Machine.run", run)
+    # The sizes below go out in the order that requests arrive.
+    monkeypatch.setattr("rl.workflows.table.sampling._AT_ONCE", 1)
 
     def answer(request):
         if "@" in request.chat[-1]:
