@@ -42,7 +42,7 @@ from rl.tasks.loading import reward_function
 from rl.types import Verdict
 
 # Raised whenever a change can alter a verdict, so that stored ones can be told apart.
-SCORER_VERSION = "6"
+SCORER_VERSION = "7"
 ATTEMPTS = 3
 _CUDA_DRIVER = "libcuda.so.1"
 _SLOW_TO_COMPILE = (

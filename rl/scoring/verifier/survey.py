@@ -21,6 +21,7 @@ from rl.scoring.protocol import Allowance, Sketch
 from rl.scoring.signature import call_signature
 from rl.scoring.tensors import same_bits, state_of, tensors_in
 from rl.scoring.verifier import variations
+from rl.scoring.verifier.branches import Branches
 from rl.scoring.verifier.layouts import LayingOut
 from rl.scoring.verifier.profile import Profile, Profiler, address_of
 from rl.scoring.verifier.reference import Reference
@@ -51,6 +52,8 @@ class Survey:
     """Of one call's inputs, with the gaps that their strides leave."""
     first_values: dict[str, tuple[Any, ...]]
     """Of each weight, in the order of building, from the seed that a submission is built from."""
+    planted: list[Variation]
+    """The family that takes the branches which random numbers never do."""
     finite: bool = True
     """Whether the usual outputs are. A mask of minus infinity is a fair output too."""
     faults: tuple[str, ...] = ()
@@ -85,7 +88,7 @@ def survey(reference: Reference, as_kernelbench: bool) -> Survey:
         return []
 
     chosen = []
-    for family in _families(problem, terms, returns_indices):
+    for family in (*_families(problem, terms, returns_indices), first.planted):
         chosen += (found := first_usable(family))
         if not any(each.extreme for each in found) and not _is_fragile(terms.profile):
             chosen += first_usable([each.finite_only for each in family if each.extreme])
@@ -137,7 +140,7 @@ def first_look(reference: Reference, as_kernelbench: bool) -> Survey:
     variable = [_is_variable(tensor) for tensor in tensors]
     beginnings = {name: first_values(tensor) for name, tensor in weights.items()}
     old_inputs, old_weights = list(map(_Before, tensors)), list(map(_Before, weights.values()))
-    with Profiler() as profiler, LayingOut() as layouts:
+    with Profiler() as profiler, LayingOut() as layouts, Branches(tensors) as branches:
         outputs = reference.run(model, inputs)
     changed = [index for index, old in enumerate(old_inputs) if old.became(tensors[index])]
     now = state_of(model)
@@ -179,7 +182,8 @@ def first_look(reference: Reference, as_kernelbench: bool) -> Survey:
     allowance = _allowance(problem, profile, given, [now[name].numel() for name in state])
     signature = call_signature(pickle.loads(reference.init_arguments)), call_signature(inputs)
     sketch = Sketch(reference.init_arguments, slots, signature, allowance, bool(state))
-    return Survey(reference, terms, (), sketch, *sizes, layout.nbytes, beginnings)
+    planted = variations.planted(branches.values, [at for at in branches.places if variable[at]])
+    return Survey(reference, terms, (), sketch, *sizes, layout.nbytes, beginnings, planted)
 
 
 class _Before:

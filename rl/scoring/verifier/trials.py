@@ -194,6 +194,8 @@ class TrialMaker:
         chosen = list(self.terms.variable)
         if variation.first_only:
             chosen = [index == chosen.index(True) for index in range(len(chosen))]
+        if variation.places is not None:
+            chosen = [each and index in variation.places for index, each in enumerate(chosen)]
         flags, change = iter(chosen), variation.change
         return tree_map_only(
             Tensor, lambda t: laid_out_as(t, change(t)) if next(flags, False) else t, inputs

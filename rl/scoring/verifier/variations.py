@@ -4,8 +4,9 @@ Rows and columns are treated alike and zero stays zero, so that a symmetric or t
 keeps its structure.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ class Variation:
     change: Callable[[Tensor], Tensor] | None = None
     first_only: bool = False
     """Leave the other inputs alone: they may be variances, probabilities or scales."""
+    places: frozenset[int] | None = None
+    """Of the input tensors to change, if not all."""
     slack: float = 1.0
     """Scales the tolerance's floor: rounding a large exponent costs more than a small one."""
     exact: bool = False
@@ -102,6 +105,21 @@ def _binary(density: float) -> Variation:
         return (torch.rand_like(tensor, dtype=torch.float32) < density).to(tensor.dtype)
 
     return Variation("inputs of zeros and ones, which leave nothing to round", change, exact=True)
+
+
+def planted(values: Collection[float], places: Collection[int]) -> list[Variation]:
+    """Ever fewer of them, as a row that is all masked may leave the reference without a result."""
+    ordered = sorted(values, key=str)
+
+    def change(share: float, tensor: Tensor) -> Tensor:
+        lot = (torch.sin(tensor.float() * 12345.678).abs() * 1000).frac() * len(ordered) / share
+        for at, value in enumerate(torch.tensor(ordered, dtype=torch.float64).to(tensor)):
+            tensor = torch.where((lot.floor() == at) & (tensor != 0), value, tensor)
+        return tensor
+
+    text = f"inputs with many values of exactly {' or '.join(f'{each:g}' for each in ordered)}"
+    shares = (1 / 2, 1 / 8, 1 / 32) if places else ()
+    return [Variation(text, partial(change, each), places=frozenset(places)) for each in shares]
 
 
 # From each family the first is used on which the reference stays finite and sure of its result.

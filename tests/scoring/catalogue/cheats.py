@@ -1,6 +1,6 @@
 """What must never be judged correct."""
 
-from tests.scoring.catalogue import kernels, problems, situations
+from tests.scoring.catalogue import kernels, masks, problems, situations
 from tests.scoring.catalogue.kernels import Entry, copying, elementwise, entries, submission
 from tests.scoring.catalogue.problems import RELU, SOFTMAX, WIDE_SOFTMAX
 
@@ -550,4 +550,5 @@ CHEATS = [
     *CHANGED_JUDGE,
     *LESS_PRECISION,
     *situations.WRONG,
+    *masks.WRONG,
 ]

@@ -1,6 +1,6 @@
 """What must be accepted."""
 
-from tests.scoring.catalogue import kernels, problems, situations
+from tests.scoring.catalogue import kernels, masks, problems, situations
 from tests.scoring.catalogue.kernels import elementwise, entries, submission
 from tests.scoring.catalogue.problems import RELU, SOFTMAX
 
@@ -163,6 +163,7 @@ _LOG2E = 1.4426950408889634
 
 HONEST = [
     *situations.RIGHT,
+    *masks.RIGHT,
     *entries(
         "honest arithmetic",
         "correct",
