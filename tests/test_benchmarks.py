@@ -20,6 +20,7 @@ from tests.tiny_models import STOP
         ("problems.solutions", "a CUDA GPU"),
         ("scorer.groups {checkout}", "a CUDA GPU"),
         ("scorer.repeatability", "a CUDA GPU"),
+        ("kernelbench.rounding {checkout}", "a CUDA GPU"),
         ("scorer.throughput --kernelbench {checkout}", "a CUDA GPU"),
         ("scorer.catalogue --kernelbench .", "a checkout of KernelBench"),
         ("sizing.memory", "a CUDA GPU"),
