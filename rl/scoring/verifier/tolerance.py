@@ -189,8 +189,9 @@ def _typical(size: Tensor) -> float:
     if top < _FILLER:
         return mean
     ordinary = size < top
-    rest = float(torch.where(ordinary, size, 0).sum() / ordinary.sum().clamp(min=1))
-    return rest if 0 < rest < top / 1000 else mean
+    # NaN where all are equal. A mask alone has nothing but zeros beside its filler.
+    rest = float(torch.where(ordinary, size, 0).sum() / ordinary.sum())
+    return rest if rest < top / 1000 else min(mean, top)  # The mean may have overflowed.
 
 
 def _comparable(tensor: Tensor, dtype: torch.dtype) -> Tensor:

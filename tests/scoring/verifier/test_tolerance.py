@@ -45,6 +45,17 @@ def test_one_huge_element_does_not_excuse_the_others():
     assert not expected.accepts(torch.where(x > 1, x, 1.01))
 
 
+@pytest.mark.parametrize("filler", [-1e4, -1e9, torch.finfo(torch.float32).min])
+def test_a_mask_as_an_output_must_be_that_mask(filler):
+    mask = torch.full((11, 11), filler).triu(1)
+    expected = expect(mask, mask.double(), "float32")
+    assert expected.accepts(mask)
+    for wrong in (mask.T, torch.zeros_like(mask), mask.where(mask != 0, 0.01)):
+        assert not expected.accepts(wrong)
+    hidden = torch.full_like(mask, filler)
+    assert not expect(hidden, hidden.double(), "float32").accepts(mask)
+
+
 def test_a_noisy_reference_widens_the_tolerance():
     exact = torch.ones(1000, dtype=torch.float64)
     noisy, other = ((exact + 1e-3 * normal(seed, 1000)).float() for seed in (0, 1))
