@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from rl.graphs.graph import CALL, CONVOLUTIONS, DEVICE, PRODUCTS, Code, Graph, Node, Value
+from rl.graphs.graph import CALL, CONVOLUTIONS, DEVICE, PRODUCTS, Code, Graph, Node, Size, Value
 
 IMPORTS = "import math\n\nimport torch\nimport torch.nn.functional as F\n"
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "matmul": "@", "pow": "**"}
@@ -169,7 +169,8 @@ def _drawn(value: Value, graph: Graph) -> str:
     dtype = "" if value.dtype == "float32" else f", dtype=torch.{value.dtype}"
     if not value.floating and "complex" not in value.dtype:
         low, high = (0, 1) if value.dtype == "bool" else value.span or (0, 1)
-        return f"torch.randint({int(low)}, {int(high) + 1}, {size}{dtype}){seen}"
+        stop = repr(high).removesuffix(" - 1") if isinstance(high, Size) else int(high) + 1
+        return f"torch.randint({int(low)}, {stop}, {size}{dtype}){seen}"
     if value.span:
         return f"torch.empty({size}{dtype}).uniform_({value.span[0]:g}, {value.span[1]:g}){seen}"
     # A long sum of products would otherwise saturate whatever follows it.

@@ -11,13 +11,15 @@ from rl.config.table import TableConfig
 from rl.config.tasks import TasksConfig
 from rl.errors import ProblemError
 from rl.evaluation.overlap import require_unseen
+from rl.graphs.cutting import cut
 from rl.graphs.spelling import problem_source
 from rl.problem import Problem
 from rl.scoring.verifier.reference import Reference
 from rl.tasks.catalog import load_problems
 from rl.tasks.chats import Lesson
-from rl.tasks.flat import with_numbers, written_out
+from rl.tasks.flat import flat_mark, with_numbers, written_out
 from rl.tasks.fragments import marks_of_parts, store, suite, worker
+from rl.tasks.fragments.integers import with_ranges
 from rl.tasks.fragments.shrinking import with_names
 from rl.tasks.generated import worked_solution
 from rl.tasks.kernels import KernelTask
@@ -64,6 +66,9 @@ def test_a_real_models_fragments_come_once_each_with_solutions_that_are_right(
         inputs, found = reference.inputs(0), load(source)(*reference.inputs(0))
         found = list(found) if isinstance(found, tuple) else [found]
         torch.testing.assert_close(found, reference.run(reference.build(0), inputs))
+    sources = "".join(map(with_numbers, problems))
+    assert "torch.randint(0, 30522, [" in sources  # All of the vocabulary.
+    assert "torch.randint(-1, 2, [" in sources  # Both sides of a mask's `>= 0`.
     assert worked_solution(replace(gelu, source=gelu.source + "\n")) is None
     with pytest.raises(ProblemError, match=r"no such model.*bert"):
         worker.of_model("transformers", "berrt", "")
@@ -83,6 +88,29 @@ def test_a_fragment_shrinks_for_the_cpu_and_is_still_shown_as_it_was(expression,
     assert written_out(problem_source(named)) == problem_source(graph)
     problem = replace(fragment("-x", "3"), source=problem_source(named))
     assert Reference(problem, small, "meta").inputs(0)[0].numel() == largest
+
+
+@pytest.mark.parametrize(
+    ("expression", "small", "real"),
+    [
+        ("F.embedding(y, x)", 3, 50),
+        ("x.index_select(1, y)", 9, 40),
+        ("x[:, y]", 9, 40),
+        ("x[y]", 3, 50),
+        ("x[y] + x[:, y].sum()", 2, 2),
+    ],
+)
+def test_an_index_covers_its_dimension_and_never_leaves_it(expression, small, real):
+    tensors = [torch.randn(50, 40, device="meta"), torch.zeros(600, device="meta").long()]
+    [whole] = cut(graph_of(expression, tensors), lambda _: True).fragments.values()
+    named, sizes = with_names(whole)
+    source = problem_source(with_ranges(named))
+    assert flat_mark(source) == flat_mark(problem_source(named)) is not None
+    problem = replace(fragment("-x", "3"), source=source)
+    for at, stop in ((sizes | {"n2": 600}, small), ({}, real)):
+        reference = Reference(problem, at, "cpu")
+        assert set(reference.inputs(0)[1].tolist()) == set(range(stop))
+        assert reference.run(reference.build(0), reference.inputs(0))
 
 
 def test_what_equals_a_fragment_of_the_benchmark_is_seen_and_left_out(tmp_path, monkeypatch):

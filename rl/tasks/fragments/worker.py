@@ -20,6 +20,7 @@ from rl.sandbox.channel import Channel
 from rl.sandbox.server import ForkLoop
 from rl.tasks.flat import flat_mark
 from rl.tasks.fragments.cuts import cut_for_model, without_idle_steps
+from rl.tasks.fragments.integers import with_ranges
 from rl.tasks.fragments.models import model_and_inputs, without_data
 from rl.tasks.fragments.shrinking import with_names
 from rl.tasks.generated.solution import flat_solution
@@ -47,7 +48,7 @@ def of_model(library: str, model: str, version: str) -> list[dict[str, Any]]:
         if any(x.floating for x in fragment.outputs) and not too_much and id not in records:
             named, small = with_names(fragment)
             solutions = [flat_solution(fragment, stepwise) for stepwise in (False, True)]
-            source = problem_source(named)
+            source = problem_source(with_ranges(named))
             records[id] = {"id": id, "source": source, "small": small, "solutions": solutions}
     return list(records.values())
 
