@@ -1,6 +1,7 @@
 """Judges each distinct reply once, in this job or in an earlier one."""
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -95,7 +96,7 @@ class KeptVerdicts:
             return await asyncio.wrap_future(threads.submit(scorer.score, problem, Reply(text)))
         except ProblemError as error:
             # Another program may have held the memory, or the cores.
-            passing = "memory" in str(error) or "scorer.reference_timeout" in str(error)
+            passing = re.search(r"\bmemory\b|scorer\.reference_timeout", str(error))
             lasting = {} if passing else {UNFIT: True}
             return Verdict("not_judged", 0.0, str(error), details=lasting)
         except ScorerFault as fault:
