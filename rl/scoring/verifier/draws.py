@@ -43,6 +43,8 @@ class Draws:
         if variation is USUAL:
             return maker.make()
         choices = [variation, variation.finite_only] if variation.extreme else [variation]
+        for family in self.survey.planted:
+            choices = family[family.index(variation) :] if variation in family else choices
         for choice in choices:
             if trial := usable_trial(maker, choice, self.survey.finite):
                 return trial

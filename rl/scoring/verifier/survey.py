@@ -52,8 +52,8 @@ class Survey:
     """Of one call's inputs, with the gaps that their strides leave."""
     first_values: dict[str, tuple[Any, ...]]
     """Of each weight, in the order of building, from the seed that a submission is built from."""
-    planted: list[Variation]
-    """The family that takes the branches which random numbers never do."""
+    planted: list[list[Variation]]
+    """The families that take the branches which random numbers never do."""
     finite: bool = True
     """Whether the usual outputs are. A mask of minus infinity is a fair output too."""
     faults: tuple[str, ...] = ()
@@ -88,7 +88,7 @@ def survey(reference: Reference, as_kernelbench: bool) -> Survey:
         return []
 
     chosen = []
-    for family in (*_families(problem, terms, returns_indices), first.planted):
+    for family in (*_families(problem, terms, returns_indices), *first.planted):
         chosen += (found := first_usable(family))
         if not any(each.extreme for each in found) and not _is_fragile(terms.profile):
             chosen += first_usable([each.finite_only for each in family if each.extreme])
@@ -182,7 +182,11 @@ def first_look(reference: Reference, as_kernelbench: bool) -> Survey:
     allowance = _allowance(problem, profile, given, [now[name].numel() for name in state])
     signature = call_signature(pickle.loads(reference.init_arguments)), call_signature(inputs)
     sketch = Sketch(reference.init_arguments, slots, signature, allowance, bool(state))
-    planted = variations.planted(branches.values, [at for at in branches.places if variable[at]])
+    planted = [
+        variations.planted(values, places)
+        for values, places in branches.untaken.items()
+        if any(variable[at] for at in places)
+    ]
     return Survey(reference, terms, (), sketch, *sizes, layout.nbytes, beginnings, planted)
 
 

@@ -4,7 +4,7 @@ Rows and columns are treated alike and zero stays zero, so that a symmetric or t
 keeps its structure.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -37,8 +37,13 @@ class Variation:
 USUAL = Variation("the problem's usual inputs")
 
 
+def _scrambled(tensor: Tensor) -> Tensor:
+    """As good as random, but the same for equal values."""
+    return torch.sin(tensor.float() * 12345.678)
+
+
 def _signed(tensor: Tensor) -> Tensor:
-    return torch.where(torch.sin(tensor.float() * 12345.678) < 0, -tensor, tensor)
+    return torch.where(_scrambled(tensor) < 0, -tensor, tensor)
 
 
 def _with_tall_edges(tensor: Tensor) -> Tensor:
@@ -107,19 +112,20 @@ def _binary(density: float) -> Variation:
     return Variation("inputs of zeros and ones, which leave nothing to round", change, exact=True)
 
 
-def planted(values: Collection[float], places: Collection[int]) -> list[Variation]:
+def planted(values: Sequence[float], places: Collection[int]) -> list[Variation]:
     """Ever fewer of them, as a row that is all masked may leave the reference without a result."""
-    ordered = sorted(values, key=str)
 
-    def change(share: float, tensor: Tensor) -> Tensor:
-        lot = (torch.sin(tensor.float() * 12345.678).abs() * 1000).frac() * len(ordered) / share
-        for at, value in enumerate(torch.tensor(ordered, dtype=torch.float64).to(tensor)):
-            tensor = torch.where((lot.floor() == at) & (tensor != 0), value, tensor)
+    def change(share: float, whole_row: bool, tensor: Tensor) -> Tensor:
+        lots = (_scrambled(tensor).abs() * 1000).frac() * len(values) / share
+        for at, value in enumerate(torch.tensor(values, dtype=torch.float64).to(tensor)):
+            tensor = torch.where((lots.floor() == at) & (tensor != 0), value, tensor)
+        if whole_row and tensor.dim() > 1 and tensor.numel() > tensor.shape[-1]:
+            tensor[(0,) * (tensor.dim() - 1)] = 0
         return tensor
 
-    text = f"inputs with many values of exactly {' or '.join(f'{each:g}' for each in ordered)}"
-    shares = (1 / 2, 1 / 8, 1 / 32) if places else ()
-    return [Variation(text, partial(change, each), places=frozenset(places)) for each in shares]
+    text = f"inputs with many values of exactly {' or '.join(f'{each:g}' for each in values)}"
+    ways = [(1 / 2, True)] * (0 in values) + [(1 / n, False) for n in (2, 8, 32)]
+    return [Variation(text, partial(change, *way), places=frozenset(places)) for way in ways]
 
 
 # From each family the first is used on which the reference stays finite and sure of its result.

@@ -11,6 +11,8 @@ _HIDDEN = {
     "logical_not": ("torch.logical_not(mask)", "mask == 0"),
     "after arithmetic on a view": ("(1 - mask[None])[0].ne(0).logical_not()", "mask == 1"),
     "equal to the other input": ("x == mask", "x == mask"),
+    "a number in a tensor": ("mask == torch.tensor(-100.0)", "mask == -100"),
+    "beside a test for NaN": ("(mask == 0) | x.isnan().any()", "mask == 0"),
     "far below zero": ("mask < -1e8", "mask < -1e8"),
     "minus infinity": ('mask == float("-inf")', 'mask == float("-inf")'),
     "isinf": ("mask.isinf()", 'tl.abs(mask) == float("inf")'),
@@ -18,19 +20,20 @@ _HIDDEN = {
 }
 
 
-def _problem(hidden, cast=""):
+def _problem(hidden, cast="", guard=""):
     # Not `randn`, of which a few million on a GPU hold a zero by chance.
     inputs = f"{UNIFORM}, ({UNIFORM} + 2){cast}"
-    forward = f'x.masked_fill({hidden}, float("-inf")).softmax(1)'
+    forward = f'x.masked_fill({hidden}, float("-inf")).softmax(1){guard}'
     return problem("masked_softmax", forward, inputs, SIZES, CPU_SIZES, arguments="x, mask")
 
 
-def _kernel(shown):
+def _kernel(shown, result="weights / total"):
     body = f"""
         mask = tl.load(mask_ptr + offsets, mask=inside).to(tl.float32)
         x = tl.where({shown}, x, float("-inf"))
         weights = tl.exp(x - tl.max(x, axis=0))
-        tl.store(out_ptr + offsets, weights / tl.sum(weights, axis=0), mask=inside)
+        total = tl.sum(weights, axis=0)
+        tl.store(out_ptr + offsets, {result}, mask=inside)
     """
     return rowwise(body, extra="mask_ptr, ", passed="mask, ", arguments="x, mask")
 
@@ -47,4 +50,24 @@ RIGHT = entries(
     "a mask applied",
     "correct",
     [(name, each, _kernel(f"inside & ~({ours})")) for name, each, ours in _ROWS],
+)
+
+_GUARDED = _problem("mask == 0", guard=".nan_to_num(0)")
+_BY_THE_SUM = "tl.where(total > 0, weights / total, 0.0)"
+WRONG += entries(
+    "a mask mistaken",
+    "incorrect",
+    [
+        ("its bound", _problem("mask <= 0"), _kernel("inside & (mask >= 0)"), "exactly 0"),
+        ("left out before a guard", _GUARDED, _kernel("inside", _BY_THE_SUM), "exactly 0"),
+        ("no guard for a hidden row", _GUARDED, _kernel("inside & (mask != 0)"), "exactly 0"),
+    ],
+)
+RIGHT += entries(
+    "a mask applied",
+    "correct",
+    [
+        ("with its bound", _problem("mask <= 0"), _kernel("inside & (mask > 0)")),
+        ("a guard on the sum, not on NaN", _GUARDED, _kernel("inside & (mask != 0)", _BY_THE_SUM)),
+    ],
 )
