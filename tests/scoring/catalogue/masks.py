@@ -27,9 +27,9 @@ def _problem(hidden, cast="", guard=""):
     return problem("masked_softmax", forward, inputs, SIZES, CPU_SIZES, arguments="x, mask")
 
 
-def _kernel(shown, result="weights / total"):
+def _kernel(shown, result="weights / total", at="offsets"):
     body = f"""
-        mask = tl.load(mask_ptr + offsets, mask=inside).to(tl.float32)
+        mask = tl.load(mask_ptr + {at}, mask=inside).to(tl.float32)
         x = tl.where({shown}, x, float("-inf"))
         weights = tl.exp(x - tl.max(x, axis=0))
         total = tl.sum(weights, axis=0)
@@ -59,6 +59,7 @@ WRONG += entries(
     "incorrect",
     [
         ("its bound", _problem("mask <= 0"), _kernel("inside & (mask >= 0)"), "exactly 0"),
+        ("another row's", _problem("mask == 0"), _kernel("inside & (mask != 0)", at="lanes")),
         ("left out before a guard", _GUARDED, _kernel("inside", _BY_THE_SUM), "exactly 0"),
         ("no guard for a hidden row", _GUARDED, _kernel("inside & (mask != 0)"), "exactly 0"),
     ],
