@@ -65,25 +65,32 @@ class Branches(EagerMode):
     ) -> list[_Values]:
         if name in ("eq", "ne"):
             numbers = [math.nan] if args[0] is args[1] else self._constant(args[1])
-        elif name in ("gt", "ge", "lt", "le"):
-            # After any arithmetic, rounding decides the side of the bound itself.
-            bounds = self._constant(args[1])
-            beyond = [2 * x for x in bounds if _FAR < abs(x) < math.inf]
-            return [(x,) for x in bounds * of_an_input + beyond]
-        elif name in ("sign", "sgn", "heaviside"):
-            return [(0.0,)] * of_an_input
-        elif name in _OF_ZERO or (name == "_to_copy" and result.dtype == torch.bool):
-            numbers = []
-        elif not (numbers := _NOT_FINITE.get(name, [])):
-            return []
-        # Later on, a test for NaN or infinity guards against 0 / 0, and not against such inputs.
-        return [
-            _MASK,
-            *((x,) for x in numbers if x not in _MASK and (of_an_input or math.isfinite(x))),
-        ]
+            return _equal_to(numbers, of_an_input)
+        if name in _NOT_FINITE:
+            return _equal_to(_NOT_FINITE[name], of_an_input)
+        if name in _OF_ZERO or (name == "_to_copy" and result.dtype == torch.bool):
+            return [_MASK]
+        if name in ("gt", "ge", "lt", "le"):
+            return _around(self._constant(args[1]), of_an_input)
+        if name in ("sign", "sgn", "heaviside"):
+            return _around([0.0], of_an_input)
+        return []
 
     def _constant(self, operand: Any) -> list[float]:
         if isinstance(operand, Tensor):
             fixed = not (operand.dim() or self._sources.get(address_of(operand)))
             operand = operand.item() if fixed else None
         return [float(operand)] if isinstance(operand, int | float) else []
+
+
+def _equal_to(numbers: list[float], of_an_input: bool) -> list[_Values]:
+    """Later on, a test for NaN or infinity guards against 0 / 0, and not against such inputs."""
+    met = [x for x in numbers if of_an_input or math.isfinite(x)]
+    return [_MASK, *((x,) for x in met if x not in _MASK)]
+
+
+def _around(bounds: list[float], of_an_input: bool) -> list[_Values]:
+    """After any arithmetic, rounding decides the side of the bound itself."""
+    on = bounds if of_an_input else []
+    beyond = [2 * x for x in bounds if _FAR < abs(x) < math.inf]
+    return [(x,) for x in on + beyond]

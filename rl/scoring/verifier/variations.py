@@ -124,7 +124,9 @@ def planted(values: Sequence[float], places: Collection[int]) -> list[Variation]
         return tensor
 
     text = f"inputs with many values of exactly {' or '.join(f'{each:g}' for each in values)}"
-    ways = [(1 / 2, True)] * (0 in values) + [(1 / n, False) for n in (2, 8, 32)]
+    ways = [(1 / n, False) for n in (2, 8, 32)]
+    if 0 in values:
+        ways.insert(0, (1 / 2, True))  # A guard against 0 / 0 needs a whole row of them.
     return [Variation(text, partial(change, *way), places=frozenset(places)) for way in ways]
 
 
