@@ -13,9 +13,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from benchmarks.needs import kernelbench_checkout, require_gpu
+from rl.graphs.graph import CONVOLUTIONS
 from rl.problem import Problem
 from rl.scoring.conditions import BUILD_SEED
 from rl.scoring.verifier.reference import Reference
+from rl.scoring.verifier.tolerance import expect_as_kernelbench
 from rl.tasks.catalog import load_problems
 
 _LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -23,15 +25,15 @@ _LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 class _InChannelsLast(TorchFunctionMode):
     def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not (op.__name__.startswith("conv") and (last := _LAST.get(args[0].dim()))):
+        if not (op.__name__ in CONVOLUTIONS and (last := _LAST.get(args[0].dim()))):
             return op(*args, **kwargs or {})
         turned = [each.contiguous(memory_format=last) for each in args[:2]]
         return op(*turned, *args[2:], **kwargs or {}).contiguous()
 
 
 @torch.no_grad()
-def passes(problem: Problem, device: str = "cuda") -> dict[str, bool]:
-    reference = Reference(problem, problem.shapes[0], device)
+def passes(problem: Problem) -> dict[str, bool]:
+    reference = Reference(problem, problem.shapes[0], "cuda")
     model = reference.build(BUILD_SEED, random_weights=False, on_host=True)
     expected = reference.run(model, reference.inputs(0))
     ways: dict[str, AbstractContextManager[Any]] = {
@@ -43,7 +45,7 @@ def passes(problem: Problem, device: str = "cuda") -> dict[str, bool]:
     for name, way in ways.items():
         with way:
             pairs = zip(reference.run(model, reference.inputs(0)), expected, strict=True)
-        found[name] = all(torch.allclose(*each, atol=1e-4, rtol=1e-4) for each in pairs)
+        found[name] = all(expect_as_kernelbench(right).accepts(output) for output, right in pairs)
     return found
 
 
